@@ -1,0 +1,83 @@
+//! JSON as JavaScript writes it, which may hold strings that Rust's cannot.
+
+use std::borrow::Cow;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+/// Parses `json`, reading each unpaired surrogate escape as U+FFFD.
+pub fn parse<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
+    serde_json::from_str(json).or_else(|error| match well_formed(json) {
+        Cow::Owned(mended) => serde_json::from_str(&mended),
+        Cow::Borrowed(_) => Err(error),
+    })
+}
+
+/// Serialises a value whose map keys are strings, which cannot fail.
+pub fn to_string<T: Serialize + ?Sized>(value: &T) -> String {
+    serde_json::to_string(value).expect("map keys are strings")
+}
+
+/// Replaces each unpaired surrogate escape with `\ufffd`.
+pub fn well_formed(json: &str) -> Cow<'_, str> {
+    let unit_at = |at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix("\\u")?;
+        u16::from_str_radix(digits, 16).ok()
+    };
+    let mut mended = Cow::Borrowed(json);
+    let mut resume = 0;
+    for at in memchr::memchr_iter(b'\\', json.as_bytes()) {
+        if at < resume {
+            continue;
+        }
+        resume = at + 2;
+        match unit_at(at) {
+            Some(0xD800..=0xDBFF) if matches!(unit_at(at + 6), Some(0xDC00..=0xDFFF)) => {
+                resume = at + 12;
+            }
+            Some(0xD800..=0xDFFF) => mended.to_mut().replace_range(at + 2..at + 6, "fffd"),
+            _ => {}
+        }
+    }
+    mended
+}
+
+/// An object whose members can be changed one at a time, leaving the others' text as it was.
+#[derive(Serialize)]
+pub(crate) struct Object(IndexMap<String, Box<RawValue>>);
+
+impl Object {
+    pub fn parse(json: &str) -> Option<Self> {
+        serde_json::from_str(json).ok().map(Self)
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        parse(self.0.get(key)?.get()).ok()
+    }
+
+    pub fn object(&self, key: &str) -> Option<Self> {
+        Self::parse(self.0.get(key)?.get())
+    }
+
+    pub fn set(&mut self, key: &str, value: &impl Serialize) {
+        let raw = serde_json::value::to_raw_value(value).expect("map keys are strings");
+        self.0.insert(key.to_owned(), raw);
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.0.shift_remove(key);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_unpaired_surrogates_are_replaced() {
+        let parsed: String = parse(r#""\ud83d \ud83d\ude00 \ude00 \\ud83d""#).unwrap();
+        assert_eq!(parsed, "\u{fffd} 😀 \u{fffd} \\ud83d");
+    }
+}

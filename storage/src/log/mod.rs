@@ -1,0 +1,29 @@
+//! The lines of a session log: one header, then rows. A row is one event or, in formats v0 and
+//! v1, a packed run of them. Whatever is appended or imported passes [`Row::parse`], and so can be
+//! read again.
+
+mod header;
+mod row;
+
+pub use header::{CURRENT_VERSION, Header, new_session_id};
+pub(crate) use row::{Envelope, unpack};
+pub use row::{Row, RowClass, SurfaceOp};
+
+/// Why a line cannot be part of a log.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct LineError(pub(crate) String);
+
+impl From<serde_json::Error> for LineError {
+    fn from(error: serde_json::Error) -> Self {
+        // Callers name the line in the file; serde only ever sees line 1.
+        let cause = error.to_string().replace(" at line 1 column ", " at column ");
+        Self(if error.is_data() { cause } else { format!("not valid JSON: {cause}") })
+    }
+}
+
+impl From<&str> for LineError {
+    fn from(cause: &str) -> Self {
+        Self(cause.to_owned())
+    }
+}

@@ -1,0 +1,101 @@
+use std::path::PathBuf;
+
+use crate::log::LineError;
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+/// Grouped by what the caller does next.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum StoreError {
+    #[error("there is no session {0:?}")]
+    NotFound(String),
+    #[error("session {0:?} exists already")]
+    Exists(String),
+    /// Someone else got there first. Read the session again and retry.
+    #[error("{0}")]
+    Conflict(String),
+    /// The request itself is wrong, and nothing was changed.
+    #[error("{0}")]
+    Invalid(String),
+    /// Other sessions are not affected, and this one can still be deleted.
+    #[error("{}: {cause}", place(.session, .seq))]
+    Damaged { session: Option<String>, seq: Option<u64>, cause: String },
+    #[error("this store has format {0}, from a newer dsh; upgrade dsh to open it")]
+    NewerFormat(u32),
+    #[error("another dsh process is using {}", .0.display())]
+    Locked(PathBuf),
+    /// The disk is full or failing. Try again later.
+    #[error("the disk cannot be used: {0}")]
+    Unavailable(String),
+}
+
+fn place(session: &Option<String>, seq: &Option<u64>) -> String {
+    match (session, seq) {
+        (Some(session), Some(seq)) => format!("session {session:?} is damaged at seq {seq}"),
+        (Some(session), None) => format!("session {session:?} is damaged"),
+        (None, _) => "the store is damaged".to_owned(),
+    }
+}
+
+impl StoreError {
+    pub(super) fn damaged(cause: impl ToString) -> Self {
+        Self::Damaged { session: None, seq: None, cause: cause.to_string() }
+    }
+
+    /// Says where damage was met. Other errors stay as they are.
+    pub(super) fn at(self, session: &str, seq: Option<u64>) -> Self {
+        match self {
+            Self::Damaged { cause, .. } => {
+                Self::Damaged { session: Some(session.to_owned()), seq, cause }
+            }
+            other => other,
+        }
+    }
+
+    fn from_database(error: redb::Error) -> Self {
+        use std::io::ErrorKind::{InvalidData, UnexpectedEof};
+        match error {
+            // A damaged page number points past the end of the file.
+            redb::Error::Io(io) if matches!(io.kind(), InvalidData | UnexpectedEof) => {
+                Self::damaged(io)
+            }
+            redb::Error::Io(io) => io.into(),
+            redb::Error::PreviousIo
+            | redb::Error::Backend(_)
+            | redb::Error::DatabaseClosed
+            | redb::Error::DatabaseAlreadyOpen => Self::Unavailable(error.to_string()),
+            _ => Self::damaged(error),
+        }
+    }
+}
+
+impl From<std::io::Error> for StoreError {
+    fn from(error: std::io::Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+impl From<LineError> for StoreError {
+    fn from(error: LineError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+macro_rules! from_database {
+    ($($error:ident),*) => {$(
+        #[doc(hidden)]
+        impl From<redb::$error> for StoreError {
+            fn from(error: redb::$error) -> Self {
+                Self::from_database(error.into())
+            }
+        }
+    )*};
+}
+from_database!(
+    StorageError,
+    TableError,
+    TransactionError,
+    CommitError,
+    DatabaseError,
+    CompactionError
+);

@@ -1,0 +1,234 @@
+//! Reading a session. Sealed, unsealed and inherited events all look the same from here.
+
+use std::ops::Range;
+
+use redb::ReadableTable;
+
+use super::blobs;
+use super::catalog::SessionRecord;
+use super::engine::Engine;
+use super::logs::Loaded;
+use super::tables::{ACTIVE, BLOB_USES, BLOBS, LogId, RECORDS, SESSIONS};
+use super::{Result, SessionInfo, Store, StoreError};
+use crate::ContentId;
+use crate::codec::{RowIndex, Rows, Streams};
+use crate::log::{Header, Row, RowClass};
+use crate::view::{Attempt, Body, Entry, Journal, Reader, State, Stats};
+
+/// A session as it was when looked up. Later events are not part of it.
+#[derive(Clone)]
+pub struct Session<'s> {
+    pub(super) engine: &'s Engine,
+    pub(super) record: SessionRecord,
+}
+
+impl Store {
+    pub fn session(&self, id: &str) -> Result<Session<'_>> {
+        let record = self.engine.read(|txn| SessionRecord::load(&txn.open_table(SESSIONS)?, id));
+        Ok(Session { engine: &self.engine, record: record.map_err(|error| error.at(id, None))? })
+    }
+}
+
+impl<'s> Session<'s> {
+    pub fn info(&self) -> &SessionInfo {
+        &self.record.info
+    }
+
+    pub fn header_line(&self) -> &str {
+        &self.record.header_line
+    }
+
+    pub fn header(&self) -> Result<Header> {
+        Header::parse(self.header_line()).map_err(|error| self.damaged(error, None))
+    }
+
+    pub(super) fn damaged(&self, cause: impl ToString, seq: Option<u64>) -> StoreError {
+        StoreError::damaged(cause).at(&self.info().id, seq)
+    }
+
+    /// The text last given as [`super::Append::settings`].
+    pub fn settings(&self) -> Result<Option<String>> {
+        let Some(id) = self.record.settings else { return Ok(None) };
+        let settings = self.engine.read(|txn| blobs::require(&txn.open_table(BLOBS)?, id));
+        let settings = settings.map_err(|error| error.at(&self.info().id, None))?;
+        String::from_utf8(settings).map(Some).map_err(|error| self.damaged(error, None))
+    }
+
+    pub fn is_active(&self) -> Result<bool> {
+        self.engine
+            .read(|txn| Ok(txn.open_table(ACTIVE)?.get(self.info().id.as_bytes())?.is_some()))
+    }
+
+    pub fn cursor(&self, streams: Streams) -> Cursor<'s> {
+        Cursor { session: self.clone(), streams, current: None, text: Vec::new() }
+    }
+
+    /// Every blob that the session's events refer to.
+    pub(super) fn blob_ids(&self) -> Result<Vec<ContentId>> {
+        self.engine.read(|txn| {
+            let (uses, mut ids) = (txn.open_table(BLOB_USES)?, Vec::new());
+            for part in self.record.parts() {
+                for entry in uses.range((part.log, [0; 32])..=(part.log, [u8::MAX; 32]))? {
+                    let (key, first_seq) = entry?;
+                    ids.extend((first_seq.value() < part.end).then_some(ContentId(key.value().1)));
+                }
+            }
+            ids.sort_unstable();
+            ids.dedup();
+            Ok(ids)
+        })
+    }
+
+    /// Calls `visit` with each entry that starts within `seqs`.
+    pub fn entries(
+        &self,
+        seqs: Range<u64>,
+        streams: Streams,
+        mut visit: impl FnMut(Entry),
+    ) -> Result<()> {
+        let (mut cursor, mut reader) = (self.cursor(streams), Reader::new(streams));
+        let mut seq = seqs.start;
+        while seq < seqs.end.min(self.info().events) {
+            let row = cursor.locate(seq)?;
+            if streams == Streams::Include || !row.class.is_stream() {
+                let row = Row::parse(cursor.line(seq)?.text)
+                    .map_err(|error| self.damaged(error, Some(seq)))?;
+                reader.push(&row, &mut visit);
+            }
+            seq = row.seqs.end;
+        }
+        reader.flush(visit);
+        Ok(())
+    }
+
+    /// Where the conversation stood after its first `events` events.
+    pub fn state_at(&self, events: u64) -> Result<State> {
+        let mut state = State::default();
+        self.entries(0..events, Streams::Omit, |entry| state.apply(entry))?;
+        state.next_seq = events;
+        Ok(state)
+    }
+
+    /// A journal for adding to the session.
+    pub fn journal(&self) -> Result<Journal> {
+        Ok(Journal::new(&self.info().id, self.state_at(self.info().events)?))
+    }
+
+    /// Figures for the events from `seq` on.
+    pub fn stats_from(&self, seq: u64) -> Result<Stats> {
+        let mut stats = Stats::default();
+        self.entries(seq..u64::MAX, Streams::Include, |entry| stats.push(&entry))?;
+        Ok(stats)
+    }
+
+    /// The attempt that event `seq` settles or, in formats v0 and v1, is a chunk of.
+    pub fn attempt(&self, seq: u64) -> Result<Attempt> {
+        let no_attempt = || StoreError::Invalid(format!("there is no attempt at seq {seq}"));
+        if seq >= self.info().events {
+            return Err(no_attempt());
+        }
+        let seqs = if self.info().version < 2 { self.step_around(seq)? } else { seq..seq + 1 };
+        let is_chunk =
+            self.info().version < 2 && self.cursor(Streams::Omit).locate(seq)?.class.is_stream();
+        let mut found = None;
+        self.entries(seqs, Streams::Include, |entry| {
+            if let Body::Attempt(attempt) = entry.body
+                && (entry.seq == seq || (is_chunk && entry.seq > seq))
+            {
+                found.get_or_insert(attempt);
+            }
+        })?;
+        let attempt = found.ok_or_else(no_attempt)?;
+        match &attempt.stream_fault {
+            Some(fault) => {
+                Err(StoreError::Invalid(format!("the stream at seq {seq} is malformed: {fault}")))
+            }
+            None => Ok(attempt),
+        }
+    }
+
+    /// The events between the nearest messages on either side of `seq`, and the later message.
+    fn step_around(&self, seq: u64) -> Result<Range<u64>> {
+        let mut cursor = self.cursor(Streams::Omit);
+        let Range { mut start, mut end } = cursor.locate(seq)?.seqs;
+        while end < self.info().events && cursor.locate(end - 1)?.class != RowClass::Message {
+            end = cursor.locate(end)?.seqs.end;
+        }
+        while start > 0 && cursor.locate(start - 1)?.class != RowClass::Message {
+            start = cursor.locate(start - 1)?.seqs.start;
+        }
+        Ok(start..end)
+    }
+
+    /// The log that holds event `seq`, and the seqs that this session reads from it.
+    pub(super) fn part_at(&self, seq: u64) -> Option<(LogId, Range<u64>)> {
+        let mut start = 0;
+        let mut parts = self
+            .record
+            .parts()
+            .map(|part| (part.log, std::mem::replace(&mut start, part.end)..part.end));
+        parts.find(|(_, seqs)| seqs.contains(&seq))
+    }
+
+    fn load(&self, seq: u64) -> Result<(Rows, Range<u64>)> {
+        let id = &self.info().id;
+        let (log, seqs) = self
+            .part_at(seq)
+            .ok_or_else(|| StoreError::Invalid(format!("there is no seq {seq}")))?;
+        let loaded = self.engine.read(|txn| {
+            Loaded::at(&txn.open_table(RECORDS)?, &txn.open_table(BLOBS)?, log, seq).or_else(
+                |error| {
+                    // It may have been deleted since it was looked up.
+                    match SessionRecord::load(&txn.open_table(SESSIONS)?, id) {
+                        Ok(now) if now.parts().all(|part| part.log != log) => {
+                            Err(StoreError::NotFound(id.clone()))
+                        }
+                        Err(gone @ StoreError::NotFound(_)) => Err(gone),
+                        _ => Err(error),
+                    }
+                },
+            )
+        });
+        Ok((loaded.and_then(Loaded::decode).map_err(|error| error.at(id, Some(seq)))?, seqs))
+    }
+}
+
+/// Reads rows in any order, holding one decoded segment and no transaction.
+pub struct Cursor<'s> {
+    session: Session<'s>,
+    streams: Streams,
+    /// The segment, and the seqs that may be read from it: a parent's later events are not ours.
+    current: Option<(Rows, Range<u64>)>,
+    text: Vec<u8>,
+}
+
+/// One row, as JSON text.
+pub struct Line<'a> {
+    pub seqs: Range<u64>,
+    pub class: RowClass,
+    pub text: &'a str,
+}
+
+impl Cursor<'_> {
+    /// The row that holds event `seq`, without rendering it.
+    pub fn locate(&mut self, seq: u64) -> Result<RowIndex> {
+        let current = self.current.as_ref().filter(|(_, seqs)| seqs.contains(&seq));
+        if let Some(row) = current.and_then(|(rows, _)| rows.find(seq)) {
+            return Ok(row.clone());
+        }
+        let (rows, _) = self.current.insert(self.session.load(seq)?);
+        rows.find(seq).cloned().ok_or_else(|| self.session.damaged("its row is missing", Some(seq)))
+    }
+
+    /// The row that holds event `seq`.
+    pub fn line(&mut self, seq: u64) -> Result<Line<'_>> {
+        let row = self.locate(seq)?;
+        self.text.clear();
+        if let Some((rows, _)) = &self.current {
+            rows.render(&row, self.streams, &mut self.text);
+        }
+        let text =
+            str::from_utf8(&self.text).map_err(|error| self.session.damaged(error, Some(seq)))?;
+        Ok(Line { seqs: row.seqs, class: row.class, text })
+    }
+}

@@ -1,0 +1,182 @@
+//! Writing a session of any size so that it appears in one step, or not at all.
+
+use redb::ReadableTable;
+
+use super::blobs::Blob;
+use super::catalog::{Digest, SessionRecord};
+use super::logs::NewSegment;
+use super::tables::{LogId, Tables};
+use super::{Commit, Result, Session, Store, StoreError};
+use crate::ContentId;
+use crate::codec::{Effort, Encoder};
+use crate::log::{Header, Row};
+
+/// How much is held in memory before it is written ahead of the final commit.
+const HELD_BYTES: usize = 4 << 20;
+
+/// A stored session whose first `events` events the new one has too.
+pub(crate) struct Base<'a> {
+    pub session: &'a Session<'a>,
+    pub events: u64,
+}
+
+/// A log that no session reads yet. If it is dropped, or the process dies, it is removed.
+pub(crate) struct Staging<'s> {
+    store: &'s Store,
+    log: LogId,
+    encoder: Encoder,
+    digest: Digest,
+    held: Held,
+    /// The latest write ahead, if there has been one.
+    written: Option<Commit<()>>,
+    dry_run: bool,
+}
+
+#[derive(Default)]
+struct Held {
+    segments: Vec<NewSegment>,
+    attachments: Vec<Blob>,
+    bytes: usize,
+}
+
+impl Held {
+    fn write(&self, tables: &mut Tables, log: LogId) -> Result<()> {
+        self.segments.iter().try_for_each(|segment| tables.put_segment(log, segment))?;
+        self.attachments.iter().try_for_each(|blob| tables.put_blob(blob))
+    }
+}
+
+impl<'s> Staging<'s> {
+    /// With `dry_run`, rows are checked and nothing is written.
+    pub fn new(store: &'s Store, dry_run: bool) -> Self {
+        let (encoder, digest, held) = Default::default();
+        Self { store, log: store.engine.new_log(), encoder, digest, held, written: None, dry_run }
+    }
+
+    /// Takes note of a row that the base already holds.
+    pub fn skip(&mut self, row: &Row<'_>) {
+        self.digest.push(row);
+    }
+
+    pub fn push(&mut self, row: &Row<'_>) -> Result<()> {
+        self.digest.push(row);
+        self.encoder.push(row)?;
+        if self.encoder.is_full() { self.end_segment() } else { Ok(()) }
+    }
+
+    /// Adds an attachment that an earlier row names.
+    pub fn attach(&mut self, content: &[u8]) -> Result<ContentId> {
+        self.end_segment()?;
+        let blob = Blob::attachment(content)?;
+        let id = blob.id;
+        self.held.bytes += blob.compressed.len();
+        self.held.attachments.push(blob);
+        self.write_ahead().map(|()| id)
+    }
+
+    fn end_segment(&mut self) -> Result<()> {
+        let encoder = std::mem::take(&mut self.encoder);
+        if encoder.is_empty() || self.dry_run {
+            return Ok(());
+        }
+        let segment = NewSegment::from(encoder.finish(Effort::Quick)?);
+        self.held.bytes += segment.bytes.len();
+        self.held.segments.push(segment);
+        self.write_ahead()
+    }
+
+    fn write_ahead(&mut self) -> Result<()> {
+        if self.held.bytes < HELD_BYTES {
+            return Ok(());
+        }
+        let (held, log) = (std::mem::take(&mut self.held), self.log);
+        if self.dry_run {
+            return Ok(());
+        }
+        self.wait_for_writes()?;
+        self.written = Some(self.store.engine.submit(move |tables| {
+            tables.staged.insert(log, ())?;
+            held.write(tables, log)
+        }));
+        Ok(())
+    }
+
+    fn wait_for_writes(&mut self) -> Result<()> {
+        self.written
+            .as_mut()
+            .map_or(Ok(()), |last| std::mem::replace(last, Commit::ready(Ok(()))).wait())
+    }
+
+    /// Stores only the attachments, for a log that adds nothing to the session that we have.
+    pub fn publish_attachments(mut self) -> Result<Commit<()>> {
+        self.wait_for_writes()?;
+        let (held, log) = (std::mem::take(&mut self.held), self.log);
+        if self.dry_run || held.attachments.is_empty() {
+            return Ok(Commit::ready(Ok(())));
+        }
+        Ok(self.store.engine.submit(move |tables| held.write(tables, log)))
+    }
+
+    /// Makes the rows a session: a new one, or the base itself extended if it has the same id.
+    pub fn publish(mut self, header: &Header, base: Option<Base<'_>>) -> Result<Commit<()>> {
+        self.end_segment()?;
+        self.wait_for_writes()?;
+        if self.dry_run {
+            return Ok(Commit::ready(Ok(())));
+        }
+        let mut record = SessionRecord::new(header, self.log);
+        self.digest.apply_to(&mut record.info);
+        let mut extends = None;
+        if let Some(Base { session, events }) = base {
+            record.inherited = session.record.parts_before(events);
+            extends = (session.info().id == header.id).then(|| session.record.clone());
+        }
+        let (held, log) = (std::mem::take(&mut self.held), self.log);
+        self.written = None;
+        Ok(self.store.engine.submit(move |tables| {
+            let mut record = record.clone();
+            let checked = match &extends {
+                Some(seen) => tables.check_extension(seen).map(Some),
+                None => tables.check_new_session(&record).map(|()| None),
+            };
+            let Ok(previous) = checked else {
+                return tables.release_log(log).and(checked.map(drop));
+            };
+            held.write(tables, log)?;
+            if let Some(previous) = &previous {
+                // Empty parts stay in the chain too, or their claims would never be released.
+                record.inherited = previous.parts().collect();
+                record.settings = previous.settings;
+                if let Some(settings) = previous.settings {
+                    tables.use_blob(log, settings, u64::MAX)?;
+                }
+            }
+            tables.staged.remove(log)?;
+            tables.install_session(&record, previous.as_ref().map(|previous| &previous.info))
+        }))
+    }
+}
+
+impl Tables<'_> {
+    /// The session's present record, provided that it has gained no events since it was `seen`.
+    fn check_extension(&self, seen: &SessionRecord) -> Result<SessionRecord> {
+        let id = &seen.info.id;
+        let now = SessionRecord::load(&self.sessions, id)?;
+        let unchanged = (now.log, now.info.events) == (seen.log, seen.info.events);
+        if unchanged && self.active.get(id.as_bytes())?.is_none() {
+            return Ok(now);
+        }
+        Err(StoreError::Conflict(format!(
+            "session {id:?} is in use; import it again once it is idle"
+        )))
+    }
+}
+
+impl Drop for Staging<'_> {
+    fn drop(&mut self) {
+        if self.written.is_some() {
+            let log = self.log;
+            drop(self.store.engine.submit_removal(move |tables| tables.release_log(log)));
+        }
+    }
+}

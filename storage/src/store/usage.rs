@@ -1,0 +1,153 @@
+//! Where the bytes go.
+
+use rayon::prelude::*;
+use redb::ReadableTable;
+use serde::{Deserialize, Serialize};
+
+use super::logs::segment_at;
+use super::tables::{BLOBS, LogId, RECORDS};
+use super::{Result, Session, Store, StoreError, blobs};
+use crate::codec::Streams;
+use crate::log::Row;
+use crate::view::{Body, Reader, Stats, Totals};
+
+/// Stored bytes by what they hold, and the size of the same as JSONL.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    /// What models generated.
+    pub text: u64,
+    /// Estimated from a sample, since they are compressed together with the text.
+    pub token_boundaries: u64,
+    pub times: u64,
+    /// Prompts, tool results and the structure of the log.
+    pub other_events: u64,
+    /// Attachments, system prompts and tool lists.
+    pub shared: u64,
+    pub jsonl: u64,
+}
+
+impl Usage {
+    pub fn stored(&self) -> u64 {
+        self.text + self.token_boundaries + self.times + self.other_events + self.shared
+    }
+}
+
+/// Figures for a whole store. What a fork inherited counts once.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoreStats {
+    pub sessions: u64,
+    /// Sessions left out of the figures.
+    pub damaged_sessions: u64,
+    #[serde(flatten)]
+    pub totals: Totals,
+    pub storage: Usage,
+    /// Indexes, free pages and the unused ends of pages.
+    pub database_overhead: u64,
+    pub disk_bytes: u64,
+    pub file_bytes: u64,
+}
+
+/// A session, read once.
+struct Measured {
+    stats: Stats,
+    /// Leaves out what was inherited.
+    own: Totals,
+    jsonl: u64,
+}
+
+impl Session<'_> {
+    /// The session's figures, and the size of the records that it reads, shared or not.
+    pub fn stats(&self) -> Result<(Stats, Usage)> {
+        let Measured { stats, jsonl, .. } = self.measure()?;
+        let mut usage = Usage { jsonl, ..Usage::default() };
+        let mut seq = 0;
+        while let Some((log, seqs)) = self.part_at(seq) {
+            let end = add_segment(self.engine, log, seq, &mut usage);
+            seq = end.map_err(|error| error.at(&self.info().id, Some(seq)))?.min(seqs.end);
+        }
+        for id in self.blob_ids()? {
+            usage.shared +=
+                self.engine.read(|txn| blobs::stored_len(&txn.open_table(BLOBS)?, id))?;
+        }
+        Ok((stats, usage))
+    }
+
+    fn measure(&self) -> Result<Measured> {
+        let (mut cursor, mut reader) =
+            (self.cursor(Streams::Include), Reader::new(Streams::Include));
+        let (mut stats, mut inherited) = (Stats::default(), Totals::default());
+        let (mut seq, mut jsonl) = (0, self.header_line().len() as u64 + 1);
+        let seed_length = self.header()?.seed_length;
+        while seq < self.info().events {
+            let line = cursor.line(seq)?;
+            let row = Row::parse(line.text).map_err(|error| self.damaged(error, Some(seq)))?;
+            reader.push(&row, |entry| {
+                if matches!(entry.body, Body::EndSeed { inherited: true })
+                    || seed_length == Some(entry.seq)
+                {
+                    inherited = stats.totals.clone();
+                }
+                stats.push(&entry);
+            });
+            (seq, jsonl) = (row.end(), jsonl + line.text.len() as u64 + 1);
+        }
+        reader.flush(|entry| stats.push(&entry));
+        Ok(Measured { own: stats.totals.less(&inherited), stats, jsonl })
+    }
+}
+
+/// Adds the segment that holds `seq`, and returns where it ends.
+fn add_segment(engine: &super::Engine, log: LogId, seq: u64, usage: &mut Usage) -> Result<u64> {
+    let segment = engine.read(|txn| segment_at(&txn.open_table(RECORDS)?, log, seq))?;
+    let sizes = segment.sizes().map_err(StoreError::damaged)?;
+    usage.text += sizes.text;
+    usage.token_boundaries += sizes.boundaries;
+    usage.times += sizes.times;
+    usage.other_events += sizes.other;
+    Ok(segment.seqs.end)
+}
+
+impl Store {
+    /// Reads every session.
+    pub fn stats(&self) -> Result<StoreStats> {
+        let ids = self.ids_starting_with("", usize::MAX)?;
+        let measure = |id: &String| {
+            self.session(id)?.measure().map(|measured| (measured.own, measured.jsonl))
+        };
+        let mut stats = StoreStats::default();
+        for outcome in ids.par_iter().map(measure).collect::<Vec<_>>() {
+            match outcome {
+                Ok((totals, jsonl)) => {
+                    stats.sessions += 1;
+                    stats.totals += &totals;
+                    stats.storage.jsonl += jsonl;
+                }
+                Err(StoreError::Damaged { .. }) => stats.damaged_sessions += 1,
+                Err(StoreError::NotFound(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        let mut next = (0, 0, 0);
+        while let Some((log, seq, _)) = self.engine.read(|txn| {
+            Ok(txn
+                .open_table(RECORDS)?
+                .range(next..)?
+                .next()
+                .transpose()?
+                .map(|(key, _)| key.value()))
+        })? {
+            // A segment that is damaged, or has just been deleted, counts as overhead.
+            add_segment(&self.engine, log, seq, &mut stats.storage).ok();
+            next = (log, seq.saturating_add(1), 0);
+        }
+        stats.storage.shared = self.engine.read(|txn| {
+            txn.open_table(BLOBS)?.iter()?.map(|piece| Ok(piece?.1.value().len() as u64)).sum()
+        })?;
+        let size = self.engine.disk.size()?;
+        (stats.disk_bytes, stats.file_bytes) = (size.on_disk, size.len);
+        stats.database_overhead = size.on_disk.saturating_sub(stats.storage.stored());
+        Ok(stats)
+    }
+}

@@ -1,0 +1,15 @@
+//! A log of any format as turns, messages and attempts, and the writing of new events as v4.
+
+mod entry;
+mod journal;
+mod reader;
+mod state;
+mod stats;
+mod upgrade;
+
+pub use entry::{Attempt, Body, Entry, Inbox, Position, Splice};
+pub use journal::{Journal, Settled, TurnEnd};
+pub use reader::Reader;
+pub use state::{OpenCall, State};
+pub use stats::{AttemptStats, Stats, Totals};
+pub(crate) use upgrade::retell;

@@ -1,0 +1,73 @@
+//! Continues a session of an older format, by telling its model-visible history again as v4.
+
+use super::{Journal, Settled, State, TurnEnd};
+use crate::model::{Block, Message, Role, Source};
+
+/// Writes what the model sees in `old` into an empty journal.
+pub(crate) fn retell(old: &State, journal: &mut Journal) {
+    journal.freeze_time(Some(old.last_time));
+    let mut answered = false;
+    for (_, message) in old.surface() {
+        if matches!(message.role, Role::System | Role::Developer) {
+            continue;
+        }
+        let message = in_v4_shape(message);
+        if answered && message.role != Role::Tool {
+            if message.is_prompt() {
+                journal.end_turn(&TurnEnd::Completed);
+            }
+            journal.end_step();
+            answered = false;
+        }
+        if !journal.state().turn_open {
+            journal.start_turn();
+        }
+        if !journal.state().step_open {
+            journal.start_step();
+            journal.set_system_prompt(&old.system_prompt());
+        }
+        let open_calls = &journal.state().open_calls;
+        match (message.role, &message.tool_call_id) {
+            (Role::Assistant, _) => {
+                journal.settle(&Settled { message: Some(&message), ..Settled::failed(&[]) });
+                answered = true;
+            }
+            (Role::Tool, Some(id)) if open_calls.iter().any(|open| open.call.id == *id) => {
+                journal.tool_result(&message, None);
+            }
+            // A result whose call was compacted away has nothing to answer.
+            (Role::Tool, _) => {}
+            _ => drop(journal.user_message(&message)),
+        }
+    }
+    journal.end_turn(&TurnEnd::Completed);
+    if let Some(title) = &old.title {
+        journal.title(title, None);
+    }
+}
+
+/// Fills in what v4 requires, and takes out what it has retired.
+fn in_v4_shape(old: &Message) -> Message {
+    let mut content = old.content.clone();
+    content.retain(|block| !matches!(block, Block::ToolResult { .. } | Block::Other(_)));
+    let named = |name: &Option<String>| name.clone().filter(|name| !name.is_empty());
+    let mut message = match (old.role, &old.tool_call_id) {
+        (Role::Assistant, _) => {
+            let [provider, model] = [&old.source.provider, &old.source.model]
+                .map(|name| named(name).unwrap_or_else(|| "unknown".to_owned()));
+            Message::assistant(content, &provider, &model, old.source.replay_state.clone())
+        }
+        (Role::Tool, Some(id)) => Message::tool_result(id, content, old.is_error == Some(true)),
+        _ if old.source.kind == "plugin" => {
+            let plugin = old.source.other.get("plugin").and_then(|name| name.as_str());
+            let kind = format!("plugin:{}", plugin.unwrap_or("unknown"));
+            Message::new(old.role, content, Source::of_kind(&kind))
+        }
+        _ if old.source.kind.is_empty() => Message::new(old.role, content, Source::of_kind("user")),
+        _ => Message::new(old.role, content, old.source.clone()),
+    };
+    if !old.id.is_empty() {
+        message.id.clone_from(&old.id);
+    }
+    message
+}
