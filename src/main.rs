@@ -1,1 +1,7 @@
-fn main() {}
+// Streaming makes many small allocations on one thread and frees them on another.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    dsh::cli::main()
+}

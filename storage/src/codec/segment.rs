@@ -11,7 +11,12 @@ use super::{Columns, Rows, Undecodable, text};
 use crate::{ContentId, limits};
 
 const PPMD_ORDER: u32 = 16;
-const PPMD_MEMORY: u32 = 48 << 20;
+
+/// Part of the format: both directions must agree. Setting the memory up costs more than coding a
+/// small column, so it follows the column's length.
+fn ppmd_memory(plain_len: u64) -> u32 {
+    plain_len.saturating_mul(48).clamp(64 << 10, 64 << 20) as u32
+}
 
 /// How hard a segment is compressed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -183,8 +188,12 @@ impl Packed {
         let mut packed = Self::stored(plain);
         packed.prefer(Method::Zstd, zstd::bulk::compress(plain, level)?);
         if effort == Effort::Archive {
-            let mut encoder = ppmd_rust::Ppmd7Encoder::new(Vec::new(), PPMD_ORDER, PPMD_MEMORY)
-                .map_err(io::Error::other)?;
+            let mut encoder = ppmd_rust::Ppmd7Encoder::new(
+                Vec::new(),
+                PPMD_ORDER,
+                ppmd_memory(plain.len() as u64),
+            )
+            .map_err(io::Error::other)?;
             encoder.write_all(plain)?;
             packed.prefer(Method::Ppmd, encoder.finish(false)?);
         }
@@ -227,7 +236,7 @@ impl Packed {
             Method::Stored => Box::new(bytes),
             Method::Zstd => Box::new(zstd::Decoder::with_buffer(bytes).map_err(|_| Undecodable)?),
             Method::Ppmd => Box::new(
-                ppmd_rust::Ppmd7Decoder::new(bytes, PPMD_ORDER, PPMD_MEMORY)
+                ppmd_rust::Ppmd7Decoder::new(bytes, PPMD_ORDER, ppmd_memory(self.plain_len))
                     .map_err(|_| Undecodable)?,
             ),
         };

@@ -48,23 +48,34 @@ pub fn export(
     }
 }
 
-/// Every session, oldest first, so that an import meets parents before their forks.
-pub fn all_sessions(store: &Store) -> Result<Vec<String>, StoreError> {
-    let mut sessions = store.list(None, usize::MAX)?.sessions;
-    sessions.sort_unstable_by(|a, b| (a.created_at, &a.id).cmp(&(b.created_at, &b.id)));
-    Ok(sessions.into_iter().map(|info| info.id).collect())
+/// Which sessions to export.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub ids: Vec<String>,
+    /// Every session, oldest first, so that an import meets parents before their forks.
+    pub all: bool,
+    /// Follow each of `ids` with its forks and subagents, depth first.
+    pub descendants: bool,
 }
 
-/// Each of `ids` followed by its forks and subagents, depth first, with none repeated.
-pub fn with_descendants(store: &Store, ids: &[String]) -> Result<Vec<String>, StoreError> {
-    let mut found = indexmap::IndexSet::new();
-    let mut next: Vec<String> = ids.iter().rev().cloned().collect();
-    while let Some(id) = next.pop() {
-        if found.insert(id.clone()) {
-            next.extend(store.children(&id)?.into_iter().rev());
+impl Selection {
+    /// The ids in order, none repeated. It fails if one of them does not exist.
+    pub fn resolve(&self, store: &Store) -> Result<Vec<String>, StoreError> {
+        if self.all {
+            let mut sessions = store.list(None, usize::MAX)?.sessions;
+            sessions.sort_unstable_by(|a, b| (a.created_at, &a.id).cmp(&(b.created_at, &b.id)));
+            return Ok(sessions.into_iter().map(|info| info.id).collect());
         }
+        let mut found = indexmap::IndexSet::new();
+        let mut next: Vec<String> = self.ids.iter().rev().cloned().collect();
+        while let Some(id) = next.pop() {
+            store.session(&id)?;
+            if found.insert(id.clone()) && self.descendants {
+                next.extend(store.children(&id)?.into_iter().rev());
+            }
+        }
+        Ok(found.into_iter().collect())
     }
-    Ok(found.into_iter().collect())
 }
 
 fn safe_id(id: &str) -> String {

@@ -63,8 +63,13 @@ impl<'s> Importer<'s> {
                 }
             });
         if let Err(error) = outcome {
-            self.unconfirmed.push((Outcome::failed(source, None, error), None));
+            self.fail(source, error);
         }
+    }
+
+    /// Reports an input that cannot be read, in its place among the others.
+    pub fn fail(&mut self, source: &str, error: impl ToString) {
+        self.unconfirmed.push((Outcome::failed(source, None, error), None));
     }
 
     /// Waits for everything to be on disk, and reports it.
@@ -131,7 +136,7 @@ impl<'s> Importer<'s> {
                     }
                 });
             if let Err(error) = outcome {
-                self.unconfirmed.push((Outcome::failed(&source, None, error), None));
+                self.fail(&source, error);
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use super::attachments::Named;
 use super::{ImportOptions, Outcome, Status};
 use crate::codec::Streams;
-use crate::log::{Header, LineError, Row, RowClass, new_session_id};
+use crate::log::{Header, LineError, Row, RowClass, short_id};
 use crate::store::{Base, Cursor, Staging};
 use crate::{Commit, ContentId, Session, Store, StoreError};
 
@@ -105,7 +105,7 @@ impl<'s> Incoming<'s> {
             "took a new id, since it differs from session {:?} {place}",
             self.header.id
         ));
-        self.header = self.header.with_id(&new_session_id())?;
+        self.header = self.header.with_id(&short_id())?;
         Ok(())
     }
 

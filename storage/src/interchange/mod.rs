@@ -15,7 +15,7 @@ mod sources;
 use serde::{Deserialize, Serialize};
 
 pub use attachments::find_in_home;
-pub use export::{ExportError, Format, all_sessions, export, with_descendants, zip_name};
+pub use export::{ExportError, Format, Selection, export, zip_name};
 pub use home::{Home, log_name};
 pub use import::Importer;
 pub use sources::{Source, discover};

@@ -107,7 +107,7 @@ impl Header {
 }
 
 /// Twelve random letters and digits (60 bits): short, as every live frame carries it.
-pub fn new_session_id() -> String {
+pub fn short_id() -> String {
     const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
     let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
     let bits = high ^ low;

@@ -5,7 +5,7 @@
 mod header;
 mod row;
 
-pub use header::{CURRENT_VERSION, Header, new_session_id};
+pub use header::{CURRENT_VERSION, Header, short_id};
 pub(crate) use row::{Envelope, unpack};
 pub use row::{Row, RowClass, SurfaceOp};
 

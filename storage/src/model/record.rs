@@ -40,6 +40,18 @@ impl Run {
         &self.times
     }
 
+    fn last(&self, count: usize) -> Self {
+        let skipped = self.times.len().saturating_sub(count);
+        let start = skipped.checked_sub(1).map_or(0, |last| self.ends[last]);
+        Self {
+            index: self.index,
+            kind: self.kind.clone(),
+            text: self.text[start..].to_owned(),
+            ends: self.ends[skipped..].iter().map(|end| end - start).collect(),
+            times: self.times[skipped..].to_vec(),
+        }
+    }
+
     fn continues_with(&self, time: i64, delta: &Delta<'_>) -> bool {
         self.index == delta.index
             && self.kind.borrowed() == delta.kind
@@ -99,6 +111,22 @@ impl Accumulator {
 
     pub fn records(&self) -> &[Record] {
         &self.records
+    }
+
+    /// The records of the last `count` chunks. It costs what they take, however many came before.
+    pub fn last(&self, mut count: usize) -> Vec<Record> {
+        let mut tail = Vec::new();
+        for record in self.records.iter().rev() {
+            let (taken, len) = match record {
+                _ if count == 0 => break,
+                Record::Chunk(_) => (record.clone(), 1),
+                Record::Run(run) => (Record::Run(run.last(count)), run.times.len().min(count)),
+            };
+            tail.push(taken);
+            count -= len;
+        }
+        tail.reverse();
+        tail
     }
 
     pub fn into_records(self) -> Vec<Record> {

@@ -177,6 +177,14 @@ impl Tables<'_> {
     }
 }
 
+fn summary(records: &impl ReadableTable<Bytes, Bytes>, id: String) -> Result<SessionInfo> {
+    match SessionRecord::load(records, &id) {
+        Ok(record) => Ok(record.info),
+        Err(error @ StoreError::Unavailable(_)) => Err(error),
+        Err(_) => Ok(SessionInfo { id, damaged: true, ..SessionInfo::default() }),
+    }
+}
+
 impl Store {
     /// Up to `limit` sessions, starting after the page that gave `cursor`.
     pub fn list(&self, cursor: Option<&str>, limit: usize) -> Result<Listing> {
@@ -197,14 +205,8 @@ impl Store {
             let mut sessions = Vec::new();
             for entry in entries.by_ref().take(limit) {
                 let (key, _) = entry?;
-                let (updated_at, id) = (key.value().0, id_text(key.value().1));
-                sessions.push(match SessionRecord::load(&records, &id) {
-                    Ok(record) => record.info,
-                    Err(error @ StoreError::Unavailable(_)) => return Err(error),
-                    Err(_) => {
-                        SessionInfo { id, updated_at, damaged: true, ..SessionInfo::default() }
-                    }
-                });
+                let info = summary(&records, id_text(key.value().1))?;
+                sessions.push(SessionInfo { updated_at: key.value().0, ..info });
             }
             let last = sessions.last().filter(|_| entries.next().is_some());
             Ok(Listing {
@@ -230,6 +232,15 @@ impl Store {
                 ids.push(id);
             }
             Ok(ids)
+        })
+    }
+
+    /// The summaries of [`Self::ids_starting_with`].
+    pub fn list_starting_with(&self, prefix: &str, limit: usize) -> Result<Vec<SessionInfo>> {
+        let ids = self.ids_starting_with(prefix, limit)?;
+        self.engine.read(|txn| {
+            let records = txn.open_table(SESSIONS)?;
+            ids.into_iter().map(|id| summary(&records, id)).collect()
         })
     }
 

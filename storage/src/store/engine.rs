@@ -1,5 +1,6 @@
 //! The open database, as the store's threads share it.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -37,8 +38,19 @@ pub(super) struct Engine {
 
 /// Runs `work`, reporting a panic as damage: that is how redb meets some damaged pages.
 fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|_| Err(StoreError::damaged("a page of the database cannot be read")))
+    let outer = CATCHING.replace(true);
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    CATCHING.set(outer);
+    outcome.unwrap_or_else(|_| Err(StoreError::damaged("a page of the database cannot be read")))
+}
+
+thread_local! {
+    static CATCHING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// For a panic hook: true if a panic on this thread is about to be reported as damage instead.
+pub fn is_catching_panics() -> bool {
+    CATCHING.get()
 }
 
 fn commit<T>(database: &Database, work: impl FnOnce(&mut Tables) -> Result<T>) -> Result<T> {
@@ -134,13 +146,7 @@ impl Engine {
 
     fn swap(&self, while_closed: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut handle = self.handle.write();
-        let closed = Handle::Closed(StoreError::Unavailable("the database is closed".to_owned()));
-        let old = std::mem::replace(&mut *handle, closed);
-        guarded(|| {
-            drop(old);
-            Ok(())
-        })
-        .ok();
+        handle.close();
         let outcome = while_closed();
         match guarded(|| open_existing(&*self.disk)) {
             Ok(database) => *handle = Handle::Writable(database),
@@ -155,10 +161,19 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        let closed = Handle::Closed(StoreError::Unavailable(String::new()));
-        let handle = std::mem::replace(self.handle.get_mut(), closed);
+        self.handle.get_mut().close();
+    }
+}
+
+impl Handle {
+    fn close(&mut self) {
+        let closed = Self::Closed(StoreError::Unavailable("the database is closed".to_owned()));
         // Closing writes, and so may meet a damaged page.
-        catch_unwind(AssertUnwindSafe(|| drop(handle))).ok();
+        guarded(|| {
+            drop(std::mem::replace(self, closed));
+            Ok(())
+        })
+        .ok();
     }
 }
 

@@ -34,6 +34,7 @@ use std::thread::JoinHandle;
 pub use append::Append;
 pub use catalog::{Listing, SessionInfo};
 pub use compact::Compaction;
+pub use engine::is_catching_panics;
 pub use error::{Result, StoreError};
 pub use page::{Page, PageRequest};
 pub use session::{Cursor, Line, Session};

@@ -30,6 +30,14 @@ proptest! {
     }
 
     #[test]
+    fn the_last_chunks_can_be_taken_from_their_records(chunks in timed_chunks(), cut: prop::sample::Index) {
+        let mut accumulator = dsh_storage::model::Accumulator::default();
+        chunks.iter().for_each(|timed| accumulator.push(timed.time, &timed.chunk));
+        let cut = cut.index(chunks.len() + 1);
+        prop_assert_eq!(expand(&accumulator.last(chunks.len() - cut)), &chunks[cut..]);
+    }
+
+    #[test]
     fn records_survive_json(chunks in timed_chunks()) {
         let records = pack(&chunks);
         let json = serde_json::to_string(&records).unwrap();

@@ -5,9 +5,7 @@ use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use dsh_storage::codec::{Effort, Streams};
-use dsh_storage::interchange::{
-    Format, ImportOptions, Importer, Status, discover, with_descendants,
-};
+use dsh_storage::interchange::{Format, ImportOptions, Importer, Selection, Status, discover};
 use dsh_storage::model::{Record, assemble, expand, pack};
 use dsh_storage::view::Body;
 use serde_json::Value;
@@ -117,7 +115,13 @@ fn both_archives_come_back_with_the_same_entries() {
     }
     for path in ["v0/export.zip", "v4/export.zip"].map(|name| logs_dir().join(name)) {
         let scratch = Scratch::new();
-        let family = with_descendants(&scratch, &import_path(&scratch, &path)[..1]).unwrap();
+        let family = Selection {
+            ids: import_path(&scratch, &path)[..1].to_vec(),
+            all: false,
+            descendants: true,
+        }
+        .resolve(&scratch)
+        .unwrap();
         let ours =
             scratch.export_as(&family.iter().map(String::as_str).collect::<Vec<_>>(), Format::Zip);
         assert!(entries(ours) == entries(fs::read(&path).unwrap()), "{}", path.display());

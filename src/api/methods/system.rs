@@ -1,0 +1,171 @@
+//! The service and its store as a whole.
+
+use dsh_storage::codec::Effort;
+use dsh_storage::store;
+use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
+use utoipa::ToSchema;
+
+use super::{Context, Method};
+use crate::api::markdown::{self, Rendered};
+use crate::config::ProviderConfig;
+use crate::provider::Protocol;
+use crate::{ApiError, ErrorCode};
+
+/// Lists the configured providers and their models.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ListProviders {}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Providers {
+    pub default_provider: String,
+    pub providers: Vec<ProviderInfo>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ProviderInfo {
+    pub name: String,
+    pub protocol: Protocol,
+    /// The first is the default. Other names are passed on too.
+    pub models: Vec<String>,
+    /// False if it needs a key that the service does not have.
+    pub ready: bool,
+}
+
+impl Method for ListProviders {
+    const NAME: &str = "provider.list";
+    type Value = Providers;
+
+    async fn run(self, Context { service, .. }: Context) -> Result<Providers, ApiError> {
+        let providers = service.runtime.providers().into_iter().map(|provider| ProviderInfo {
+            name: provider.name.clone(),
+            protocol: provider.protocol(),
+            models: provider.models.clone(),
+            ready: provider.check_key().is_ok(),
+        });
+        Ok(Providers {
+            default_provider: service.default_provider.clone(),
+            providers: providers.collect(),
+        })
+    }
+}
+
+/// Adds a provider until the service stops. It is how `dsh chat --base-url` works beside a running
+/// server, and needs a key from the data directory: the token alone cannot point the service at a URL.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LendProvider {
+    pub owner_key: String,
+    #[schema(value_type = Object)]
+    pub config: ProviderConfig,
+    pub api_key: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Lent {
+    pub provider: String,
+}
+
+impl Method for LendProvider {
+    const NAME: &str = "provider.lend";
+    type Value = Lent;
+
+    async fn run(self, Context { service, .. }: Context) -> Result<Lent, ApiError> {
+        if !bool::from(self.owner_key.as_bytes().ct_eq(service.owner_key.as_bytes())) {
+            return Err(ErrorCode::Forbidden
+                .because("only the owner of the data directory may add a provider"));
+        }
+        // The same endpoint gets the same name, and never that of a configured provider.
+        let digest =
+            dsh_storage::ContentId::of(dsh_storage::json::to_string(&self.config).as_bytes())
+                .to_string();
+        let name = format!("lent-{}", &digest[digest.len() - 8..]);
+        let provider = self.config.build(&name, self.api_key.map(Into::into));
+        service
+            .runtime
+            .add_provider(provider.map_err(|error| ErrorCode::BadRequest.because(error))?);
+        Ok(Lent { provider: name })
+    }
+}
+
+/// Gives figures for the whole store, which it reads in full.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct StoreStats {}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(value_type = Object)]
+pub struct StoreFigures(pub store::StoreStats);
+
+impl Method for StoreStats {
+    const NAME: &str = "store.stats";
+    type Value = StoreFigures;
+
+    async fn run(self, Context { service, .. }: Context) -> Result<StoreFigures, ApiError> {
+        service.blocking(|store| store.stats()).await.map(StoreFigures)
+    }
+}
+
+/// Checks every record, and lists the faults found.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Verify {}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(value_type = Object)]
+pub struct Verified(pub store::Verification);
+
+impl Method for Verify {
+    const NAME: &str = "store.verify";
+    type Value = Verified;
+
+    async fn run(self, Context { service, .. }: Context) -> Result<Verified, ApiError> {
+        service.blocking(|store| store.verify()).await.map(Verified)
+    }
+}
+
+/// Compresses everything, gives free space back, and removes deleted text from the file.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Compact {
+    /// Smaller still, but much slower to read.
+    #[serde(default)]
+    pub archive: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(value_type = Object)]
+pub struct Compacted(pub store::Compaction);
+
+impl Method for Compact {
+    const NAME: &str = "store.compact";
+    type Value = Compacted;
+
+    async fn run(self, Context { service, .. }: Context) -> Result<Compacted, ApiError> {
+        let effort = if self.archive { Effort::Archive } else { Effort::Strong };
+        service.blocking(move |store| store.compact(effort)).await.map(Compacted)
+    }
+}
+
+/// Renders Markdown as HTML that is safe to insert: no raw HTML, script links or remote images.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct RenderMarkdown {
+    pub texts: Vec<String>,
+    /// The texts are still growing, so each one's last block is left out.
+    #[serde(default)]
+    pub partial: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Documents {
+    pub documents: Vec<Rendered>,
+}
+
+impl Method for RenderMarkdown {
+    const NAME: &str = "markdown.render";
+    type Value = Documents;
+
+    async fn run(self, _: Context) -> Result<Documents, ApiError> {
+        let render =
+            move || self.texts.iter().map(|text| markdown::render(text, self.partial)).collect();
+        Ok(Documents { documents: tokio::task::spawn_blocking(render).await? })
+    }
+}

@@ -1,0 +1,203 @@
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand, ValueEnum};
+use etcetera::BaseStrategy;
+
+use crate::config::{Config, ModelChoice};
+
+const FOLDER: &str = "dsh-sessions";
+
+/// Holds conversations with language models, streams them live, and keeps every token.
+///
+/// Wherever a command takes a session's id, any unique start of it will do.
+#[derive(Parser)]
+#[command(name = "dsh", version)]
+pub struct Args {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options for every command")]
+pub struct Global {
+    /// Where sessions are kept [default: dsh-sessions in the platform's data directory]
+    #[arg(long, global = true, env = "DSH_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// The config file [default: dsh-sessions/config.toml in the platform's config directory]
+    #[arg(long, global = true, env = "DSH_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print one JSON object a line
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Global {
+    pub fn data_dir(&self) -> anyhow::Result<PathBuf> {
+        let default = || {
+            Some(etcetera::base_strategy::choose_native_strategy().ok()?.data_dir().join(FOLDER))
+        };
+        self.data_dir
+            .clone()
+            .or_else(default)
+            .context("there is no home directory; give --data-dir")
+    }
+
+    pub fn config(&self, choice: &ModelChoice) -> anyhow::Result<Config> {
+        let default = || {
+            Some(
+                etcetera::choose_base_strategy()
+                    .ok()?
+                    .config_dir()
+                    .join(FOLDER)
+                    .join("config.toml"),
+            )
+        };
+        let path = self.config.clone().or_else(|| default().filter(|path| path.exists()));
+        let mut config = path.map_or_else(|| Ok(Config::default()), |path| Config::read(&path))?;
+        config.choose(choice);
+        Ok(config)
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the service and its web page
+    #[command(visible_alias = "web")]
+    Serve(Serve),
+    /// Stream one answer, or converse when no prompt is given
+    Chat(Chat),
+    /// List sessions, most recently updated first
+    List {
+        /// Stop after this many
+        #[arg(long, short = 'n')]
+        limit: Option<usize>,
+    },
+    /// Print a session's transcript
+    Show { id: String },
+    /// Print timing, token and storage figures, of one session or of all
+    Stats { id: Option<String> },
+    /// Play answers token by token, as they arrived
+    Replay(Replay),
+    /// Write sessions as DeepSeek Harness logs
+    Export(Export),
+    /// Read logs, bundles, ZIP archives and directories, up to a whole DeepSeek Harness home
+    Import(Import),
+    /// Start a new session from this one's history, and print its id
+    Fork {
+        id: String,
+        /// The last event to inherit [default: all of them]
+        #[arg(long, value_name = "N", visible_alias = "seq")]
+        at_seq: Option<u64>,
+    },
+    /// Set a session's title
+    Rename { id: String, title: String },
+    /// Delete sessions; their forks keep what they inherited
+    Delete {
+        #[arg(required = true)]
+        ids: Vec<String>,
+        /// Do not ask first
+        #[arg(long, short)]
+        yes: bool,
+    },
+    /// Check every record
+    Verify,
+    /// Compress everything, give free space back, and remove deleted text from the file
+    Compact {
+        /// Make it smaller still, and much slower to read; a plain compact undoes this
+        #[arg(long)]
+        archive: bool,
+    },
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    #[arg(long, default_value = "127.0.0.1")]
+    pub host: String,
+    /// 0 picks a free one
+    #[arg(long, default_value_t = 3090)]
+    pub port: u16,
+    #[command(flatten)]
+    pub model: ModelChoice,
+}
+
+#[derive(clap::Args)]
+pub struct Chat {
+    /// `-` reads it from standard input
+    pub prompt: Option<String>,
+    /// Continue this session
+    #[arg(long, short, value_name = "ID")]
+    pub session: Option<String>,
+    /// Set the system prompt
+    #[arg(long, value_name = "TEXT")]
+    pub system: Option<String>,
+    /// Attach an image to the first prompt
+    #[arg(long, value_name = "FILE")]
+    pub image: Vec<PathBuf>,
+    #[command(flatten)]
+    pub model: ModelChoice,
+}
+
+#[derive(clap::Args)]
+pub struct Replay {
+    pub id: String,
+    /// Play only the attempt at this seq, as `dsh stats ID` lists it
+    #[arg(long, value_name = "N")]
+    pub seq: Option<u64>,
+    /// 2 is twice as fast; 0 does not wait at all
+    #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = speed)]
+    pub speed: f64,
+}
+
+fn speed(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|speed| *speed == 0.0 || *speed >= 0.001)
+        .ok_or("expected 0, or a number from 0.001 up")
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    #[arg(required_unless_present = "all", conflicts_with = "all")]
+    pub ids: Vec<String>,
+    #[arg(long)]
+    pub all: bool,
+    /// [default: standard output]
+    #[arg(long, short, value_name = "PATH", required_if_eq("format", "dir"))]
+    pub output: Option<PathBuf>,
+    /// [default: inferred from PATH, or else jsonl]
+    #[arg(long)]
+    pub format: Option<ExportFormat>,
+    /// Include forks and subagents [default: true for zip]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub subagents: Option<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum ExportFormat {
+    Jsonl,
+    Zstd,
+    Zip,
+    /// Into a DeepSeek Harness home
+    Dir,
+}
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// `-` is standard input
+    #[arg(required = true)]
+    pub paths: Vec<PathBuf>,
+    /// Report what would happen, and store nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Keep what can be kept of a damaged log, reporting each change
+    #[arg(long)]
+    pub salvage: bool,
+    /// Give a new id to a log that differs from the stored session of the same id
+    #[arg(long)]
+    pub new_id: bool,
+}

@@ -1,0 +1,100 @@
+//! Where a command's work is done: in the server that holds the data directory, or else here.
+//! Either way it runs the same methods.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail};
+use dsh_storage::{Store, StoreError};
+
+use super::Global;
+use super::terminal::note;
+use crate::api::methods::{List, Method, Summary};
+use crate::client::Client;
+use crate::config::Config;
+use crate::{Address, Service};
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+const LOCK_RETRY: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+pub enum Holder {
+    Us(Store),
+    Server(Address),
+}
+
+/// Opens the store, or finds the server that has it. Another command that has it is waited for.
+pub async fn find_holder(dir: &Path, access: Access) -> anyhow::Result<Holder> {
+    let (started, mut told) = (Instant::now(), false);
+    loop {
+        let opened = match access {
+            Access::Read => Store::open_for_reading(dir),
+            Access::Write => Store::open(dir),
+        };
+        match (opened, Address::read(dir)) {
+            (Ok(store), _) => {
+                Address::forget(dir);
+                return Ok(Holder::Us(store));
+            }
+            (Err(StoreError::Locked(_)), Some(address)) if address.is_listening().await => {
+                return Ok(Holder::Server(address));
+            }
+            (Err(error @ StoreError::Locked(_)), _) if started.elapsed() < LOCK_PATIENCE => {
+                if started.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut told, true)
+                {
+                    note(format_args!("waiting: {error}"));
+                }
+                tokio::time::sleep(LOCK_RETRY).await;
+            }
+            (Err(error), _) => {
+                return Err(error).with_context(|| format!("cannot open {}", dir.display()));
+            }
+        }
+    }
+}
+
+pub enum Backend {
+    Local(Arc<Service>),
+    Remote(Client),
+}
+
+impl Backend {
+    pub async fn open(global: &Global, access: Access) -> anyhow::Result<Self> {
+        Ok(match find_holder(&global.data_dir()?, access).await? {
+            Holder::Us(store) => {
+                Self::Local(Service::without_providers(store, Config::default(), Vec::new()))
+            }
+            Holder::Server(address) => Self::Remote(Client::new(address)?),
+        })
+    }
+
+    pub async fn call<M: Method>(&self, method: M) -> anyhow::Result<M::Value> {
+        match self {
+            Self::Local(service) => Ok(service.call(method).await?),
+            Self::Remote(client) => client.call(method).await,
+        }
+    }
+
+    /// The session with this id, or the only one whose id starts with it.
+    pub async fn find(&self, prefix: &str) -> anyhow::Result<Summary> {
+        const SHOWN: usize = 5;
+        let list = List { id_prefix: Some(prefix.to_owned()), limit: Some(SHOWN), cursor: None };
+        let mut found = if prefix.is_empty() { Vec::new() } else { self.call(list).await?.items };
+        match &found[..] {
+            [] => bail!("there is no session {prefix:?}; `dsh list` shows their ids"),
+            [first, others @ ..] if others.is_empty() || first.session_id == prefix => {
+                Ok(found.swap_remove(0))
+            }
+            _ => {
+                let ids: Vec<_> = found.iter().map(|session| &session.session_id[..]).collect();
+                bail!("{prefix:?} is ambiguous; give more of the id. It starts {}", ids.join(", "))
+            }
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Sends one prompt, and prints its turn as it happens.
+
+use std::collections::VecDeque;
+use std::io::IsTerminal;
+
+use anyhow::bail;
+use dsh_storage::model::{Record, expand};
+use futures_util::future::{BoxFuture, OptionFuture};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::api::methods::{
+    Approve, Cancel, ContentPart, Needs, Prompt, Waiting, WaitingCall, Withdraw,
+};
+use crate::cli::show::ending;
+use crate::cli::terminal::{Terminal, excerpt, note};
+use crate::client::{Client, Frame, StreamFrame};
+
+const SHOWN_CHARS: usize = 200;
+
+struct Turn<'a> {
+    client: &'a Client,
+    session_id: String,
+    rpc_id: String,
+    out: &'a mut Terminal,
+    /// The latest turn to start. Another client's prompt may be ahead of ours.
+    number: Option<u64>,
+    is_ours: bool,
+    /// Set while our prompt waits in the queue.
+    prompt_id: Option<String>,
+    /// How many chunks of the current attempt have been printed.
+    printed: usize,
+    waiting_calls: Vec<WaitingCall>,
+    to_approve: VecDeque<WaitingCall>,
+}
+
+pub async fn stream(
+    client: &Client,
+    session_id: &str,
+    content: Vec<ContentPart>,
+    out: &mut Terminal,
+) -> anyhow::Result<()> {
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let mut socket = client.follow(session_id).await?;
+    let mut turn = Turn {
+        client,
+        session_id: session_id.to_owned(),
+        rpc_id: uuid::Uuid::new_v4().to_string(),
+        out,
+        number: None,
+        is_ours: false,
+        prompt_id: None,
+        printed: 0,
+        waiting_calls: Vec::new(),
+        to_approve: VecDeque::new(),
+    };
+    turn.take(socket.next().await?)?;
+    let client_time_zone = jiff::tz::TimeZone::system().iana_name().map(str::to_owned);
+    client
+        .call_as(
+            Some(&turn.rpc_id),
+            Prompt { session_id: session_id.to_owned(), content, mode: None, client_time_zone },
+        )
+        .await?;
+    // The socket is read during a question too, or the server would take it for dead.
+    let (mut question, mut interrupted) = (None, false);
+    loop {
+        question = question.or_else(|| turn.to_approve.pop_front().map(ask_approval));
+        tokio::select! {
+            Some((call_id, answer)) = OptionFuture::from(question.as_mut()) => {
+                question = None;
+                turn.answer(call_id, answer).await?;
+            }
+            _ = interrupts.recv() => {
+                if std::mem::replace(&mut interrupted, true) {
+                    bail!("stopped");
+                }
+                turn.stop().await?;
+            }
+            frame = socket.next() => if let Some(reason) = turn.take(frame?)? {
+                if let Some(question) = question {
+                    note("\nThe turn has ended; press Enter.");
+                    question.await;
+                }
+                return turn.finish(&reason);
+            }
+        }
+    }
+}
+
+/// Resolves to the call's id and the answer, or `None` for Ctrl-C. The arguments are shown whole.
+fn ask_approval(call: WaitingCall) -> BoxFuture<'static, (String, Option<bool>)> {
+    let ask = move || {
+        if !std::io::stdin().is_terminal() {
+            note(format_args!(
+                "[denied {}: there is no terminal to ask on; `allow` in the config file skips asking]",
+                call.name
+            ));
+            return (call.call_id, Some(false));
+        }
+        note(format_args!("{} {}", call.name, call.arguments));
+        let answer = rustyline::DefaultEditor::new()
+            .and_then(|mut editor| editor.readline("Run this tool? [y/N] "));
+        (
+            call.call_id,
+            answer.ok().map(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")),
+        )
+    };
+    Box::pin(async { tokio::task::spawn_blocking(ask).await.unwrap_or_default() })
+}
+
+impl Turn<'_> {
+    /// Gives the reason once our turn has ended.
+    fn take(&mut self, frame: Frame) -> anyhow::Result<Option<Value>> {
+        match frame {
+            Frame::Event { event } => return self.event(event),
+            Frame::Stream { frame: StreamFrame::Chunks { index, stream } } => {
+                self.print(index, &stream)?
+            }
+            Frame::Subscribed { waiting, active_attempt } => {
+                self.print(0, &active_attempt.map(|attempt| attempt.stream).unwrap_or_default())?;
+                self.note_waiting(waiting);
+            }
+            Frame::Waiting { waiting } => self.note_waiting(waiting),
+            Frame::Stream { frame: StreamFrame::End { outcome } }
+                if self.is_ours && outcome["kind"] == "abandoned" =>
+            {
+                self.out.end_line()?;
+                bail!("the answer could not be saved; the disk may be full");
+            }
+            Frame::Removed => bail!("the session was deleted"),
+            Frame::Error { error } => return Err(error.into()),
+            Frame::Stream { .. } | Frame::Other => {}
+        }
+        Ok(None)
+    }
+
+    /// Prints the chunks of `stream`, which starts at chunk `index`, that are new to us.
+    fn print(&mut self, index: usize, stream: &[Record]) -> std::io::Result<()> {
+        for timed in
+            expand(stream).iter().skip(self.printed.saturating_sub(index)).filter(|_| self.is_ours)
+        {
+            self.printed += 1;
+            if self.out.json {
+                self.out.json_line(&json!({"sessionId": self.session_id, "time": timed.time, "chunk": timed.chunk}))?;
+            } else {
+                self.out.chunk(&timed.chunk, false)?;
+            }
+        }
+        self.out.flush()
+    }
+
+    fn event(&mut self, mut event: Value) -> anyhow::Result<Option<Value>> {
+        let mut data = event["data"].take();
+        let text = |value: &Value| excerpt(value.as_str().unwrap_or_default(), SHOWN_CHARS);
+        match event["type"].as_str().unwrap_or_default() {
+            "turn/start" => self.number = data["turn"].as_u64(),
+            "user/message" => self.is_ours |= data["source"]["rpcId"] == self.rpc_id,
+            "agent/inbox/spliced" if data["inserted"][0]["source"]["rpcId"] == self.rpc_id => {
+                self.prompt_id = data["inserted"][0]["id"].as_str().map(str::to_owned);
+            }
+            _ if !self.is_ours => {}
+            "assistant/message" | "assistant/attempt" => {
+                // After falling behind, the rest of an answer comes with its event.
+                self.print(0, &Vec::deserialize(&data["stream"])?)?;
+                self.printed = 0;
+                self.out.end_line()?;
+                self.out.flush()?;
+            }
+            "llm/retry" => note(format_args!(
+                "[{}; trying again in {} ms]",
+                text(&data["failure"]["message"]),
+                data["delayMs"]
+            )),
+            "tool/call" => {
+                note(format_args!("→ {} {}", text(&data["name"]), text(&data["arguments"])))
+            }
+            "tool/result" => {
+                note(format_args!("← {}", text(&data["message"]["content"][0]["text"])))
+            }
+            "turn/end" => return Ok(Some(data["reason"].take())),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn note_waiting(&mut self, Waiting { calls, .. }: Waiting) {
+        self.to_approve.retain(|call| calls.contains(call));
+        for call in calls.iter().filter(|call| self.is_ours && !self.waiting_calls.contains(call)) {
+            match call.needs {
+                Needs::Approval => self.to_approve.push_back(call.clone()),
+                Needs::Result => note(format_args!(
+                    "[waiting for another client to answer {}; Ctrl-C stops]",
+                    call.name
+                )),
+            }
+        }
+        self.waiting_calls = calls;
+    }
+
+    async fn answer(&self, call_id: String, answer: Option<bool>) -> anyhow::Result<()> {
+        let Some(approved) = answer else { return self.stop().await };
+        // Another client may have answered first.
+        if let Err(error) = self
+            .client
+            .call(Approve { session_id: self.session_id.clone(), call_id, approved })
+            .await
+        {
+            note(format_args!("[{error}]"));
+        }
+        Ok(())
+    }
+
+    /// Stops our turn, and never another client's.
+    async fn stop(&self) -> anyhow::Result<()> {
+        let session_id = self.session_id.clone();
+        if let Some(prompt_id) = self.prompt_id.clone().filter(|_| !self.is_ours)
+            && self
+                .client
+                .call(Withdraw { session_id: session_id.clone(), prompt_id })
+                .await
+                .is_ok()
+        {
+            bail!("stopped before the prompt ran");
+        }
+        self.client
+            .call(Cancel { session_id, turn: self.number.filter(|_| self.is_ours) })
+            .await
+            .map(drop)
+    }
+
+    fn finish(self, reason: &Value) -> anyhow::Result<()> {
+        if self.out.json {
+            self.out.json_line(&json!({"sessionId": self.session_id, "reason": reason}))?;
+            self.out.flush()?;
+        }
+        match ending(reason) {
+            Some(ending) if reason["kind"] == "max-tokens" => note(format_args!("[{ending}]")),
+            Some(ending) => bail!(ending),
+            None => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,184 @@
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use dsh_storage::ContentId;
+use dsh_storage::interchange::{
+    ImportOptions, Importer, Outcome, Source, Status, discover, find_in_home,
+};
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio_util::io::ReaderStream;
+
+use super::args::{Global, Import};
+use super::backend::{Access, Backend};
+use super::terminal::{Terminal, note, size};
+use crate::client::Client;
+
+/// Without a terminal to draw a bar on, progress is a line this often.
+const REPORT_EVERY: Duration = Duration::from_secs(5);
+
+pub async fn run(global: &Global, args: Import, out: &mut Terminal) -> anyhow::Result<()> {
+    let options =
+        ImportOptions { dry_run: args.dry_run, salvage: args.salvage, new_id: args.new_id };
+    let (sources, failures) = discover(&args.paths);
+    let total = sources
+        .iter()
+        .filter_map(|source| source.path.metadata().ok())
+        .map(|file| file.len())
+        .sum();
+    let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec}")?;
+    let bar = ProgressBar::new(total).with_style(style);
+    let mut report = Report { out, bar: bar.clone(), counts: [0; 4], dry_run: args.dry_run };
+    failures.into_iter().for_each(|failure| report.add(&failure));
+
+    let opened = |source: &Source| {
+        let is_stdin = source.path == Path::new("-");
+        let name =
+            if is_stdin { "standard input".to_owned() } else { source.path.display().to_string() };
+        let input: io::Result<Box<dyn Read + Send>> = if is_stdin {
+            Ok(Box::new(io::stdin()))
+        } else {
+            File::open(&source.path).map(|file| Box::new(file) as _)
+        };
+        (name, input.map(|input| Progress { input, bar: bar.clone(), reported: Instant::now() }))
+    };
+    match Backend::open(global, if args.dry_run { Access::Read } else { Access::Write }).await? {
+        Backend::Local(service) => {
+            let mut importer =
+                Importer::new(service.store(), options, |outcome| report.add(&outcome));
+            for source in &sources {
+                match opened(source) {
+                    (name, Ok(input)) => importer.import(&name, input, source.home.as_deref()),
+                    (name, Err(error)) => importer.fail(&name, error),
+                }
+            }
+            importer.finish();
+            // Only tidying: the import itself is safe on disk.
+            service.store().reclaim().ok();
+        }
+        Backend::Remote(client) => {
+            for source in &sources {
+                let (name, input) = opened(source);
+                let outcomes =
+                    async { upload(&client, &name, input?, source, options).await }.await;
+                outcomes
+                    .unwrap_or_else(|error| {
+                        vec![Outcome::failed(&name, None, format!("{error:#}"))]
+                    })
+                    .iter()
+                    .for_each(|outcome| report.add(outcome));
+            }
+        }
+    }
+    report.finish()
+}
+
+async fn upload(
+    client: &Client,
+    name: &str,
+    mut input: Progress,
+    source: &Source,
+    options: ImportOptions,
+) -> anyhow::Result<Vec<Outcome>> {
+    const PIPE_BYTES: usize = 256 << 10;
+    let (reader, writer) = tokio::io::duplex(PIPE_BYTES);
+    let mut writer = tokio_util::io::SyncIoBridge::new(writer);
+    let copying = tokio::task::spawn_blocking(move || {
+        io::copy(&mut input, &mut writer).and(writer.shutdown())
+    });
+    // A failed read breaks the upload off, so that the server does not take it for a shorter log.
+    let ending = futures_util::stream::once(async { copying.await?.map(|()| bytes::Bytes::new()) });
+    let body =
+        futures_util::StreamExt::chain(ReaderStream::with_capacity(reader, PIPE_BYTES), ending);
+    let mut outcomes = client.import(name, options, reqwest::Body::wrap_stream(body)).await?;
+    for outcome in outcomes.iter_mut().filter(|outcome| outcome.status != Status::Failed) {
+        for id in std::mem::take(&mut outcome.missing_attachments) {
+            match source
+                .home
+                .as_deref()
+                .zip(ContentId::parse(&id))
+                .and_then(|(home, id)| find_in_home(home, id))
+            {
+                Some(_) if options.dry_run => {}
+                Some(content) => client.supply_attachment(content).await?,
+                None => outcome.missing_attachments.push(id),
+            }
+        }
+    }
+    Ok(outcomes)
+}
+
+struct Progress {
+    input: Box<dyn Read + Send>,
+    bar: ProgressBar,
+    reported: Instant,
+}
+
+impl Read for Progress {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.input.read(buffer)?;
+        self.bar.inc(len as u64);
+        if self.reported.elapsed() >= REPORT_EVERY && !io::stderr().is_terminal() {
+            self.reported = Instant::now();
+            note(format_args!("read {}", size(self.bar.position())));
+        }
+        Ok(len)
+    }
+}
+
+struct Report<'a> {
+    out: &'a mut Terminal,
+    bar: ProgressBar,
+    /// By [`Status`].
+    counts: [u64; 4],
+    dry_run: bool,
+}
+
+impl Report<'_> {
+    fn add(&mut self, outcome: &Outcome) {
+        self.counts[outcome.status as usize] += 1;
+        let Outcome { source, events, .. } = outcome;
+        let id = outcome.session_id.as_deref().unwrap_or_default();
+        let verb = match (outcome.status, self.dry_run) {
+            (Status::Imported, false) => "imported",
+            (Status::Imported, true) => "would import",
+            (Status::Extended, false) => "extended",
+            (Status::Extended, true) => "would extend",
+            _ => "unchanged",
+        };
+        self.bar.suspend(|| {
+            // A closed pipe must not stop an import half way.
+            if self.out.json || outcome.error.is_none() {
+                self.out
+                    .result(outcome, format_args!("{verb} {id} ({events} events)"))
+                    .and_then(|()| self.out.flush())
+                    .ok();
+            }
+            let missing = outcome
+                .missing_attachments
+                .iter()
+                .map(|id| format!("attachment {id} was not found"));
+            outcome
+                .notes
+                .iter()
+                .cloned()
+                .chain(missing)
+                .chain(outcome.error.clone())
+                .for_each(|text| note(format_args!("{source}: {text}")));
+        });
+    }
+
+    fn finish(self) -> anyhow::Result<()> {
+        self.bar.finish_and_clear();
+        let [imported, extended, unchanged, failed] = self.counts;
+        let suffix = if self.dry_run { " (dry run: nothing was stored)" } else { "" };
+        let summary = format!(
+            "{imported} imported, {extended} extended, {unchanged} unchanged, {failed} failed{suffix}"
+        );
+        ensure!(failed == 0, summary);
+        note(summary);
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! The commands that are one method each.
+
+use std::io::IsTerminal;
+
+use anyhow::{bail, ensure};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde_json::json;
+
+use super::Global;
+use super::backend::{Access, Backend};
+use super::terminal::{Terminal, confirm, excerpt, note, size};
+use crate::api::methods::{
+    Compact, Compacted, Delete, Fork, List, Rename, Summary, Verified, Verify,
+};
+use crate::limits;
+
+pub async fn list(global: &Global, limit: Option<usize>, out: &mut Terminal) -> anyhow::Result<()> {
+    let (backend, zone) = (Backend::open(global, Access::Read).await?, TimeZone::system());
+    let (mut cursor, mut left) = (None, limit.unwrap_or(usize::MAX));
+    while left > 0 {
+        let is_first = cursor.is_none();
+        let page = backend
+            .call(List { cursor, limit: Some(left.min(limits::LIST_ITEMS)), id_prefix: None })
+            .await?;
+        if is_first && page.items.is_empty() && !out.json {
+            note(
+                "There are no sessions yet. Start one with `dsh chat`, or bring some in with `dsh import`.",
+            );
+        }
+        let width = page
+            .items
+            .iter()
+            .map(|session| session.session_id.chars().count().min(48))
+            .max()
+            .unwrap_or(0);
+        for session in &page.items {
+            out.result(session, std::fmt::from_fn(|f| f.write_str(&row(session, width, &zone))))?;
+        }
+        (left, cursor) = (left - page.items.len(), page.next_cursor);
+        if cursor.is_none() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn row(session: &Summary, width: usize, zone: &TimeZone) -> String {
+    let updated = Timestamp::from_millisecond(session.updated_at)
+        .unwrap_or_default()
+        .to_zoned_datetime(zone.clone());
+    let state = match session {
+        Summary { damaged: true, .. } => "[damaged] ",
+        Summary { running: true, .. } => "[running] ",
+        _ => "",
+    };
+    let title = excerpt(session.title.as_deref().unwrap_or("(untitled)"), 70);
+    format!(
+        "{:width$}  {}  {state}{title}",
+        session.session_id.replace('\n', " "),
+        updated.strftime("%Y-%m-%d %H:%M")
+    )
+}
+
+pub async fn fork(
+    global: &Global,
+    id: &str,
+    at_seq: Option<u64>,
+    out: &mut Terminal,
+) -> anyhow::Result<()> {
+    let backend = Backend::open(global, Access::Write).await?;
+    let fork =
+        backend.call(Fork { session_id: backend.find(id).await?.session_id, at_seq }).await?;
+    Ok(out.result(&fork, &fork.session_id)?)
+}
+
+pub async fn rename(global: &Global, id: &str, title: String) -> anyhow::Result<()> {
+    let backend = Backend::open(global, Access::Write).await?;
+    backend.call(Rename { session_id: backend.find(id).await?.session_id, title }).await.map(drop)
+}
+
+pub async fn delete(
+    global: &Global,
+    ids: &[String],
+    yes: bool,
+    out: &mut Terminal,
+) -> anyhow::Result<()> {
+    let backend = Backend::open(global, Access::Write).await?;
+    // All are found first, so that a mistyped id deletes nothing.
+    let mut sessions = std::collections::BTreeMap::new();
+    for id in ids {
+        let session = backend.find(id).await?;
+        sessions.insert(session.session_id, session.title);
+    }
+    if !yes && std::io::stdin().is_terminal() {
+        sessions.iter().for_each(|(id, title)| {
+            note(format_args!("{id}  {}", excerpt(title.as_deref().unwrap_or("(untitled)"), 70)))
+        });
+        ensure!(confirm("Delete for good?".to_owned()).await?, "nothing was deleted");
+    }
+    let deletions = sessions.keys().map(|id| backend.call(Delete { session_id: id.clone() }));
+    let outcomes: Vec<_> = futures_util::StreamExt::collect(futures_util::StreamExt::buffered(
+        futures_util::stream::iter(deletions),
+        64,
+    ))
+    .await;
+    for (id, _) in sessions.keys().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok()) {
+        out.result(&json!({"sessionId": id, "deleted": true}), format_args!("deleted {id}"))?;
+    }
+    outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))
+}
+
+pub async fn verify(global: &Global, out: &mut Terminal) -> anyhow::Result<()> {
+    let Verified(report) = Backend::open(global, Access::Read).await?.call(Verify {}).await?;
+    out.result(
+        &report,
+        format_args!("checked {} sessions and {} events", report.sessions, report.events),
+    )?;
+    out.flush()?;
+    report.faults.iter().for_each(note);
+    if !report.faults.is_empty() {
+        bail!(
+            "found {} faults; delete each damaged session, and import it again from a backup",
+            report.faults.len()
+        );
+    }
+    Ok(())
+}
+
+pub async fn compact(global: &Global, archive: bool, out: &mut Terminal) -> anyhow::Result<()> {
+    let Compacted(report) =
+        Backend::open(global, Access::Write).await?.call(Compact { archive }).await?;
+    Ok(out.result(
+        &report,
+        format_args!(
+            "compacted from {} to {}",
+            size(report.bytes_before),
+            size(report.bytes_after)
+        ),
+    )?)
+}

@@ -1,0 +1,80 @@
+//! The `dsh` command.
+
+mod args;
+mod backend;
+mod chat;
+mod export;
+mod import;
+mod manage;
+mod replay;
+mod serve;
+mod show;
+mod stats;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use args::{Args, Command, Global};
+use terminal::{Terminal, note};
+
+pub fn main() -> ExitCode {
+    let Args { global, command } = Args::parse();
+    quieten_caught_panics();
+    // Reading a model's stream and writing it to viewers is light work that passes through several
+    // tasks. On one thread it needs no wake-ups between cores; disk and compression have others.
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(&global, command));
+        // A thread may be waiting on the keyboard for good.
+        runtime.shutdown_timeout(std::time::Duration::from_millis(200));
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if terminal::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            note(format_args!("dsh: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(global: &Global, command: Command) -> anyhow::Result<()> {
+    let mut terminal = Terminal::new(global.json);
+    let out = &mut terminal;
+    let outcome = match command {
+        Command::Serve(args) => serve::run(global, args, out).await,
+        Command::Chat(args) => chat::run(global, args, out).await,
+        Command::List { limit } => manage::list(global, limit, out).await,
+        Command::Show { id } => show::run(global, &id, out).await,
+        Command::Stats { id } => stats::run(global, id.as_deref(), out).await,
+        Command::Replay(args) => replay::run(global, args, out).await,
+        Command::Export(args) => export::run(global, args).await,
+        Command::Import(args) => import::run(global, args, out).await,
+        Command::Fork { id, at_seq } => manage::fork(global, &id, at_seq, out).await,
+        Command::Rename { id, title } => manage::rename(global, &id, title).await,
+        Command::Delete { ids, yes } => manage::delete(global, &ids, yes, out).await,
+        Command::Verify => manage::verify(global, out).await,
+        Command::Compact { archive } => manage::compact(global, archive, out).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "dsh", &mut script);
+            Ok(out.text(&String::from_utf8(script)?)?)
+        }
+    };
+    let flushed = terminal.flush();
+    outcome.and(Ok(flushed?))
+}
+
+/// redb panics on some damaged pages. The store catches that and reports the damage itself.
+fn quieten_caught_panics() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !dsh_storage::store::is_catching_panics() {
+            report(panic);
+        }
+    }));
+}

@@ -1,0 +1,115 @@
+//! A transcript: what was said, in order, without the summaries that later replaced it.
+
+use dsh_storage::codec::Streams;
+use dsh_storage::log::{Row, SurfaceOp};
+use dsh_storage::model::{Block, Message, Role};
+use dsh_storage::view::{Body, Entry, Reader};
+use serde_json::{Value, json};
+
+use super::Global;
+use super::backend::{Access, Backend};
+use super::terminal::{Style, Terminal, excerpt};
+use crate::api::methods::History;
+
+/// Prompts and injected context can run to pages, and are not the conversation.
+const CONTEXT_CHARS: usize = 200;
+
+pub async fn run(global: &Global, id: &str, out: &mut Terminal) -> anyhow::Result<()> {
+    let backend = Backend::open(global, Access::Read).await?;
+    let session_id = backend.find(id).await?.session_id;
+    let (mut reader, mut after_seq) = (Reader::new(Streams::Omit), -1);
+    loop {
+        let page = backend
+            .call(History {
+                session_id: session_id.clone(),
+                after_seq: Some(after_seq),
+                ..History::default()
+            })
+            .await?;
+        let mut entries = Vec::new();
+        for item in &page.events {
+            reader.push(&Row::parse(item.event.get())?, |entry| entries.push(entry));
+        }
+        entries.iter().try_for_each(|entry| print(entry, out))?;
+        if !page.has_more {
+            return Ok(());
+        }
+        after_seq = page.last_seq;
+    }
+}
+
+fn print(entry: &Entry, out: &mut Terminal) -> std::io::Result<()> {
+    let seq = entry.seq;
+    let remark = match &entry.body {
+        Body::Message { message, op: SurfaceOp::Append } => {
+            return print_message(entry, message, out);
+        }
+        Body::Attempt(attempt) if attempt.op == SurfaceOp::Append => match &attempt.message {
+            Some(message) => return print_message(entry, message, out),
+            None => format!("an attempt gave no answer; replay it with --seq {seq}"),
+        },
+        Body::TurnEnd { reason } => match ending(reason) {
+            Some(ending) => ending,
+            None => return Ok(()),
+        },
+        _ => return Ok(()),
+    };
+    if out.json {
+        out.json_line(&json!({"seq": seq, "time": entry.time, "remark": remark}))
+    } else {
+        out.styled(Style::Dim, &format!("[{remark}]\n\n"))
+    }
+}
+
+/// A turn's end in plain words, unless it simply completed.
+pub fn ending(reason: &Value) -> Option<String> {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    Some(match &text(&reason["kind"])[..] {
+        "completed" => return None,
+        "error" => {
+            format!("{}: {}", text(&reason["error"]["code"]), text(&reason["error"]["message"]))
+        }
+        "max-tokens" => "the answer was cut off at the output cap".to_owned(),
+        "aborted" => "stopped".to_owned(),
+        "interrupted" => "interrupted before it finished".to_owned(),
+        kind => format!("the turn ended: {kind}"),
+    })
+}
+
+fn print_message(entry: &Entry, message: &Message, out: &mut Terminal) -> std::io::Result<()> {
+    if out.json {
+        return out.json_line(&json!({"seq": entry.seq, "time": entry.time, "role": message.role, "message": message}));
+    }
+    let (label, is_context) = match message.role {
+        _ if message.content.is_empty() => return Ok(()),
+        Role::User if message.is_prompt() => ("user", false),
+        Role::Assistant => ("assistant", false),
+        Role::Tool if message.is_error == Some(true) => ("tool error", false),
+        Role::Tool => ("tool", false),
+        Role::System => ("system", true),
+        Role::User | Role::Developer => ("context", true),
+    };
+    out.styled(Style::Bold, label)?;
+    out.styled(Style::Dim, &format!(" #{}\n", entry.seq))?;
+    for block in &message.content {
+        match block {
+            Block::Text { text } if is_context => {
+                out.styled(Style::Dim, &excerpt(text, CONTEXT_CHARS))?
+            }
+            Block::Text { text } => out.text(text)?,
+            Block::Reasoning { text } => out.styled(Style::Dim, &format!("(thinking) {text}"))?,
+            Block::ToolCall(call) => out.text(&format!("→ {} {}", call.name, call.arguments))?,
+            Block::Image { attachment, .. } | Block::File { attachment } => {
+                out.text(&format!(
+                    "[attachment {}]",
+                    attachment.name.as_ref().unwrap_or(&attachment.attachment_id)
+                ))?;
+            }
+            Block::ToolResult { .. } | Block::Other(_) => {
+                out.styled(Style::Dim, &excerpt(&json!(block).to_string(), CONTEXT_CHARS))?
+            }
+        }
+        out.end_line()?;
+    }
+    out.text("\n")
+}

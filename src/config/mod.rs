@@ -1,0 +1,136 @@
+//! The config file. Every key is optional; `docs/configuration.md` describes them.
+
+mod providers;
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Deserializer};
+
+pub use providers::{DEMO, ModelChoice, ProviderConfig};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The default provider.
+    pub provider: Option<String>,
+    /// The default provider's default model.
+    pub model: Option<String>,
+    /// New providers, and changes to presets.
+    pub providers: BTreeMap<String, ProviderConfig>,
+    pub mcp: BTreeMap<String, McpConfig>,
+    pub access: Access,
+    pub limits: Limits,
+    pub timeouts: Timeouts,
+}
+
+/// An MCP server, reached by `command` or by `url`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct McpConfig {
+    pub command: Option<String>,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub url: Option<String>,
+    /// The variable that holds a bearer token for `url`.
+    pub token_env: Option<String>,
+    /// Tools that run without approval; `"*"` is all of them.
+    pub allow: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Access {
+    /// Names, besides loopback's, that requests may be addressed to.
+    pub hosts: Vec<String>,
+    /// Origins, besides the service's own, whose pages may call it.
+    pub origins: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub steps_per_turn: u64,
+    pub retries: u32,
+    pub running_turns: usize,
+    pub queued_prompts: usize,
+    pub sockets: usize,
+    pub subscriptions: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            steps_per_turn: 100,
+            retries: 5,
+            running_turns: 4096,
+            queued_prompts: 1000,
+            sockets: 8192,
+            subscriptions: 2048,
+        }
+    }
+}
+
+/// In seconds in the file.
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    /// Silence from a provider, before or after its headers.
+    #[serde(deserialize_with = "seconds")]
+    pub provider_idle: Duration,
+    /// One run of an MCP tool.
+    #[serde(deserialize_with = "seconds")]
+    pub host_tool: Duration,
+    /// The wait for a client's tool result or approval.
+    #[serde(deserialize_with = "seconds")]
+    pub client: Duration,
+    /// Between heartbeats. A socket that is silent or stuck for four of them is closed.
+    #[serde(deserialize_with = "seconds")]
+    pub heartbeat: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let [provider_idle, host_tool, client, heartbeat] =
+            [300, 120, 3600, 15].map(Duration::from_secs);
+        Self { provider_idle, host_tool, client, heartbeat }
+    }
+}
+
+fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    const YEAR: f64 = 365.0 * 86_400.0;
+    match f64::deserialize(deserializer)? {
+        seconds if (0.001..=YEAR).contains(&seconds) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err(serde::de::Error::custom("expected seconds, from 0.001 up to a year")),
+    }
+}
+
+impl Config {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let read = || {
+            let mut text = String::new();
+            encoding_rs_io::DecodeReaderBytes::new(std::fs::File::open(path)?)
+                .read_to_string(&mut text)?;
+            Self::parse(&text)
+        };
+        read().with_context(|| format!("cannot use the config file {}", path.display()))
+    }
+
+    pub fn parse(text: &str) -> anyhow::Result<Self> {
+        let config: Self = toml::from_str(text).map_err(|error| {
+            // The library's own report quotes the line, which may hold a key.
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            anyhow::anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
+        })?;
+        for (name, server) in &config.mcp {
+            ensure!(
+                server.command.is_some() != server.url.is_some(),
+                "[mcp.{name}] needs either `command` or `url`"
+            );
+        }
+        Ok(config)
+    }
+}

@@ -1,0 +1,27 @@
+//! Fixed limits, each well above real use. `docs/reliability.md` lists them with those of the
+//! config file.
+
+/// The body of a method call.
+pub const BODY_BYTES: usize = 48 << 20;
+/// All bodies being read or handled at one time.
+pub const BODIES_IN_FLIGHT_BYTES: usize = 192 << 20;
+/// The text of one prompt.
+pub const PROMPT_BYTES: usize = 8 << 20;
+/// A session's system prompt and tools.
+pub const SETTINGS_BYTES: usize = 4 << 20;
+pub const IMAGE_BYTES: usize = 20 << 20;
+pub const IMAGE_SIDE_PIXELS: usize = 16_384;
+pub const IMAGES_PER_MESSAGE: usize = 100;
+/// The text of a tool result. The rest is cut off, and the model is told so.
+pub const TOOL_RESULT_BYTES: usize = 256 << 10;
+/// A frame from a WebSocket client.
+pub const CLIENT_FRAME_BYTES: usize = 64 << 10;
+/// Imports and exports under way.
+pub const TRANSFERS: usize = 16;
+/// One event of a provider's stream.
+pub const SSE_EVENT_BYTES: usize = 16 << 20;
+/// One attempt, as its event would be written.
+pub const ATTEMPT_BYTES: usize = 64 << 20;
+/// A history page, unless it is a single event.
+pub const PAGE_BYTES: usize = 1 << 20;
+pub const LIST_ITEMS: usize = 1000;

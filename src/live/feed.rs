@@ -1,0 +1,199 @@
+//! One session's live state. A single lock covers changing it and sending the frame that says so,
+//! so a viewer's snapshot and its first live frame always meet exactly.
+
+use std::sync::Arc;
+
+use axum::extract::ws::Utf8Bytes;
+use dsh_storage::model::{Accumulator, Record, TimedChunk};
+use dsh_storage::view::Position;
+use dsh_storage::{Store, StoreError};
+use parking_lot::Mutex;
+use tokio::sync::broadcast;
+
+use super::Hub;
+use super::frames::{self, ActiveAttempt, AttemptName, Batch, Subscribed, Waiting};
+
+/// How far a viewer may fall behind before it is caught up from the store instead.
+const BACKLOG_ITEMS: usize = 512;
+/// A larger event is read from the store by each viewer, so a stalled one pins little memory.
+const INLINE_EVENT_BYTES: usize = 128 << 10;
+
+#[derive(Clone)]
+pub(super) enum Item {
+    Chunks(Arc<Batch>),
+    Event {
+        seq: u64,
+        frame: Option<Utf8Bytes>,
+        has_stream: bool,
+    },
+    Frame(Utf8Bytes),
+    /// The store has events that were never sent.
+    Resynchronise,
+    Closed,
+}
+
+/// A commit that has reached the disk.
+pub struct Saved {
+    pub first_seq: u64,
+    pub events: Vec<String>,
+    /// The type and seq of the event among them that settles the attempt in flight.
+    pub settled: Option<(&'static str, u64)>,
+    pub running: bool,
+    pub waiting: Waiting,
+}
+
+struct InFlight {
+    name: Arc<AttemptName>,
+    stream: Accumulator,
+    chunks: u64,
+}
+
+#[derive(Default)]
+struct State {
+    /// Made for the first viewer, as most feeds never have one.
+    viewers: Option<broadcast::Sender<Item>>,
+    /// While an agent owns the session: the seq after the last event sent.
+    next_seq: Option<u64>,
+    attempt: Option<InFlight>,
+    waiting: Waiting,
+}
+
+impl State {
+    fn send(&self, item: impl FnOnce() -> Item) {
+        if let Some(viewers) = self.viewers.as_ref().filter(|viewers| viewers.receiver_count() > 0)
+        {
+            viewers.send(item()).ok();
+        }
+    }
+
+    fn end_attempt(&mut self, settled: Option<(&str, u64)>) {
+        if let Some(InFlight { name, chunks, .. }) = self.attempt.take() {
+            self.send(|| Item::Frame(name.end(chunks, settled)));
+        }
+    }
+}
+
+pub struct Feed {
+    hub: Arc<Hub>,
+    session_id: String,
+    state: Mutex<State>,
+}
+
+impl Feed {
+    pub(super) fn new(hub: Arc<Hub>, session_id: &str) -> Self {
+        Self { hub, session_id: session_id.to_owned(), state: Mutex::default() }
+    }
+
+    /// An agent calls this before it writes, and [`Self::release`] when it is done.
+    pub fn claim(&self, next_seq: u64) {
+        self.state.lock().next_seq = Some(next_seq);
+    }
+
+    /// An attempt that is still in flight could not be saved, and is abandoned.
+    pub fn release(&self) {
+        let mut state = self.state.lock();
+        state.end_attempt(None);
+        self.set_waiting(&mut state, Waiting::default());
+        self.hub.set_running(&self.session_id, false);
+        state.next_seq = None;
+    }
+
+    pub fn start_attempt(&self, at: Position) {
+        let mut state = self.state.lock();
+        let name = Arc::new(AttemptName::new(&self.session_id, state.next_seq.unwrap_or(0), at));
+        state.send(|| Item::Frame(name.start()));
+        state.attempt = Some(InFlight { name, stream: Accumulator::default(), chunks: 0 });
+    }
+
+    pub fn add_chunks(&self, chunks: Vec<TimedChunk>) {
+        let mut state = self.state.lock();
+        let Some(attempt) = &mut state.attempt else { return };
+        chunks.iter().for_each(|timed| attempt.stream.push(timed.time, &timed.chunk));
+        let (name, first_index) = (attempt.name.clone(), attempt.chunks);
+        attempt.chunks += chunks.len() as u64;
+        state.send(|| Item::Chunks(Batch::new(name, first_index, chunks).into()));
+    }
+
+    /// The chunks of the attempt in flight, from the one at `index` on, and the next index.
+    pub fn stream_from(&self, index: u64) -> (Vec<Record>, u64) {
+        let state = self.state.lock();
+        state
+            .attempt
+            .as_ref()
+            .map(|attempt| (attempt.stream.last((attempt.chunks - index) as usize), attempt.chunks))
+            .unwrap_or_default()
+    }
+
+    pub fn publish(&self, Saved { first_seq, events, settled, running, waiting }: Saved) {
+        let mut state = self.state.lock();
+        // First, so that a client who sees the turn end never finds the session still running.
+        self.hub.set_running(&self.session_id, running);
+        state.next_seq = Some(first_seq + events.len() as u64);
+        for (seq, event) in (first_seq..).zip(&events) {
+            let has_stream = settled.is_some_and(|(_, settled)| settled == seq);
+            let frame = || {
+                (event.len() <= INLINE_EVENT_BYTES).then(|| frames::event(&self.session_id, event))
+            };
+            state.send(|| Item::Event { seq, frame: frame(), has_stream });
+            if has_stream {
+                state.end_attempt(settled);
+            }
+        }
+        self.set_waiting(&mut state, waiting);
+    }
+
+    fn set_waiting(&self, state: &mut State, waiting: Waiting) {
+        if state.waiting != waiting {
+            state.send(|| Item::Frame(frames::waiting(&self.session_id, &waiting)));
+            state.waiting = waiting;
+        }
+    }
+
+    /// `None` unless an agent owns the session.
+    pub fn waiting(&self) -> Option<Waiting> {
+        let state = self.state.lock();
+        state.next_seq.map(|_| state.waiting.clone())
+    }
+
+    pub(super) fn resynchronise(&self) {
+        self.state.lock().send(|| Item::Resynchronise);
+    }
+
+    pub(super) fn close(&self) {
+        self.state.lock().send(|| Item::Closed);
+    }
+
+    /// Where the session stands, and everything that happens from then on.
+    pub(super) fn join(
+        &self,
+        store: &Store,
+    ) -> Result<(Subscribed, broadcast::Receiver<Item>), StoreError> {
+        let mut state = self.state.lock();
+        let next_seq = state.next_seq.map_or_else(
+            || store.session(&self.session_id).map(|session| session.info().events),
+            Ok,
+        )?;
+        let active_attempt = state.attempt.as_ref().map(|attempt| ActiveAttempt {
+            name: attempt.name.clone(),
+            next_index: attempt.chunks,
+            stream: attempt.stream.records().to_vec(),
+        });
+        let subscribed = Subscribed {
+            session_id: self.session_id.clone(),
+            last_seq: next_seq.cast_signed() - 1,
+            running: self.hub.is_running(&self.session_id),
+            waiting: state.waiting.clone(),
+            active_attempt,
+        };
+        Ok((
+            subscribed,
+            state.viewers.get_or_insert_with(|| broadcast::Sender::new(BACKLOG_ITEMS)).subscribe(),
+        ))
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.hub.forget_feed(&self.session_id);
+    }
+}

@@ -1,0 +1,199 @@
+//! The HTTP side of a provider. Its key goes into one header, and into nothing that is kept.
+
+use std::error::Error;
+use std::sync::OnceLock;
+use std::time::{Duration, SystemTime};
+
+use dsh_storage::model::Failure;
+use futures_util::TryStreamExt;
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Client, Response, Url};
+use secrecy::{ExposeSecret, SecretString};
+use tokio::time::timeout;
+
+use super::{Protocol, decode, failure, guard};
+use crate::client::http_client;
+use crate::runtime::ChunkStream;
+
+const MESSAGE_CHARS: usize = 2000;
+const REQUEST_ID_HEADERS: [&str; 5] =
+    ["request-id", "x-request-id", "x-deepseek-request-id", "x-ds-trace-id", "x-generation-id"];
+
+#[derive(Debug)]
+pub struct Endpoint {
+    pub protocol: Protocol,
+    url: Url,
+    key: Option<SecretString>,
+    key_variable: Option<String>,
+    /// Built on first use, as loading the system's certificates would slow every start.
+    client: OnceLock<reqwest::Result<Client>>,
+}
+
+impl Endpoint {
+    pub fn new(
+        base_url: &Url,
+        protocol: Protocol,
+        key: Option<SecretString>,
+        key_variable: Option<String>,
+    ) -> Self {
+        let (mut url, base) = (base_url.clone(), base_url.path().trim_end_matches('/'));
+        url.set_path(&match protocol {
+            Protocol::Chat => format!("{base}/chat/completions"),
+            Protocol::Messages => {
+                format!("{}/v1/messages", base.strip_suffix("/v1").unwrap_or(base))
+            }
+        });
+        Self { protocol, url, key, key_variable, client: OnceLock::new() }
+    }
+
+    pub(super) fn missing_key_variable(&self) -> Option<&str> {
+        self.key_variable.as_deref().filter(|_| self.key.is_none())
+    }
+
+    pub(super) async fn stream(
+        &self,
+        body: String,
+        model: &str,
+        idle: Duration,
+    ) -> Result<ChunkStream, Failure> {
+        let response =
+            timeout(idle, self.send(body)).await.map_err(|_| guard::silent_for(idle))??;
+        let annotate = self.annotator(response.headers());
+        if !response.status().is_success() {
+            let status = response.status().as_u16();
+            let mut failure = failure::classify(Some(status), &error_body(response, idle).await);
+            if (300..400).contains(&status) {
+                failure.message =
+                    "the provider redirected the request, which is refused; correct its base URL"
+                        .to_owned();
+            }
+            annotate(&mut failure);
+            return Err(failure);
+        }
+        Ok(decode(self.protocol, model, response.bytes_stream().map_err(transport), idle, annotate))
+    }
+
+    async fn send(&self, body: String) -> Result<Response, Failure> {
+        let client = self.client.get_or_init(|| http_client(&self.url)).as_ref();
+        let client = client.map_err(|error| Failure::new(failure::TRANSPORT, causes(error)))?;
+        let mut request = client
+            .post(self.url.clone())
+            .header(CONTENT_TYPE, "application/json")
+            .header(ACCEPT, "text/event-stream");
+        if self.protocol == Protocol::Messages {
+            request = request.header("anthropic-version", "2023-06-01");
+        }
+        if let Some(key) = self.key.as_ref().map(ExposeSecret::expose_secret) {
+            let (name, value) = match self.protocol {
+                Protocol::Messages => ("x-api-key", key.to_owned()),
+                Protocol::Chat => (AUTHORIZATION.as_str(), format!("Bearer {key}")),
+            };
+            let mut value = HeaderValue::try_from(value).map_err(|_| {
+                Failure::new(
+                    failure::INVALID_CREDENTIAL,
+                    "the key holds characters that no key has",
+                )
+            })?;
+            value.set_sensitive(true);
+            request = request.header(name, value);
+        }
+        request.body(body).send().await.map_err(transport)
+    }
+
+    /// Adds what the headers say to a failure, and takes the key out: providers echo bad ones.
+    fn annotator(&self, headers: &HeaderMap) -> impl Fn(&mut Failure) + Send + use<> {
+        let text = |name: &str| headers.get(name)?.to_str().ok();
+        let request_id = REQUEST_ID_HEADERS
+            .into_iter()
+            .find_map(text)
+            .filter(|id| !id.is_empty())
+            .map(str::to_owned);
+        let retry_after =
+            retry_after_ms(text("retry-after-ms"), text("retry-after"), SystemTime::now());
+        let key = self.key.clone();
+        move |failure| {
+            failure.message = redact(&failure.message, key.as_ref());
+            failure.request_id = request_id.as_deref().map(|id| redact(id, key.as_ref()));
+            failure.provider_retry_after_ms = retry_after.map(Into::into);
+        }
+    }
+}
+
+fn redact(text: &str, key: Option<&SecretString>) -> String {
+    let text = key.map_or(text.to_owned(), |key| text.replace(key.expose_secret(), "[key]"));
+    text.chars().take(MESSAGE_CHARS).collect()
+}
+
+fn retry_after_ms(
+    milliseconds: Option<&str>,
+    standard: Option<&str>,
+    now: SystemTime,
+) -> Option<u64> {
+    let number = |text: &str| {
+        text.trim().parse::<f64>().ok().filter(|number| number.is_finite() && *number > 0.0)
+    };
+    let until = |date: &str| {
+        Some(httpdate::parse_http_date(date).ok()?.duration_since(now).ok()?.as_secs_f64())
+    };
+    let seconds = || standard.and_then(|text| number(text).or_else(|| until(text)));
+    let delay = milliseconds.and_then(number).or_else(|| Some(seconds()? * 1000.0))?;
+    Some((delay.ceil() as u32).into()).filter(|delay| *delay > 0)
+}
+
+/// Whatever its content type claims. The status is the news, so a body that fails is left short.
+async fn error_body(mut response: Response, idle: Duration) -> String {
+    let mut body = Vec::new();
+    let read = async {
+        while body.len() < failure::BODY_BYTES
+            && let Ok(Some(bytes)) = response.chunk().await
+        {
+            body.extend_from_slice(&bytes);
+        }
+    };
+    timeout(idle.min(Duration::from_secs(10)), read).await.ok();
+    String::from_utf8_lossy(&body).into_owned()
+}
+
+/// The URL is left out, since it may hold credentials.
+fn transport(error: reqwest::Error) -> Failure {
+    Failure::new(
+        failure::TRANSPORT,
+        format!("the connection to the provider failed: {}", causes(&error.without_url())),
+    )
+}
+
+fn causes(error: &dyn Error) -> String {
+    std::iter::successors(Some(error), |error| (*error).source())
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_read_in_each_form() {
+        let now = httpdate::parse_http_date("Fri, 01 Jan 2027 00:00:00 GMT").unwrap();
+        for (milliseconds, standard, expected) in [
+            (Some("250"), Some("9"), Some(250)),
+            (None, Some("1.5"), Some(1500)),
+            (None, Some("Fri, 01 Jan 2027 00:00:30 GMT"), Some(30_000)),
+            (None, Some("Thu, 31 Dec 2026 00:00:00 GMT"), None),
+            (Some("soon"), Some("0"), None),
+        ] {
+            assert_eq!(retry_after_ms(milliseconds, standard, now), expected);
+        }
+    }
+
+    #[test]
+    fn paths_are_added_without_doubling() {
+        let url = |base, protocol| {
+            Endpoint::new(&Url::parse(base).unwrap(), protocol, None, None).url.to_string()
+        };
+        assert_eq!(url("http://h/v1/", Protocol::Messages), "http://h/v1/messages");
+        assert_eq!(url("http://h/anthropic", Protocol::Messages), "http://h/anthropic/v1/messages");
+        assert_eq!(url("http://h/v1?a=b", Protocol::Chat), "http://h/v1/chat/completions?a=b");
+    }
+}

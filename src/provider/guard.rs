@@ -1,0 +1,187 @@
+//! Stands between a response body and `eventsource-stream`, which panics on a byte-order mark,
+//! buffers without limit after invalid UTF-8, takes quadratic time on large input, and hides the
+//! comments that keep a request alive. It gets only a few whole, valid lines at a time.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use dsh_storage::model::Failure;
+use futures_util::{Stream, StreamExt};
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::failure;
+use crate::limits;
+
+/// The parser copies what is left of its input after each line.
+const HANDOVER_BYTES: usize = 1024;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+pub(super) fn silent_for(idle: Duration) -> Failure {
+    Failure::new(failure::TIMEOUT, format!("the provider was silent for {} s", idle.as_secs_f64()))
+}
+
+#[derive(PartialEq)]
+enum Phase {
+    /// Nothing but white space has come.
+    Opening,
+    Events,
+    /// The body is a JSON document, whatever its headers say.
+    Json,
+    Done,
+}
+
+pub(super) struct Guard<Body> {
+    body: Body,
+    phase: Phase,
+    buffer: BytesMut,
+    /// No line ends in the buffer before this.
+    searched: usize,
+    event_bytes: usize,
+    /// The last line ended in CR, so a coming LF belongs to it.
+    after_cr: bool,
+    idle: Duration,
+    watchdog: Pin<Box<Sleep>>,
+    /// The watchdog restarts when we next wait, so time spent on our consumer does not count.
+    heard: bool,
+}
+
+impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
+    pub fn new(body: Body, idle: Duration) -> Self {
+        let (buffer, watchdog) = (BytesMut::new(), Box::pin(sleep(idle)));
+        Self {
+            body,
+            phase: Phase::Opening,
+            buffer,
+            searched: 0,
+            event_bytes: 0,
+            after_cr: false,
+            idle,
+            watchdog,
+            heard: true,
+        }
+    }
+
+    fn open(&mut self) {
+        while self.buffer.starts_with(BYTE_ORDER_MARK)
+            || self.buffer.first().is_some_and(u8::is_ascii_whitespace)
+        {
+            self.buffer.advance(if self.buffer[0].is_ascii() { 1 } else { BYTE_ORDER_MARK.len() });
+        }
+        if !BYTE_ORDER_MARK.starts_with(&self.buffer) {
+            self.phase = if self.buffer[0] == b'{' { Phase::Json } else { Phase::Events };
+        }
+    }
+
+    /// Whole lines, up to the end of one event, each ending in LF.
+    fn take_lines(&mut self) -> Option<BytesMut> {
+        if !self.buffer.is_empty() && std::mem::take(&mut self.after_cr) && self.buffer[0] == b'\n'
+        {
+            self.buffer.advance(1);
+        }
+        let mut taken = 0;
+        while taken < HANDOVER_BYTES && !self.after_cr {
+            let Some(offset) = memchr::memchr2(b'\n', b'\r', &self.buffer[self.searched..]) else {
+                self.searched = self.buffer.len();
+                break;
+            };
+            let end = self.searched + offset;
+            let is_error_line = self.buffer[taken..].starts_with(b"error:");
+            if is_error_line && taken > 0 {
+                break;
+            }
+            self.after_cr = std::mem::replace(&mut self.buffer[end], b'\n') == b'\r';
+            let is_blank = end == taken;
+            self.event_bytes = if is_blank { 0 } else { self.event_bytes + end - taken };
+            (taken, self.searched) = (end + 1, end + 1);
+            if is_blank || is_error_line {
+                break;
+            }
+        }
+        self.searched -= taken;
+        let lines = Some(self.buffer.split_to(taken)).filter(|lines| !lines.is_empty())?;
+        // Some servers report on an `error:` line, which is no field of the standard.
+        Some(match lines.strip_prefix(b"error:") {
+            Some(report) => [b"\nevent: error\ndata:", report, b"\n"].concat()[..].into(),
+            None => lines,
+        })
+    }
+
+    fn poll_lines(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<BytesMut>, Failure>> {
+        loop {
+            match self.phase {
+                Phase::Done => return Poll::Ready(Ok(None)),
+                Phase::Json if self.buffer.len() > failure::BODY_BYTES => {
+                    return Poll::Ready(Err(self.json_failure()));
+                }
+                Phase::Events => {
+                    let lines = self.take_lines();
+                    if self.event_bytes + if lines.is_some() { 0 } else { self.buffer.len() }
+                        > limits::SSE_EVENT_BYTES
+                    {
+                        let limit = limits::SSE_EVENT_BYTES >> 20;
+                        return Poll::Ready(Err(failure::malformed(format_args!(
+                            "an event is larger than {limit} MiB"
+                        ))));
+                    }
+                    if let Some(lines) = lines {
+                        let valid = lines.is_ascii() || str::from_utf8(&lines).is_ok();
+                        return Poll::Ready(if valid {
+                            Ok(Some(lines))
+                        } else {
+                            Err(failure::malformed("invalid UTF-8"))
+                        });
+                    }
+                }
+                Phase::Opening | Phase::Json => {}
+            }
+            match ready!(self.poll_body(context))? {
+                Some(bytes) => self.buffer.extend_from_slice(&bytes),
+                None if self.phase == Phase::Json => return Poll::Ready(Err(self.json_failure())),
+                None => {
+                    // Ends a last event whose lines are whole. A line cut short is dropped.
+                    self.phase = Phase::Done;
+                    return Poll::Ready(Ok(Some("\n".into())));
+                }
+            }
+            if self.phase == Phase::Opening {
+                self.open();
+            }
+        }
+    }
+
+    fn poll_body(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
+        if let Poll::Ready(read) = self.body.poll_next_unpin(context) {
+            self.heard = true;
+            return Poll::Ready(read.transpose());
+        }
+        if std::mem::take(&mut self.heard) {
+            self.watchdog.as_mut().reset(Instant::now() + self.idle);
+        }
+        self.watchdog.as_mut().poll(context).map(|()| Err(silent_for(self.idle)))
+    }
+
+    fn json_failure(&self) -> Failure {
+        let body =
+            String::from_utf8_lossy(&self.buffer[..self.buffer.len().min(failure::BODY_BYTES)]);
+        if [r#""choices""#, r#""stop_reason""#].iter().any(|key| body.contains(key))
+            && !body.contains(r#""error""#)
+        {
+            return failure::malformed("it sent one JSON answer instead of a stream");
+        }
+        failure::classify(None, &body)
+    }
+}
+
+impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Stream for Guard<Body> {
+    type Item = Result<BytesMut, Failure>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let lines = ready!(self.poll_lines(context));
+        if lines.is_err() {
+            self.phase = Phase::Done;
+        }
+        Poll::Ready(lines.transpose())
+    }
+}

@@ -1,0 +1,155 @@
+//! Mends whatever a log shows the model into a history that any provider accepts: it starts and
+//! ends with the user, no turn is empty, and each call is answered once, right after it is made.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use dsh_storage::model::{Block, Message, Role, ToolCall};
+use dsh_storage::{ContentId, json};
+use serde_json::{Map, Value};
+
+use super::{Images, portable_name};
+
+pub(super) enum Turn<'a> {
+    User(Vec<Part>),
+    /// It has text, calls, or both.
+    Assistant {
+        message: &'a Message,
+        calls: Vec<Call>,
+    },
+}
+
+pub(super) enum Part {
+    /// Never blank.
+    Text(String),
+    Image {
+        media_type: String,
+        base64: String,
+    },
+}
+
+/// A tool call together with its result.
+pub(super) struct Call {
+    /// Unique in the history.
+    pub id: String,
+    pub name: String,
+    /// The text of a JSON object, and the same parsed.
+    pub arguments: (String, Map<String, Value>),
+    /// Never empty.
+    pub result: Vec<Part>,
+    pub is_error: bool,
+}
+
+pub(super) fn is_blank(text: &str) -> bool {
+    text.trim().is_empty()
+}
+
+/// The adapter's state for a message, provided that `model` wrote it through this kind of adapter.
+/// Signatures mean nothing to any other model, which would refuse them.
+pub(super) fn replay_state<'a>(message: &'a Message, model: &str, kind: &str) -> Option<&'a Value> {
+    let state = message.source.replay_state.as_ref()?;
+    (message.source.model.as_deref() == Some(model) && state["response"]["kind"] == kind)
+        .then_some(state)
+}
+
+pub(super) fn mend<'a>(messages: &'a [Arc<Message>], images: Images<'_>) -> Vec<Turn<'a>> {
+    let (mut turns, mut ids) = (Vec::new(), HashSet::new());
+    for (position, message) in messages.iter().enumerate() {
+        match message.role {
+            // A result goes with its call, and one without a call has no place.
+            Role::System | Role::Tool => {}
+            Role::User | Role::Developer => {
+                turns.extend(
+                    Some(parts(&message.content, images))
+                        .filter(|parts| !parts.is_empty())
+                        .map(Turn::User),
+                );
+            }
+            Role::Assistant => {
+                let later = messages[position + 1..]
+                    .iter()
+                    .take_while(|later| later.role != Role::Assistant);
+                let mut results: Vec<_> = later.filter(|later| later.role == Role::Tool).collect();
+                let answered = |call: &ToolCall| {
+                    let result = results
+                        .iter()
+                        .position(|result| result.tool_call_id.as_ref() == Some(&call.id));
+                    mend_call(call, result.map(|at| &**results.remove(at)), &mut ids, images)
+                };
+                let calls: Vec<_> = message.tool_calls().map(answered).collect();
+                let has_text = message
+                    .content
+                    .iter()
+                    .any(|block| matches!(block, Block::Text { text } if !is_blank(text)));
+                if has_text || !calls.is_empty() {
+                    turns.push(Turn::Assistant { message, calls });
+                }
+            }
+        }
+    }
+    let filler = || Turn::User(vec![Part::Text("Continue.".to_owned())]);
+    if !matches!(turns.first(), Some(Turn::User(_))) {
+        turns.insert(0, filler());
+    }
+    if matches!(turns.last(), Some(Turn::Assistant { calls, .. }) if calls.is_empty()) {
+        turns.push(filler());
+    }
+    turns
+}
+
+fn mend_call(
+    call: &ToolCall,
+    result: Option<&Message>,
+    ids: &mut HashSet<String>,
+    images: Images<'_>,
+) -> Call {
+    let mut id = portable_name(&call.id);
+    while !ids.insert(id.clone()) {
+        id = format!("{id:.28}_{}", ids.len());
+    }
+    let text = json::well_formed(&call.arguments);
+    let arguments = serde_json::from_str(&text)
+        .map_or(("{}".to_owned(), Map::new()), |parsed| (text.into_owned(), parsed));
+    let is_error = result.is_none_or(|result| result.is_error == Some(true));
+    let mut parts = result.map(|result| parts(&result.content, images)).unwrap_or_default();
+    if parts.is_empty() {
+        let absence = if result.is_some() {
+            "(empty result)"
+        } else {
+            "No result was recorded for this call."
+        };
+        parts.push(Part::Text(absence.to_owned()));
+    }
+    Call { id, name: portable_name(&call.name), arguments, result: parts, is_error }
+}
+
+fn parts(content: &[Block], images: Images<'_>) -> Vec<Part> {
+    let part = |block: &Block| match block {
+        Block::Text { text } if !is_blank(text) => Some(Part::Text(text.clone())),
+        Block::Image { attachment, offloaded } => {
+            let bytes =
+                ContentId::parse(&attachment.attachment_id).filter(|_| !offloaded).and_then(images);
+            Some(
+                match bytes
+                    .as_deref()
+                    .and_then(|bytes| crate::images::media_type(bytes).zip(Some(bytes)))
+                {
+                    Some((media_type, bytes)) => Part::Image {
+                        media_type: media_type.to_owned(),
+                        base64: BASE64_STANDARD.encode(bytes),
+                    },
+                    None => {
+                        Part::Text("[An image was here, and is no longer available.]".to_owned())
+                    }
+                },
+            )
+        }
+        Block::File { attachment } => Some(Part::Text(format!(
+            "[The file {:?} was attached here.]",
+            attachment.name.as_deref().unwrap_or_default()
+        ))),
+        _ => None,
+    };
+    content.iter().filter_map(part).collect()
+}

@@ -1,0 +1,109 @@
+//! The parts of a running service, which the API and the command line both work through.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use dsh_storage::{Store, StoreError};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::ApiError;
+use crate::agent::{Action, Agents};
+use crate::config::Config;
+use crate::live::Hub;
+use crate::mcp::McpServers;
+use crate::metrics::Metrics;
+use crate::runtime::{Middleware, Runtime};
+
+pub struct Service {
+    pub(crate) store: Arc<Store>,
+    pub(crate) config: Config,
+    pub(crate) default_provider: String,
+    pub(crate) runtime: Runtime,
+    pub(crate) mcp: McpServers,
+    pub(crate) hub: Arc<Hub>,
+    pub(crate) metrics: Metrics,
+    pub(crate) agents: Agents,
+    pub(crate) owners: TaskTracker,
+    pub(crate) running_turns: Arc<Semaphore>,
+    pub(crate) stopping: CancellationToken,
+    pub(crate) started: Instant,
+    /// Known only to those who can read the data directory; see `provider.lend`.
+    pub(crate) owner_key: String,
+}
+
+impl Service {
+    /// `middleware` wraps every call to a provider, the first outermost.
+    pub fn new(
+        store: Store,
+        config: Config,
+        middleware: Vec<Box<dyn Middleware>>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let providers = config.build_providers()?;
+        let service = Self::without_providers(store, config, middleware);
+        providers.into_iter().for_each(|provider| service.runtime.add_provider(provider));
+        Ok(service)
+    }
+
+    /// For commands that call no model, and so should not depend on how one is configured.
+    pub(crate) fn without_providers(
+        store: Store,
+        config: Config,
+        middleware: Vec<Box<dyn Middleware>>,
+    ) -> Arc<Self> {
+        let store = Arc::new(store);
+        Arc::new(Self {
+            runtime: Runtime::new(store.clone(), config.timeouts.provider_idle, middleware),
+            default_provider: config.default_provider().to_owned(),
+            mcp: McpServers::new(&config.mcp),
+            hub: Arc::default(),
+            metrics: Metrics::default(),
+            agents: Agents::default(),
+            owners: TaskTracker::new(),
+            running_turns: Arc::new(Semaphore::new(
+                config.limits.running_turns.min(Semaphore::MAX_PERMITS),
+            )),
+            stopping: CancellationToken::new(),
+            started: Instant::now(),
+            owner_key: uuid::Uuid::new_v4().to_string(),
+            store,
+            config,
+        })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Runs the prompts that were waiting when the service last stopped.
+    pub fn resume(self: &Arc<Self>) -> Result<(), StoreError> {
+        for id in self.store.active_sessions()? {
+            let service = self.clone();
+            tokio::spawn(async move { service.act(&id, Action::Resume).await });
+        }
+        Ok(())
+    }
+
+    /// Ends every running turn as interrupted, with all of its tokens saved. Prompts that are
+    /// waiting stay so.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.owners.close();
+        self.owners.wait().await;
+    }
+
+    /// Works on the store from a thread that may block.
+    pub(crate) async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let store = self.store.clone();
+        Ok(tokio::task::spawn_blocking(move || work(&store)).await??)
+    }
+
+    pub(crate) async fn check_exists(&self, session_id: &str) -> Result<(), ApiError> {
+        let id = session_id.to_owned();
+        self.blocking(move |store| store.session(&id).map(drop)).await
+    }
+}
