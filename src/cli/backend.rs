@@ -84,7 +84,8 @@ impl Backend {
     /// The session with this id, or the only one whose id starts with it.
     pub async fn find(&self, prefix: &str) -> anyhow::Result<Summary> {
         const SHOWN: usize = 5;
-        let list = List { id_prefix: Some(prefix.to_owned()), limit: Some(SHOWN), cursor: None };
+        let list =
+            List { id_prefix: Some(prefix.to_owned()), limit: Some(SHOWN), ..List::default() };
         let mut found = if prefix.is_empty() { Vec::new() } else { self.call(list).await?.items };
         match &found[..] {
             [] => bail!("there is no session {prefix:?}; `dsh list` shows their ids"),

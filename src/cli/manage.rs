@@ -21,7 +21,7 @@ pub async fn list(global: &Global, limit: Option<usize>, out: &mut Terminal) -> 
     while left > 0 {
         let is_first = cursor.is_none();
         let page = backend
-            .call(List { cursor, limit: Some(left.min(limits::LIST_ITEMS)), id_prefix: None })
+            .call(List { cursor, limit: Some(left.min(limits::LIST_ITEMS)), ..List::default() })
             .await?;
         if is_first && page.items.is_empty() && !out.json {
             note(

@@ -139,6 +139,8 @@ pub struct List {
     pub cursor: Option<String>,
     /// 100 unless given, and at most 1,000.
     pub limit: Option<usize>,
+    /// Only sessions whose title or id holds this, in any case.
+    pub query: Option<String>,
     /// Only sessions whose id starts with this, in order of id, as a single page.
     pub id_prefix: Option<String>,
 }
@@ -159,9 +161,14 @@ impl Method for List {
         let limit = self.limit.unwrap_or(100).clamp(1, limits::LIST_ITEMS);
         let listing = service.blocking(move |store| match &self.id_prefix {
             Some(prefix) => Ok((store.list_starting_with(prefix, limit)?, None)),
-            None => store
-                .list(self.cursor.as_deref(), limit)
-                .map(|listing| (listing.sessions, listing.next_cursor)),
+            None => {
+                let query = self.query.unwrap_or_default().to_lowercase();
+                let holds =
+                    |text: &String| query.is_empty() || text.to_lowercase().contains(&query);
+                let wanted = |info: &SessionInfo| info.title.iter().chain([&info.id]).any(holds);
+                let listing = store.list_where(self.cursor.as_deref(), limit, wanted)?;
+                Ok((listing.sessions, listing.next_cursor))
+            }
         });
         let (sessions, next_cursor) = listing.await?;
         Ok(Listing {

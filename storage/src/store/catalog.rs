@@ -188,6 +188,16 @@ fn summary(records: &impl ReadableTable<Bytes, Bytes>, id: String) -> Result<Ses
 impl Store {
     /// Up to `limit` sessions, starting after the page that gave `cursor`.
     pub fn list(&self, cursor: Option<&str>, limit: usize) -> Result<Listing> {
+        self.list_where(cursor, limit, |_| true)
+    }
+
+    /// The same, of the sessions that are `wanted`. It reads as many summaries as that takes.
+    pub fn list_where(
+        &self,
+        cursor: Option<&str>,
+        limit: usize,
+        wanted: impl Fn(&SessionInfo) -> bool,
+    ) -> Result<Listing> {
         let before = match cursor {
             None => Bound::Unbounded,
             Some(cursor) => cursor
@@ -203,10 +213,14 @@ impl Store {
             let (recent, records) = (txn.open_table(RECENT)?, txn.open_table(SESSIONS)?);
             let mut entries = recent.range((Bound::Unbounded, before))?.rev();
             let mut sessions = Vec::new();
-            for entry in entries.by_ref().take(limit) {
+            while sessions.len() < limit
+                && let Some(entry) = entries.next()
+            {
                 let (key, _) = entry?;
                 let info = summary(&records, id_text(key.value().1))?;
-                sessions.push(SessionInfo { updated_at: key.value().0, ..info });
+                sessions.extend(
+                    wanted(&info).then(|| SessionInfo { updated_at: key.value().0, ..info }),
+                );
             }
             let last = sessions.last().filter(|_| entries.next().is_some());
             Ok(Listing {

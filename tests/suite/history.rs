@@ -1,0 +1,213 @@
+//! Whatever a log holds, the request made from it passes a strict checker for each protocol.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use dsh::provider::{Dialect, Request, encode};
+use dsh::storage::Store;
+use dsh::storage::interchange::{ImportOptions, Importer, discover};
+use dsh::storage::model::{Block, Message};
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use crate::adapters::{assembled, decode};
+use crate::generate::{log, seeded};
+use crate::support::{Answer, Chat, Messages, Protocol, provided};
+
+fn is_said(text: &Value) -> bool {
+    text.as_str().is_some_and(|text| !text.trim().is_empty())
+}
+
+fn is_name(name: &Value) -> bool {
+    name.as_str().is_some_and(|name| {
+        (1..=64).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+    })
+}
+
+pub fn check(protocol: Protocol, body: &Value) {
+    let messages = body["messages"].as_array().unwrap();
+    let is_valid =
+        if protocol == Messages { are_valid_messages(messages) } else { is_valid_chat(messages) };
+    assert!(is_valid, "{}", body["messages"]);
+}
+
+fn are_valid_messages(messages: &[Value]) -> bool {
+    let (mut ids, mut unanswered) = (HashSet::new(), Vec::new());
+    let mut is_valid = |(position, message): (usize, &Value)| {
+        let (blocks, is_user) = (message["content"].as_array().unwrap(), position % 2 == 0);
+        let due = std::mem::take(&mut unanswered);
+        let answers_come_first =
+            due.iter().enumerate().all(|(at, id)| message["content"][at]["tool_use_id"] == *id);
+        let is_valid_block = |(at, block): (usize, &Value)| match block["type"].as_str().unwrap() {
+            "text" => is_said(&block["text"]),
+            "image" => is_user && is_said(&block["source"]["data"]),
+            "thinking" => !is_user && block["signature"].is_string(),
+            "tool_result" => {
+                at < due.len()
+                    && block["content"]
+                        .as_array()
+                        .unwrap()
+                        .iter()
+                        .all(|part| part["type"] == "image" || is_said(&part["text"]))
+            }
+            "tool_use" => {
+                unanswered.push(block["id"].clone());
+                !is_user
+                    && is_name(&block["id"])
+                    && is_name(&block["name"])
+                    && block["input"].is_object()
+                    && ids.insert(block["id"].to_string())
+            }
+            _ => false,
+        };
+        message["role"] == if is_user { "user" } else { "assistant" }
+            && blocks.iter().any(|block| block["type"] != "thinking")
+            && answers_come_first
+            && blocks.iter().enumerate().all(is_valid_block)
+    };
+    messages.len() % 2 == 1 && messages.iter().enumerate().all(&mut is_valid)
+}
+
+fn is_valid_chat(messages: &[Value]) -> bool {
+    let messages = &messages[usize::from(messages[0]["role"] == "system")..];
+    let (mut ids, mut unanswered) = (HashSet::new(), Vec::new());
+    let is_valid = |message: &Value| match message["role"].as_str().unwrap() {
+        "tool" => {
+            !unanswered.is_empty()
+                && unanswered.remove(0) == message["tool_call_id"]
+                && is_said(&message["content"])
+        }
+        "user" => {
+            unanswered.is_empty()
+                && (is_said(&message["content"]) || message["content"][0].is_object())
+        }
+        "assistant" if unanswered.is_empty() && message["content"].is_string() => {
+            let calls = message["tool_calls"].as_array().cloned().unwrap_or_default();
+            unanswered.extend(calls.iter().map(|call| call["id"].clone()));
+            let is_object = |text: &Value| {
+                serde_json::from_str::<serde_json::Map<_, _>>(text.as_str().unwrap()).is_ok()
+            };
+            (is_said(&message["content"]) || !calls.is_empty())
+                && calls.iter().all(|call| {
+                    is_name(&call["id"])
+                        && ids.insert(call["id"].to_string())
+                        && is_name(&call["function"]["name"])
+                        && is_object(&call["function"]["arguments"])
+                })
+        }
+        _ => false,
+    };
+    messages.iter().all(is_valid)
+        && unanswered.is_empty()
+        && messages[0]["role"] == "user"
+        && messages[messages.len() - 1]["role"] != "assistant"
+}
+
+/// Imports a log, and checks the history after each prefix of it that ends in a message.
+fn check_log(log: impl std::io::Read, model: &str) {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, mut ids) = (Store::open(dir.path()).unwrap(), Vec::new());
+    let mut importer = Importer::new(&store, ImportOptions::default(), |outcome| {
+        ids.push(outcome.session_id.unwrap())
+    });
+    importer.import("log", log, None);
+    importer.finish();
+    for id in ids {
+        let journal = store.session(&id).unwrap().journal().unwrap();
+        let surface: Vec<_> =
+            journal.state().surface().iter().map(|(_, message)| message.clone()).collect();
+        for len in (0..surface.len().min(12)).chain([surface.len()]) {
+            let request = Request {
+                model: model.to_owned(),
+                system: journal.state().system_prompt(),
+                messages: surface[..len].to_vec(),
+                ..Request::default()
+            };
+            check(Messages, &encode(Messages, Dialect::Anthropic, &request, &|_| None));
+            check(Chat, &encode(Chat, Dialect::OpenAi, &request, &|_| None));
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(12))]
+
+    #[test]
+    fn any_generated_log_gives_a_valid_history(logs in proptest::collection::vec(log(), 30)) {
+        let named = (0..).zip(logs).map(|(n, (_, log))| log.replacen(r#""id":"s""#, &format!(r#""id":"s{n}""#), 1));
+        check_log(named.collect::<String>().as_bytes(), "m");
+    }
+}
+
+#[test]
+#[ignore = "needs DSH_TEST_DATA"]
+fn every_log_that_upstream_wrote_gives_a_valid_history() {
+    let (sources, _) = discover(&[provided("DSH_TEST_DATA").join("logs")]);
+    assert_eq!(sources.len(), 121);
+    sources
+        .iter()
+        .for_each(|source| check_log(std::fs::File::open(&source.path).unwrap(), "another-model"));
+}
+
+/// The assistant's turn as it is sent to `model`, after model `m` streamed `body`.
+fn replayed(protocol: Protocol, dialect: Dialect, model: &str, body: &[u8]) -> Value {
+    let answer = assembled(&decode(protocol, [body]));
+    let messages = [
+        Message::user(vec![Block::text("Hi.")]),
+        Message::assistant(answer.blocks(), "p", "m", answer.replay_state()),
+    ];
+    let request = Request {
+        model: model.to_owned(),
+        messages: messages.map(Arc::new).to_vec(),
+        ..Request::default()
+    };
+    encode(protocol, dialect, &request, &|_| None)["messages"][1].take()
+}
+
+#[test]
+fn signatures_go_back_only_to_the_model_that_made_them() {
+    let hidden = "data: {\"type\":\"content_block_start\",\"index\":9,\"content_block\":{\"type\":\"redacted_thinking\",\"data\":\"x\"}}\n\n";
+    let body = [
+        hidden.as_bytes(),
+        &Answer::new(Messages).reasoning(["Hm."]).text(["Yes."]).finish().bytes(),
+    ]
+    .concat();
+    let said = json!({"type": "text", "text": "Yes."});
+    let own = json!([{"type": "redacted_thinking", "data": "x"}, {"type": "thinking", "thinking": "Hm.", "signature": "signed"}, said]);
+    assert_eq!(replayed(Messages, Dialect::Anthropic, "m", &body)["content"], own);
+    assert_eq!(replayed(Messages, Dialect::Anthropic, "other", &body)["content"], json!([said]));
+
+    let detail = |fields: &str| {
+        format!(
+            "data: {{\"choices\":[{{\"delta\":{{\"reasoning_details\":[{{\"type\":\"reasoning.text\",{fields}}}]}}}}]}}\n\n"
+        )
+    };
+    let body = [r#""text":"H""#, r#""text":"m.""#, r#""signature":"signed""#].map(detail).concat();
+    let body = [body.as_bytes(), &Answer::saying(Chat, "Yes.").bytes()].concat();
+    assert_eq!(
+        replayed(Chat, Dialect::OpenRouter, "m", &body)["reasoning_details"],
+        json!([{"type": "reasoning.text", "text": "Hm.", "signature": "signed"}])
+    );
+    assert_eq!(
+        replayed(Chat, Dialect::OpenRouter, "other", &body),
+        json!({"role": "assistant", "content": "Yes."})
+    );
+}
+
+#[test]
+fn deepseek_gets_reasoning_on_a_tool_turn_even_if_there_was_none() {
+    let turn = |protocol| {
+        replayed(
+            protocol,
+            Dialect::DeepSeek,
+            "m",
+            &Answer::calling(protocol, &[("c", "ls", "{}")]).bytes(),
+        )
+    };
+    assert_eq!(turn(Messages)["content"][0], json!({"type": "thinking", "thinking": ""}));
+    assert_eq!(
+        (&turn(Chat)["reasoning_content"], &turn(Chat)["content"]),
+        (&json!(""), &json!(""))
+    );
+}

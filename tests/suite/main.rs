@@ -1,0 +1,24 @@
+//! End-to-end tests: the real binary and the real store, on loopback sockets, against a mock model.
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod adapters;
+mod browser;
+mod clients;
+mod commands;
+mod conversation;
+mod crashes;
+mod disk;
+#[path = "../../storage/tests/suite/generate.rs"]
+mod generate;
+mod history;
+mod limits;
+mod mcp;
+mod middleware;
+mod providers;
+mod recorded;
+mod soak;
+mod support;
+mod tools;
+mod upstream;
+mod viewers;

@@ -1,0 +1,162 @@
+//! Host tools, served by the protocol's own reference server.
+
+use std::process::Stdio;
+
+use serde_json::json;
+
+use crate::support::*;
+
+fn server() -> String {
+    in_repository("node_modules/.bin/mcp-server-everything").display().to_string()
+}
+
+/// Over stdio, with a copy of all that is sent to it kept in `sent`.
+fn config(allow: &str) -> String {
+    format!(
+        "timeouts.host_tool = 2\n[mcp.all]\ncommand = 'sh'\nargs = ['-c', 'tee -a sent | \"$0\"', '{}']\nallow = {allow}",
+        server()
+    )
+}
+
+fn calls_sent(dsh: &Dsh) -> usize {
+    std::fs::read_to_string(dsh.path("sent")).unwrap().matches("tools/call").count()
+}
+
+#[tokio::test]
+#[ignore = "needs npm ci"]
+async fn a_turn_of_several_steps_runs_allowed_tools_and_asks_about_the_others() {
+    let (dsh, mut viewer) = start(
+        Messages,
+        &config("['echo', 'get-tiny-image', 'get-env', 'trigger-long-running-operation']"),
+    )
+    .await;
+    dsh.mock.script([
+        Answer::calling(
+            Messages,
+            &[
+                ("echo", "mcp__all__echo", r#"{"message":"ping"}"#),
+                ("image", "mcp__all__get-tiny-image", "{}"),
+            ],
+        ),
+        Answer::calling(
+            Messages,
+            &[
+                ("yes", "mcp__all__get-sum", r#"{"a":2,"b":40}"#),
+                ("no", "mcp__all__get-sum", r#"{"a":1,"b":1}"#),
+            ],
+        ),
+        Answer::calling(
+            Messages,
+            &[
+                ("env", "mcp__all__get-env", "{}"),
+                ("bad", "mcp__all__echo", "{}"),
+                ("slow", "mcp__all__trigger-long-running-operation", r#"{"duration":30}"#),
+            ],
+        ),
+    ]);
+    dsh.prompt("s", "Use the tools.").await;
+    viewer.until(|frame| frame["waiting"]["calls"][1]["needs"] == "approval").await;
+    assert_eq!(calls_sent(&dsh), 2);
+    assert_eq!(
+        dsh.refusal(
+            "session.toolResult",
+            json!({"sessionId": "s", "callId": "yes", "content": []})
+        )
+        .await,
+        "409 call-not-waiting"
+    );
+    for (call_id, approved) in [("yes", true), ("no", false)] {
+        dsh.ok(
+            "session.approve",
+            json!({"sessionId": "s", "callId": call_id, "approved": approved}),
+        )
+        .await;
+    }
+    assert_eq!(viewer.turn_end().await["kind"], "completed");
+
+    let results = of_type(&viewer.events, "tool/result");
+    let result = |id: &str| {
+        results.iter().find(|result| result["message"]["toolCallId"] == id).unwrap().to_string()
+    };
+    for (id, expected) in [
+        ("echo", "ping"),
+        ("image", "sha256:"),
+        ("yes", "42"),
+        ("no", "TOOL_DENIED"),
+        ("env", "PATH"),
+        ("bad", r#""isError":true"#),
+        ("slow", "TOOL_TIMEOUT"),
+    ] {
+        assert!(result(id).contains(expected), "{}", result(id));
+    }
+    assert!(!result("env").contains(KEY) && !result("env").contains(TOKEN));
+    assert_eq!(calls_sent(&dsh), 6);
+    crate::history::check(Messages, &dsh.mock.last_body());
+}
+
+#[tokio::test]
+#[ignore = "needs npm ci"]
+async fn a_tool_that_was_running_at_a_crash_does_not_run_again() {
+    let (mut dsh, _viewer) = start(Chat, &config("['*']")).await;
+    dsh.mock.script([Answer::calling(
+        Chat,
+        &[("slow", "mcp__all__trigger-long-running-operation", r#"{"duration":3}"#)],
+    )]);
+    dsh.prompt("s", "Go.").await;
+    eventually("the call", async || dsh.path("sent").exists() && calls_sent(&dsh) == 1).await;
+    dsh.stop("KILL").await;
+    dsh.serve().await;
+    assert_eq!(dsh.stdout(&["chat", "--session", "s", "Well?"]).await, "Fine.\n");
+    assert_eq!(
+        of_type(&dsh.events("s").await, "tool/result")[0]["error"]["code"],
+        "TOOL_OUTCOME_UNKNOWN"
+    );
+    assert_eq!(calls_sent(&dsh), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs npm ci"]
+async fn a_server_is_reached_over_http_and_chat_denies_what_it_cannot_ask_about() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let mut command = tokio::process::Command::new("node");
+    command
+        .arg("--require")
+        .arg(in_repository("tests/tools/loopback-only.cjs"))
+        .args([&server(), "streamableHttp"]);
+    let _server = command
+        .env("PORT", port.to_string())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
+    eventually("the MCP server", async || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    })
+    .await;
+
+    let dsh = Dsh::start(
+        Chat,
+        &format!("[mcp.web]\nurl = 'http://127.0.0.1:{port}/mcp'\nallow = ['echo']"),
+    )
+    .await;
+    dsh.mock.script([Answer::calling(
+        Chat,
+        &[("a", "mcp__web__echo", r#"{"message":"ping"}"#), ("b", "mcp__web__get-sum", "{}")],
+    )]);
+    assert_eq!(dsh.stdout(&["chat", "Go."]).await, "Fine.\n");
+    let messages = dsh.mock.last_body()["messages"].take();
+    assert!(
+        messages[2]["content"] == "Echo: ping"
+            && messages[3]["content"].as_str().unwrap().contains("denied"),
+        "{messages}"
+    );
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_start_is_logged_and_the_turn_goes_on_without_it() {
+    let (dsh, mut viewer) = start(Chat, "[mcp.broken]\ncommand = './no-such-program'").await;
+    dsh.prompt("s", "Hello.").await;
+    assert_eq!(viewer.turn_end().await["kind"], "completed");
+    assert!(dsh.log().contains("an MCP server is unavailable"));
+}

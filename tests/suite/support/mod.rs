@@ -1,0 +1,59 @@
+mod answer;
+mod mock;
+mod process;
+mod viewer;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+pub use answer::Answer;
+pub use mock::{Mock, Reply, Step};
+pub use process::{Dsh, KEY, Output, TOKEN};
+pub use viewer::Viewer;
+
+pub use dsh::provider::Protocol::{self, Chat, Messages};
+
+/// No test waits longer than this for anything.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+/// A PNG of one pixel.
+pub const PIXEL: &str =
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==";
+
+/// A server with session `s`, and a viewer of it.
+pub async fn start(protocol: Protocol, config: &str) -> (Dsh, Viewer) {
+    let dsh = Dsh::start(protocol, config).await;
+    dsh.ok("session.create", json!({"sessionId": "s", "tools": [{"name": "ls"}]})).await;
+    let viewer = dsh.follow("s").await;
+    (dsh, viewer)
+}
+
+pub fn text(text: &str) -> Value {
+    json!([{"type": "text", "text": text}])
+}
+
+pub fn of_type<'a>(events: &'a [Value], kind: &str) -> Vec<&'a Value> {
+    events.iter().filter(|event| event["type"] == kind).map(|event| &event["data"]).collect()
+}
+
+pub async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
+    let started = std::time::Instant::now();
+    while !holds().await {
+        assert!(started.elapsed() < PATIENCE, "never happened: {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// A path that `.ci/run` provides. Suites that need one are ignored by default, and fail without it.
+pub fn provided(variable: &str) -> PathBuf {
+    std::env::var_os(variable).unwrap_or_else(|| panic!("set {variable}, as .ci/run does")).into()
+}
+
+pub fn in_repository(path: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn number_from_env(variable: &str, default: u64) -> u64 {
+    std::env::var(variable).map_or(default, |value| value.parse().unwrap())
+}

@@ -1,0 +1,114 @@
+use futures_util::SinkExt;
+use serde_json::json;
+use tokio_tungstenite::tungstenite::Message;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_viewer_that_stops_reading_delays_nobody_and_is_caught_up_without_a_gap() {
+    let (dsh, mut stalled) = start(Chat, "").await;
+    let mut keen =
+        dsh.follow_with(json!({"sessionId": "s", "packed": true, "streams": false})).await;
+    // Far more than socket buffers and the feed's backlog hold.
+    dsh.mock.script([Answer::new(Chat)
+        .text(std::iter::repeat_n("x".repeat(6000), 3000))
+        .finish()
+        .paced(1)]);
+    dsh.prompt("s", "Flood.").await;
+    assert_eq!(keen.turn_end().await["kind"], "completed");
+    assert!(of_type(&keen.events, "assistant/message")[0].get("stream").is_none());
+
+    stalled.turn_end().await;
+    stalled.until(|frame| frame["type"] == "session/subscribed").await;
+    assert!(stalled.events == dsh.events("s").await);
+    assert!(stalled.snapshots == 2 && dsh.metric("dsh_catch_ups_total").await >= 1.0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn viewers_who_join_at_any_moment_all_see_the_same() {
+    let (dsh, mut first) = start(Messages, "").await;
+    dsh.mock.improvise(|protocol, _| Answer::saying(protocol, &"word ".repeat(30)).paced(1));
+    for _ in 0..6 {
+        dsh.prompt("s", "Again.").await;
+    }
+    let mut viewers = Vec::new();
+    for n in 0..40 {
+        let mut viewer = Viewer::connect(&dsh.url, "mux").await.unwrap();
+        viewer.subscribe(json!({"sessionId": "s", "afterSeq": -1, "packed": n % 2 == 0})).await;
+        viewers.push(viewer);
+        tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+    }
+    let is_last = |frame: &serde_json::Value| {
+        frame["event"]["type"] == "turn/end" && frame["event"]["data"]["turn"] == 6
+    };
+    first.until(is_last).await;
+    for mut viewer in viewers {
+        viewer.until(is_last).await;
+        assert!(viewer.events == first.events);
+    }
+}
+
+#[tokio::test]
+async fn leaving_does_not_cancel_and_coming_back_resumes_from_a_seq() {
+    let (dsh, mut viewer) = start(Chat, "").await;
+    let (reply, gate) = Answer::saying(Chat, "One two three").held_at(1);
+    dsh.mock.script([reply]);
+    dsh.prompt("s", "Count.").await;
+    viewer.until_deltas(1).await;
+    let (seen, attempt_id) = (viewer.events.clone(), viewer.attempt_id.clone());
+    drop(viewer);
+
+    let mut viewer = dsh.follow_with(json!({"sessionId": "s", "afterSeq": seen.len() - 1})).await;
+    assert_eq!(
+        (&viewer.attempt_id, json!(viewer.chunks[0].chunk)["type"].as_str()),
+        (&attempt_id, Some("block-start"))
+    );
+    gate.notify_one();
+    viewer.turn_end().await;
+    assert_eq!([seen, viewer.events].concat(), dsh.events("s").await);
+}
+
+#[tokio::test]
+async fn bad_messages_get_errors_and_unsubscribing_stops_frames() {
+    let (dsh, mut viewer) = start(Chat, "timeouts.heartbeat = 0.3").await;
+    for (message, code) in [
+        (Message::text("{"), "bad-request"),
+        (Message::binary(&b"x"[..]), "bad-request"),
+        (Message::text(r#"{"type":"subscribe","sessionId":"none"}"#), "session-not-found"),
+    ] {
+        viewer
+            .socket
+            .send(Message::text(r#"{"type":"unsubscribe","sessionId":"s"}"#))
+            .await
+            .unwrap();
+        viewer.socket.send(message).await.unwrap();
+        assert_eq!(
+            viewer.until(|frame| frame["type"] == "stream/error").await["error"]["code"],
+            code
+        );
+    }
+    dsh.prompt("s", "Hello.").await;
+    viewer.until(|frame| frame["type"] == "heartbeat").await;
+    viewer.until(|frame| frame["type"] == "heartbeat").await;
+    assert!(viewer.events.is_empty());
+}
+
+#[tokio::test]
+async fn a_socket_that_answers_no_ping_is_closed() {
+    let (dsh, _dead) = start(Chat, "timeouts.heartbeat = 0.2").await;
+    assert_eq!(dsh.metric("dsh_sockets").await, 1.0);
+    eventually("the close", async || dsh.metric("dsh_sockets").await == 0.0).await;
+}
+
+#[tokio::test]
+async fn a_viewer_sees_what_an_import_adds() {
+    let (source, mut viewer) = start(Chat, "").await;
+    let (target, empty) = (Dsh::start(Chat, "").await, source.stdout(&["export", "s"]).await);
+    source.prompt("s", "Hello.").await;
+    viewer.turn_end().await;
+    target.run_with_input(&["import", "-"], empty.as_bytes()).await;
+    let mut watcher = target.follow("s").await;
+    target.run_with_input(&["import", "-"], source.stdout(&["export", "s"]).await.as_bytes()).await;
+    watcher.turn_end().await;
+    assert_eq!(watcher.events, viewer.events);
+}
