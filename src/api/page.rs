@@ -10,7 +10,10 @@ macro_rules! files {
 
 pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let files = files! {
-        "index.html"
+        "index.html" "style.css" "icon.svg" "app.js" "blocks.js" "chart.js" "chat.js" "composer.js"
+        "dom.js" "events.js" "figures.js" "fold.js" "header.js" "imports.js" "inspector.js" "live.js"
+        "markdown.js" "rpc.js" "session.js" "settings.js" "sidebar.js" "socket.js" "timeline.js"
+        "trajectory.js" "waiting.js"
     };
     files.into_iter().fold(Router::new(), |router, (name, content)| {
         let (path, media_type) = match name.rsplit_once('.') {

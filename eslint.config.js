@@ -1,0 +1,12 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  { ignores: ["target", "fuzz/target"] },
+  js.configs.recommended,
+  {
+    languageOptions: { globals: globals.browser },
+    rules: { eqeqeq: "error", "prefer-const": ["error", { destructuring: "all" }] },
+  },
+  { ignores: ["src/web/**"], languageOptions: { globals: globals.node } },
+];

@@ -1,0 +1,153 @@
+// Joins the parts of the page, and shows whatever the URL names.
+
+import { Chat } from "./chat.js";
+import { Composer } from "./composer.js";
+import { find, link, notify, reporting } from "./dom.js";
+import { Figures } from "./figures.js";
+import { setTitle, showControls } from "./header.js";
+import { acceptImports } from "./imports.js";
+import { call } from "./rpc.js";
+import { Session } from "./session.js";
+import { SettingsPanel } from "./settings.js";
+import { Sidebar } from "./sidebar.js";
+import { Socket } from "./socket.js";
+import { Trajectory } from "./trajectory.js";
+
+/** Sessions of an older format are continued through a fork. */
+const WRITABLE_VERSION = 4;
+
+/** @type {{session: Session, figures: Figures, trajectory: Trajectory, details: Promise<Summary>} | undefined} */
+let open;
+let chat = new Chat(undefined);
+/** @type {Promise<string> | undefined} */
+let creating;
+/**
+ * Prompts on their way to a session that is still being made.
+ * @type {Map<string, HTMLElement>}
+ */
+let unsent = new Map();
+
+const sidebar = new Sidebar();
+const settings = new SettingsPanel();
+const composer = new Composer({
+  show(rpcId, bubble) {
+    unsent.set(rpcId, bubble);
+    find("div", "welcome").hidden = true;
+    find("div", "unsent").append(bubble);
+    chat.follow();
+  },
+  hide(rpcId) {
+    unsent.get(rpcId)?.remove();
+    unsent.delete(rpcId);
+  },
+  writableSession: () => (creating ??= writableSession().finally(() => (creating = undefined))),
+  stop: () => open && call("session.cancel", { sessionId: open.session.id }),
+});
+
+const mux = new Socket("mux", {
+  onOpen() {
+    find("p", "offline").hidden = true;
+    open?.session.subscribe();
+  },
+  onClose: () => (find("p", "offline").hidden = false),
+  onFrame: (frame) => frame.sessionId === open?.session.id && open.session.take(frame),
+});
+
+new Socket("host", {
+  onOpen() {
+    sidebar.refresh();
+    settings.loadProviders().catch(console.warn);
+  },
+  onFrame({ type, sessionId }) {
+    sidebar.refresh();
+    if (type !== "host/session-removed" || sessionId !== open?.session.id) return;
+    notify("The session was deleted.", "info");
+    location.hash = "";
+  },
+});
+
+async function writableSession() {
+  const current = open;
+  if (current && (await current.details).version === WRITABLE_VERSION) return current.session.id;
+  const { sessionId } = await (current
+    ? call("session.fork", { sessionId: current.session.id })
+    : call("session.create", settings.values));
+  if (current)
+    notify(
+      "That session has an older format, so the conversation goes on in a fork of it.",
+      "info",
+    );
+  history.pushState(null, "", link(sessionId));
+  route(unsent);
+  return sessionId;
+}
+
+/** @param {string} id */
+function openSession(id) {
+  const session = new Session(id, mux, {
+    onChange() {
+      if (open?.session !== session) return;
+      composer.setRunning(session.running);
+      chat.update();
+      trajectory.repaint();
+    },
+    onEvent({ type, data }) {
+      if (type === "session/title") setTitle(String(data?.title));
+      if (["assistant/attempt", "step/end", "turn/end"].includes(type)) figures.refresh();
+    },
+    onTrouble: (message) => notify(message, "error"),
+  });
+  session.unsent = unsent;
+  const figures = new Figures(session, () => trajectory.repaint());
+  const trajectory = new Trajectory(session, figures);
+  const loading = session.load();
+  // What the reader is waiting for comes first; these two may read the whole session.
+  const details = loading.then(() => call("session.get", { sessionId: id }));
+  reporting(async () => {
+    await loading.then(
+      () => {
+        if (open?.session !== session) return;
+        session.listener.onChange();
+        session.subscribe();
+      },
+      () => {},
+    );
+    const { title, settings: values } = await details;
+    if (open?.session !== session) return;
+    if (find("h1", "title").textContent === "") setTitle(title ?? "Untitled");
+    settings.show(id, values);
+    figures.refresh();
+  })();
+  return { session, figures, trajectory, details };
+}
+
+/** @param {Map<string, HTMLElement>} carried prompts that belong to the session about to be shown */
+function route(carried = new Map()) {
+  const parameters = new URLSearchParams(location.hash.slice(1));
+  const id = parameters.get("session") ?? undefined;
+  const isTrajectory = id !== undefined && parameters.get("view") === "trajectory";
+  if (id === undefined || id !== open?.session.id) {
+    for (const part of [chat, open?.session, open?.figures, open?.trajectory]) part?.close();
+    unsent = carried;
+    setTitle(id === undefined ? "New session" : "");
+    settings.show(id, {});
+    composer.setRunning(false);
+    open = id === undefined ? undefined : openSession(id);
+    chat = new Chat(open?.session);
+    find("div", "unsent").append(...unsent.values());
+    sidebar.select(id);
+  }
+  showControls(id, isTrajectory);
+  find("section", "chat").hidden = find("form", "composer").hidden = isTrajectory;
+  find("section", "trajectory").hidden = !isTrajectory;
+  open?.trajectory.select(
+    isTrajectory && parameters.has("seq") ? Number(parameters.get("seq")) : undefined,
+  );
+  if (!isTrajectory) composer.focus();
+}
+
+// The token has set its cookie, and should not stay in the address bar or the history.
+history.replaceState(null, "", location.pathname + location.hash);
+acceptImports((images) => composer.attach(images));
+window.onhashchange = () => route();
+route();

@@ -1,0 +1,47 @@
+// Calls to the service's methods.
+
+export class ServiceError extends Error {
+  /** @param {Failure & {details?: {sessions: ImportOutcome[]}}} failure */
+  constructor({ code, message, details }) {
+    super(
+      code === "unauthorized" ? "Open the URL that dsh serve printed to sign in again." : message,
+    );
+    this.code = code;
+    this.details = details;
+  }
+}
+
+/** `crypto.randomUUID` exists only on secure origins, and this page may be served from another. */
+export function newId() {
+  return crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
+}
+
+/**
+ * @param {string} path
+ * @param {BodyInit} body
+ * @param {string} [rpcId] what the response must echo
+ * @returns {Promise<unknown>}
+ */
+export async function post(path, body, rpcId) {
+  const reply = await fetch(`api/${path}`, { method: "POST", body })
+    .then((response) => response.json())
+    .catch(() => {
+      throw new ServiceError({ code: "unreachable", message: "The server cannot be reached." });
+    });
+  // A call that is refused before it is read has no id to echo.
+  if (reply.rpcId !== rpcId && (reply.result.ok || reply.rpcId !== undefined)) {
+    throw new ServiceError({ code: "mismatch", message: "The server answered a different call." });
+  }
+  if (!reply.result.ok) throw new ServiceError(reply.result.error);
+  return reply.result.value;
+}
+
+/**
+ * @template {keyof Values} Method
+ * @param {Method} method
+ * @param {object} payload
+ */
+export async function call(method, payload, rpcId = newId()) {
+  const body = JSON.stringify({ type: "client-request", rpcId, method, payload });
+  return /** @type {Values[Method]} */ (await post(method, body, rpcId));
+}

@@ -1,0 +1,388 @@
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { after, before, test } from "node:test";
+import { setTimeout } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
+import { Service, launchBrowser } from "./harness.js";
+
+const PIXEL = Buffer.from(
+  "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==",
+  "base64",
+);
+
+let browser;
+before(async () => (browser = await launchBrowser()));
+after(() => browser.close());
+
+/** Runs `body` with a fresh service and an open page, on which no script may fail. */
+function scenario(name, body, { config, viewport, prepare } = {}) {
+  test(name, { timeout: 90_000 }, async () => {
+    const service = await Service.start({ config });
+    const context = await browser.newContext({
+      viewport,
+      permissions: ["clipboard-read", "clipboard-write"],
+    });
+    const faults = [];
+    context.on("weberror", (fault) => faults.push(fault.error().stack));
+    context.setDefaultTimeout(20_000);
+    try {
+      const page = await context.newPage();
+      await prepare?.(page);
+      await page.goto(service.url.href);
+      const ask = async (prompt) => {
+        await page.keyboard.type(prompt);
+        await page.keyboard.press("Enter");
+        return service.nextReply();
+      };
+      await body({ page, service, context, ask });
+      assert.deepEqual(faults, []);
+    } finally {
+      await context.close();
+      await service.stop();
+    }
+  });
+}
+
+/** Waits until the elements that match hold exactly these texts. */
+async function shows(page, selector, ...texts) {
+  const found = async () =>
+    (await page.locator(selector).allTextContents()).map((text) => text.trim());
+  for (
+    let tries = 0;
+    tries < 400 && JSON.stringify(await found()) !== JSON.stringify(texts);
+    tries++
+  )
+    await setTimeout(50);
+  assert.deepEqual(await found(), texts);
+}
+
+const ANSWERS = ".assistant > .markdown, .cut > .plain";
+const press = (page, name) => page.getByRole("button", { name, exact: true }).click();
+
+async function drop(page, name, text) {
+  const dataTransfer = await page.evaluateHandle(
+    ([name, text]) => {
+      const transfer = new DataTransfer();
+      transfer.items.add(new File([text], name));
+      return transfer;
+    },
+    [name, text],
+  );
+  await page.dispatchEvent("body", "drop", { dataTransfer });
+}
+
+/** A v0 log in which each turn has a failed attempt, and then an answer with a stall in it. */
+function oldLog(turns) {
+  const lines = [{ type: "session", version: 0, id: "old", createdAt: 0, delegationDepth: 0 }];
+  let seq = 0;
+  for (let turn = 1; turn <= turns; turn++) {
+    const [at, time] = [{ turn, step: 1 }, 10_000 * turn];
+    const add = (type, data, ms = 0) => lines.push({ type, seq: seq++, time: time + ms, data });
+    const message = (role, text, kind = role) => ({
+      role,
+      content: [{ type: "text", text }],
+      source: { kind },
+    });
+    add("turn/start", { turn });
+    add("step/start", at);
+    add("user/message", message("user", `Question ${turn}`));
+    add("user/message", message("user", "Injected.", "plugin"));
+    add("assistant/chunk", {
+      ...at,
+      chunk: {
+        type: "finish",
+        reason: { kind: "error", failure: { code: "SERVER", message: "busy" } },
+      },
+    });
+    lines.push({
+      type: "text-chunks",
+      seq0: seq,
+      time0: time + 100,
+      data: { ...at, index: 0, dt: [20, 900], texts: ["你", "好", " there"] },
+    });
+    seq += 3;
+    add("assistant/message", { ...at, message: message("assistant", "你好 there", "model") }, 1100);
+    add("step/end", at, 1100);
+    add("turn/end", { turn, reason: { kind: "completed" } }, 1100);
+  }
+  return lines.map((line) => `${JSON.stringify(line)}\n`).join("");
+}
+
+scenario(
+  "an answer streams, then settles as Markdown with figures and a title",
+  async ({ page, ask }) => {
+    const reply = await ask("Show me code");
+    await shows(page, ".message.user", "Show me code");
+    reply.say("Let me think", "reasoning_content");
+    await shows(page, ".streaming .reasoning[open] .plain", "Let me think");
+    reply.say("**Here** it is:\n\n```js\nlet a;\n");
+    await shows(page, ".streaming strong", "Here");
+    reply.say("```").finish();
+    await page.locator("#transcript .code").getByRole("button", { name: "Copy" }).click();
+    assert.equal(await page.evaluate(() => navigator.clipboard.readText()), "let a;\n");
+    await shows(page, "strong", "Here");
+    await shows(page, "#title, #sessions .clipped", "Show me code", "Show me code");
+    await page.locator("#figures").getByText("cache hits 75%").waitFor();
+    assert.match(page.url(), /\/#session=\w+$/);
+  },
+);
+
+scenario(
+  "a reload and a second tab in mid-answer show no gap and no doubled text",
+  async ({ page, context, ask }) => {
+    const reply = (await ask("Count")).say("one two ");
+    await shows(page, ANSWERS, "one two");
+    await page.reload();
+    const second = await context.newPage();
+    await second.goto(page.url());
+    reply.say("three ");
+    for (const tab of [page, second]) await shows(tab, ANSWERS, "one two three");
+    reply.say("four").finish();
+    for (const tab of [page, second])
+      await shows(tab, "#transcript .markdown, .streaming", "one two three four");
+  },
+);
+
+scenario(
+  "a killed server comes back with the partial answer, and the page goes on",
+  async ({ page, service, ask }) => {
+    (await ask("Count")).say("one two");
+    await setTimeout(1500);
+    await service.kill();
+    await page.locator("#offline").waitFor();
+    await page.keyboard.type("Typed while it was down");
+    await page.keyboard.press("Enter");
+    await service.serve();
+    (await service.nextReply()).say("Back.").finish();
+    await shows(page, ANSWERS, "one two", "Back.");
+    await shows(page, ".message.user", "Count", "Typed while it was down");
+    await page.getByText("Interrupted").waitFor();
+  },
+);
+
+{
+  const mux = {};
+  const prepare = (page) =>
+    page.routeWebSocket(/events\.mux/, (socket) => {
+      mux.socket = socket;
+      socket
+        .connectToServer()
+        .onMessage((frame) => (mux.losing?.test(frame) ? (mux.losing = null) : socket.send(frame)));
+    });
+  scenario(
+    "malformed, lost and cut-off frames are all recovered from",
+    async ({ page, ask }) => {
+      const reply = (await ask("Count")).say("one ");
+      await shows(page, ANSWERS, "one");
+      const warned = page.waitForEvent("console", (message) =>
+        message.text().includes("malformed frame"),
+      );
+      const sessionId = page.url().split("=")[1];
+      for (const frame of [
+        "{",
+        "null",
+        JSON.stringify({ type: "session/event", sessionId, event: {} }),
+      ])
+        mux.socket.send(frame);
+      await warned;
+      mux.losing = /two/;
+      reply.say("two ");
+      await setTimeout(200);
+      reply.say("three ");
+      await shows(page, ANSWERS, "one two three");
+      await mux.socket.close();
+      reply.say("four").finish();
+      await shows(page, ANSWERS, "one two three four");
+    },
+    { prepare },
+  );
+}
+
+scenario("a response with another rpcId is not believed", async ({ page }) => {
+  await page.route(/session\.create/, (route) =>
+    route.fulfill({ json: { rpcId: "other", result: { ok: true, value: { sessionId: "x" } } } }),
+  );
+  await page.keyboard.type("Hello\n");
+  await page.getByText("answered a different call").waitFor();
+  assert.equal(await page.inputValue("#prompt"), "Hello");
+});
+
+scenario("queue, withdraw, steer and stop, also after a reload", async ({ page, service, ask }) => {
+  const first = (await ask("First")).say("Working");
+  await page.keyboard.type("Never mind\n");
+  await press(page, "Withdraw");
+  await page.fill("#prompt", "Also this");
+  await press(page, "Steer");
+  await shows(page, ".queued b", "Steering");
+  first.finish();
+  const second = (await service.nextReply()).say("Half of");
+  assert.equal(second.body.messages.at(-1).content, "Also this");
+  await shows(page, ANSWERS, "Working", "Half of");
+  await page.reload();
+  await press(page, "Stop");
+  await shows(page, ".turn-end .remark", "Stopped.");
+  await shows(page, ANSWERS, "Working", "Half of");
+  await shows(page, ".message.user", "First", "Also this");
+});
+
+scenario("an image, a chosen model, a retry and an error", async ({ page, service }) => {
+  await page.selectOption("#model", { label: "large · mock" });
+  await page.setInputFiles("#images", { name: "dot.png", mimeType: "image/png", buffer: PIXEL });
+  await press(page, "Send");
+  const first = await service.nextReply();
+  assert.equal(first.body.model, "large");
+  assert.match(first.body.messages[0].content[0].image_url.url, /^data:image\/png/);
+  first.response.writeHead(429).end();
+  (await service.nextReply()).response.writeHead(401).end("bad key");
+  await page.getByText(/limiting requests.*Trying again/).waitFor();
+  await shows(page, ".turn-end .failed", "The provider did not accept the key. (bad key)");
+  await page.waitForFunction(() => document.querySelector("#transcript img").naturalWidth === 1);
+});
+
+const mcpServer = fileURLToPath(
+  new URL("../../node_modules/.bin/mcp-server-everything", import.meta.url),
+);
+scenario(
+  "a host tool waits for approval, and its result joins its call",
+  async ({ page, service, ask }) => {
+    const call = { id: "c", function: { name: "mcp__all__echo", arguments: '{"message":"ping"}' } };
+    (await ask("Echo")).send({ tool_calls: [call] }).finish();
+    await press(page, "Allow");
+    (await service.nextReply()).say("Done.").finish();
+    await shows(page, ".call .aside .clipped", "Echo: ping");
+    await shows(page, ".ask");
+  },
+  { config: `[mcp.all]\ncommand = '${mcpServer}'` },
+);
+
+scenario("rename, fork from a turn, filter, export and delete", async ({ page, ask }) => {
+  for (const prompt of ["One", "Two"]) (await ask(prompt)).say("Yes.").finish();
+  await shows(page, ".turn-end button", "Fork from here", "Fork from here");
+  await page.getByText("Fork from here").first().click();
+  await shows(page, ".message.user", "One");
+  await press(page, "Session actions");
+  await press(page, "Rename");
+  await page.keyboard.type("Branch\n");
+  await shows(page, "#sessions .clipped", "Branch", "One");
+  await page.fill("#filter", "bra");
+  await shows(page, "#sessions .clipped", "Branch");
+  await press(page, "Session actions");
+  const [download] = await Promise.all([
+    page.waitForEvent("download"),
+    page.getByText("Export as JSONL").click(),
+  ]);
+  assert.match(readFileSync(await download.path(), "utf8"), /"isSeeded":true/);
+  await press(page, "Session actions");
+  await press(page, "Delete");
+  await page.click("#confirm");
+  await shows(page, "#sessions li, #title", "No session matches.", "New session");
+});
+
+scenario(
+  "a dropped v0 log opens, pages back, shows its tokens, and continues in a fork",
+  async ({ page, ask }) => {
+    await drop(page, "old.jsonl", oldLog(40));
+    await page.getByText("Question 40").waitFor();
+    assert.equal(await page.locator(".message.user").count(), 10);
+    await page.locator("#chat").evaluate((chat) => (chat.scrollTop = 0));
+    await page.getByText("Question 21").waitFor();
+
+    await page.getByRole("link", { name: "Tokens" }).last().click();
+    await shows(page, ".token", "你", "好", "there");
+    assert.deepEqual(
+      await page
+        .locator(".token")
+        .evaluateAll((tokens) => tokens.map((token) => token.classList[1])),
+      ["shade0", "shade1", "shade4"],
+    );
+    assert.equal(await page.locator(".chart .stall").count(), 1);
+    await page.getByLabel("Position").fill("500");
+    await shows(page, ".token.ahead", "there");
+    await press(page, "Play");
+    await shows(page, ".readout", "3 at 920 ms");
+    await shows(
+      page,
+      "#events li:nth-last-child(-n + 6) .badge",
+      "user",
+      "context",
+      "failed",
+      "assistant",
+      "step/end",
+      "turn/end",
+    );
+    assert.equal(
+      await page.locator(".bar.failed").count(),
+      await page.locator(".bar.user").count(),
+    );
+
+    await page.getByRole("link", { name: "Chat" }).click();
+    await page.locator("#prompt:focus").waitFor();
+    const reply = await ask("Go on");
+    assert.equal(reply.body.messages.length, 121);
+    assert.doesNotMatch(page.url(), /=old/);
+  },
+);
+
+scenario("a damaged log is refused with its line, and can be salvaged", async ({ page }) => {
+  await drop(page, "torn.jsonl", oldLog(2).replace('{"type":"step/end"', "oops"));
+  await page.getByText("torn.jsonl: line 9: not valid JSON").waitFor();
+  await press(page, "Salvage");
+  await shows(page, ".message.user", "Question 1", "Question 2");
+});
+
+scenario("hostile markup stays text everywhere", async ({ page, service, ask }) => {
+  const requested = [];
+  page.on("request", (request) => requested.push(request.url()));
+  const markup = `<img src=/trap onerror=window.owned=1><script>window.owned=1</script>`;
+  const hostile = `${markup}\n\n[a](javascript:window.owned=1) ![b](${service.url.origin}/trap) <iframe src=/trap>\n\n\`\`\`"><b\nx\n\`\`\`\n\nend`;
+  const reply = (await ask(markup)).say(hostile, "reasoning_content").say(hostile);
+  await page.locator(".streaming .markdown p").first().waitFor();
+  reply
+    .send({ tool_calls: [{ id: markup, function: { name: markup, arguments: markup } }] })
+    .finish();
+  (await service.nextReply()).response.writeHead(400).end(markup);
+  await page.locator(".turn-end .failed").waitFor();
+  await page.getByRole("link", { name: "Tokens" }).first().click();
+  await page.locator(".token").first().waitFor();
+  await page.evaluate(() =>
+    document.querySelectorAll("details").forEach((details) => (details.open = true)),
+  );
+  await setTimeout(200);
+  assert.ok((await page.textContent("#transcript .markdown")).startsWith(markup));
+  assert.equal(await page.locator("body :is(img, script, iframe, a[href^=javascript])").count(), 0);
+  assert.equal(await page.evaluate(() => window.owned), undefined);
+  assert.deepEqual(
+    requested.filter((url) => url.includes("trap")),
+    [],
+  );
+});
+
+scenario(
+  "on a phone, Enter during composition does not send, and nothing overflows",
+  async ({ page, context, service }) => {
+    const ime = await context.newCDPSession(page);
+    await ime.send("Input.imeSetComposition", {
+      text: "nihao",
+      selectionStart: 5,
+      selectionEnd: 5,
+    });
+    await ime.send("Input.dispatchKeyEvent", {
+      type: "rawKeyDown",
+      key: "Enter",
+      windowsVirtualKeyCode: 13,
+    });
+    await ime.send("Input.insertText", { text: "你好" });
+    await shows(page, ".message.user");
+    await page.keyboard.press("Enter");
+    const reply = await service.nextReply();
+    assert.equal(reply.body.messages[0].content, "你好");
+    reply.say(`${"长".repeat(99)}\n\n\`\`\`\n${"x".repeat(300)}\n\`\`\``).finish();
+    await page.locator("#transcript .code").waitFor();
+    assert.ok(
+      await page.locator("#chat").evaluate((chat) => chat.scrollWidth <= window.innerWidth),
+    );
+    await press(page, "Sessions");
+    await page.getByRole("link", { name: "你好" }).waitFor();
+  },
+  { viewport: { width: 360, height: 700 } },
+);
