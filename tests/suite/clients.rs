@@ -1,4 +1,4 @@
-//! The example clients, through a proxy that drops their socket in mid-answer.
+//! The example clients, through a proxy that drops their socket, and the API document for others.
 
 use std::process::Stdio;
 
@@ -67,4 +67,14 @@ async fn both_clients_prompt_stream_answer_a_tool_and_reconnect() {
         );
         assert!(dsh.mock.last_body()["messages"][2]["content"].as_str().unwrap().contains('T'));
     }
+}
+
+#[tokio::test]
+#[ignore = "needs DSH_TEST_PYTHON"]
+async fn the_openapi_document_is_valid() {
+    let dsh = Dsh::start(Chat, "").await;
+    let document = dsh.get("/api/openapi.json").send().await.unwrap().bytes().await.unwrap();
+    std::fs::write(dsh.path("openapi.json"), document).unwrap();
+    let mut command = std::process::Command::new(provided("DSH_TEST_PYTHON"));
+    assert!(command.args(["-m", "openapi_spec_validator"]).arg(dsh.path("openapi.json")).status().unwrap().success());
 }

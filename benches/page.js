@@ -1,0 +1,71 @@
+// Times the web page on the stores that `cargo bench --bench scale` leaves:
+//
+//     DSH_BINARY=target/release/dsh node benches/page.js target/tmp/scale/small target/tmp/scale/large
+
+import { setTimeout } from "node:timers/promises";
+import { Service, launchBrowser } from "../tests/browser/harness.js";
+
+const [RUNS, DELTAS_PER_SECOND, SECONDS] = [5, 2000, 15];
+
+/** @param {number[]} samples @param {number} share */
+const percentile = (samples, share) =>
+  samples.toSorted((a, b) => a - b)[Math.round((samples.length - 1) * share)].toFixed(0);
+
+const browser = await launchBrowser();
+for (const dataDir of process.argv.slice(2)) {
+  const service = await Service.start({ dataDir });
+  const page = await browser.newPage();
+  await page.goto(String(service.url));
+
+  // From the start of navigation to the frame after the last page is in the document.
+  await page.addInitScript(() => {
+    const look = () => {
+      if (document.querySelector("#transcript .markdown"))
+        requestAnimationFrame(() => (document.body.dataset.opened = `${performance.now()}`));
+      else requestAnimationFrame(look);
+    };
+    look();
+  });
+  const openings = [];
+  for (let run = 0; run < RUNS; run++) {
+    await page.goto("about:blank");
+    await page.goto(`${service.url?.origin}/#session=long`);
+    openings.push(Number(await page.locator("body[data-opened]").getAttribute("data-opened")));
+    await setTimeout(500);
+  }
+
+  // From each key's press to the frame after it, while an answer pours in.
+  await page.getByText("New session").click();
+  await page.locator("#welcome").waitFor();
+  await page.keyboard.type("Go.\n");
+  const reply = await service.nextReply();
+  const delays = await page.evaluateHandle(() => {
+    /** @type {number[]} */
+    const delays = [];
+    addEventListener("keydown", ({ timeStamp }) =>
+      requestAnimationFrame(() =>
+        window.setTimeout(() => delays.push(performance.now() - timeStamp)),
+      ),
+    );
+    return delays;
+  });
+  const typing = page.keyboard.type("typing ".repeat((SECONDS * 1000) / 7 / 120), { delay: 100 });
+  for (
+    let [sent, started] = [0, performance.now()];
+    sent < SECONDS * DELTAS_PER_SECOND;
+    await setTimeout(5)
+  ) {
+    for (; sent < ((performance.now() - started) / 1000) * DELTAS_PER_SECOND; sent++) {
+      const field = sent < (SECONDS * DELTAS_PER_SECOND) / 2 ? "reasoning_content" : "content";
+      reply.send({ [field]: sent % 90 === 89 ? ".\n\n" : ` w${sent % 97}` });
+    }
+  }
+  await typing;
+  const keys = await delays.jsonValue();
+  console.log(
+    `${dataDir}: 2,000 steps open in ${percentile(openings, 0.5)} ms; a key shows in ${percentile(keys, 0.5)} ms, p99 ${percentile(keys, 0.99)} ms`,
+  );
+  await page.close();
+  await service.stop();
+}
+await browser.close();

@@ -1,0 +1,185 @@
+//! Times every command and method on a small store and on a large one, to show what grows with it.
+//!
+//! `cargo bench --bench scale` builds both under `target/tmp/scale`, where it leaves them for
+//! `benches/page.js`.
+
+mod shared;
+
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, ensure};
+use clap::Parser;
+use dsh::storage::Store;
+use serde_json::{Value, json};
+use shared::process::{self, Running};
+use shared::workload::Workload;
+use shared::{median_of, milliseconds, rounded};
+
+#[derive(Parser)]
+struct Args {
+    /// Of about 1,000 deltas each, in the large store
+    #[arg(long, default_value_t = 100_000)]
+    sessions: usize,
+    #[arg(long, default_value_t = 77)]
+    seed: u64,
+    /// Passed by `cargo bench`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+const SMALL_SESSIONS: usize = 100;
+const RUNS: usize = 5;
+
+type Figures = Vec<(String, f64)>;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let (args, mut columns) = (Args::parse(), Vec::new());
+    for (name, sessions) in [("small", SMALL_SESSIONS), ("large", args.sessions)] {
+        let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("scale").join(name);
+        std::fs::remove_dir_all(&dir).ok();
+        eprintln!("building the {name} store");
+        let mut workload = Workload::new(args.seed);
+        let long = workload.log("long", 2000, 500);
+        let short = (0..sessions).map(|number| workload.log(&format!("short-{number}"), 2, 500));
+        shared::import(&Store::open(&dir)?, [long].into_iter().chain(short));
+        let mut figures = vec![("size, MB".to_owned(), shared::disk_bytes(&dir)? as f64 / 1e6)];
+        methods(&dir, &mut figures).await?;
+        commands(&dir, &mut workload, &mut figures).await?;
+        columns.push(figures);
+    }
+    println!(
+        "| ms, unless stated | {SMALL_SESSIONS} sessions | {} sessions |\n|---|--:|--:|",
+        args.sessions
+    );
+    for ((name, small), (_, large)) in columns[0].iter().zip(&columns[1]) {
+        println!("| {name} | {} | {} |", rounded(*small), rounded(*large));
+    }
+    Ok(())
+}
+
+async fn commands(
+    dir: &Path,
+    workload: &mut Workload,
+    figures: &mut Figures,
+) -> anyhow::Result<()> {
+    let log = dir.with_extension("jsonl");
+    std::fs::write(&log, workload.log("imported", 60, 900))?;
+    let import = format!("import {}", log.display());
+    let repeatable = [
+        "list -n 20",
+        "show short-7",
+        "show long",
+        "stats short-7",
+        "stats long",
+        "replay short-7 --speed 0",
+        "replay long --speed 0",
+        "export short-7",
+        "export long",
+        "rename short-7 Renamed",
+        "fork short-7",
+        "fork long",
+    ];
+    let once =
+        [&import, "delete --yes imported", "list", "export --all", "stats", "verify", "compact"];
+    for (command, runs) in repeatable
+        .map(|command| (command, RUNS))
+        .into_iter()
+        .chain(once.map(|command| (command, 1)))
+    {
+        let run = async || {
+            let status = process::dsh(dir, &command.split(' ').collect::<Vec<_>>())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .status()
+                .await?;
+            ensure!(status.success(), "dsh {command} failed");
+            Ok(())
+        };
+        let name = if command == import { "import FILE" } else { command };
+        figures.push((
+            format!("`dsh {name}`"),
+            median_of(runs, async || milliseconds(run()).await).await?,
+        ));
+    }
+    Ok(())
+}
+
+async fn methods(dir: &Path, figures: &mut Figures) -> anyhow::Result<()> {
+    // Nothing listens there, so a turn gets as far as its request and no further.
+    let serve = || {
+        Running::start(process::dsh(
+            dir,
+            &["serve", "--port", "0", "--base-url", "http://127.0.0.1:1"],
+        ))
+    };
+    let started = std::time::Instant::now();
+    let server = serve().await?;
+    figures.push(("`dsh serve` to ready".to_owned(), started.elapsed().as_secs_f64() * 1000.0));
+    let (http, token) = (
+        reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?,
+        server.url.query_pairs().next().context("no token")?.1,
+    );
+    let call = async |method: &str, payload: &Value| {
+        let request = http
+            .post(format!("{}/api/{method}", server.origin()))
+            .bearer_auth(&token)
+            .json(&json!({"payload": payload}));
+        anyhow::Ok(request.send().await?.error_for_status()?.bytes().await?)
+    };
+    let of = |id: &str, mut payload: Value| {
+        payload["sessionId"] = id.into();
+        payload
+    };
+    let (prompt, none) = (json!({"content": [{"type": "text", "text": "Go on."}]}), || json!({}));
+    let cases = [
+        ("session.create", "", none()),
+        ("session.list", "", none()),
+        ("session.list", ", a query with no match", json!({"query": "no such title"})),
+        ("session.history", ", short", of("short-8", none())),
+        ("session.history", ", long", of("long", none())),
+        ("session.replay", ", long", of("long", json!({"seq": 7}))),
+        ("session.stats", ", long", of("long", none())),
+        ("session.get", ", long", of("long", none())),
+        ("session.pending", ", long", of("long", none())),
+        ("session.configure", ", short", of("short-8", json!({"temperature": 1}))),
+        ("session.rename", ", short", of("short-8", json!({"title": "Renamed"}))),
+        ("session.fork", ", long", of("long", none())),
+        ("session.cancel", ", idle", of("long", none())),
+        ("provider.list", "", none()),
+        ("markdown.render", ", 100 kB", json!({"texts": ["Some *text*.\n\n".repeat(7200)]})),
+    ];
+    for (method, case, payload) in cases {
+        figures.push((
+            format!("`{method}`{case}"),
+            median_of(RUNS, async || milliseconds(call(method, &payload)).await).await?,
+        ));
+    }
+    // On forks, so that the page is timed on the sessions as they were made.
+    for (id, case) in [("short-8", "short"), ("long", "long")] {
+        let mut deleting = Vec::new();
+        let prompting = async || {
+            let fork: Value =
+                serde_json::from_slice(&call("session.fork", &of(id, none())).await?)?;
+            let fork = fork["result"]["value"]["sessionId"].as_str().context("no fork")?;
+            let elapsed = milliseconds(call("session.prompt", &of(fork, prompt.clone()))).await;
+            deleting.push(milliseconds(call("session.delete", &of(fork, none()))).await?);
+            elapsed
+        };
+        figures.push((format!("`session.prompt`, {case}"), median_of(RUNS, prompting).await?));
+        figures.push((
+            format!("`session.delete`, {case} and running"),
+            shared::percentile(&mut deleting, 0.5),
+        ));
+    }
+    figures.push(("the server's peak memory, MiB".to_owned(), server.mebibytes("VmHWM")?));
+    drop(server);
+    let started = std::time::Instant::now();
+    let server = serve().await?;
+    figures.push((
+        "`dsh serve` to ready, after `kill -9`".to_owned(),
+        started.elapsed().as_secs_f64() * 1000.0,
+    ));
+    server.stop().await
+}

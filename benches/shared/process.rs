@@ -1,0 +1,79 @@
+//! Child processes, and what they cost. The figures come from `/proc`, so from Linux alone.
+
+use std::fs;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::Context;
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+/// It sees no key and no config file of this machine.
+pub fn dsh(data_dir: &Path, args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_dsh"));
+    command.args(args).env_clear().env("DSH_DATA_DIR", data_dir).env("DSH_CONFIG", "/dev/null");
+    command
+}
+
+/// A server, which is killed when this is dropped.
+pub struct Running {
+    child: Child,
+    /// The URL that it printed.
+    pub url: reqwest::Url,
+}
+
+impl Running {
+    pub async fn start(mut command: Command) -> anyhow::Result<Self> {
+        let mut child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()?;
+        let mut lines = BufReader::new(child.stdout.take().context("no output")?).lines();
+        loop {
+            let line = lines.next_line().await?.context("the server exited before it was ready")?;
+            if let Some(url) = line.split_whitespace().find(|word| word.starts_with("http://")) {
+                let url = url.parse()?;
+                tokio::spawn(async move { while let Ok(Some(_)) = lines.next_line().await {} });
+                return Ok(Self { child, url });
+            }
+        }
+    }
+
+    pub fn origin(&self) -> String {
+        self.url.origin().ascii_serialization()
+    }
+
+    pub async fn stop(mut self) -> anyhow::Result<()> {
+        Command::new("sh")
+            .args(["-c", &format!("kill {}", self.child.id().context("it has exited")?)])
+            .status()
+            .await?;
+        Ok(self.child.wait().await.map(drop)?)
+    }
+
+    fn read(&self, name: &str) -> anyhow::Result<String> {
+        Ok(fs::read_to_string(format!(
+            "/proc/{}/{name}",
+            self.child.id().context("it has exited")?
+        ))?)
+    }
+
+    /// User and system time of all its threads.
+    pub fn cpu_seconds(&self) -> anyhow::Result<f64> {
+        const TICKS_PER_SECOND: f64 = 100.0;
+        let stat = self.read("stat")?;
+        let fields = stat.rsplit_once(") ").context("unreadable")?.1.split(' ').skip(11).take(2);
+        fields.map(|ticks| Ok(ticks.parse::<f64>()? / TICKS_PER_SECOND)).sum()
+    }
+
+    /// `VmRSS` for now, or `VmHWM` for the peak.
+    pub fn mebibytes(&self, field: &str) -> anyhow::Result<f64> {
+        let status = self.read("status")?;
+        let kibibytes = status.lines().find_map(|line| {
+            line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<f64>().ok()
+        });
+        Ok(kibibytes.context("unreadable")? / 1024.0)
+    }
+}
