@@ -251,13 +251,16 @@ impl Bench {
 
     async fn socket_bytes(&self) -> anyhow::Result<()> {
         const DELTAS: usize = 2000;
-        let bytes = self
-            .warm(async |server| {
-                Ok(Self::stream(server, Pace::Bursty, DELTAS, true).await?.await??.bytes)
-            })
-            .await?;
-        report("bursty stream: socket bytes a delta", bytes as f64 / DELTAS as f64, "B");
-        Ok(())
+        self.warm(async |server| {
+            let paces =
+                [(Pace::Bursty, "1 ms gaps kept"), (Pace::Clumped, "1 ms gaps within a burst")];
+            for (pace, name) in paces {
+                let bytes = Self::stream(server, pace, DELTAS, true).await?.await??.bytes;
+                report(&format!("socket bytes a delta, {name}"), bytes as f64 / DELTAS as f64, "B");
+            }
+            Ok(())
+        })
+        .await
     }
 
     /// Each figure is the first such call of a fresh process.

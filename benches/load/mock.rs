@@ -24,6 +24,8 @@ pub enum Pace {
     Even,
     /// With the gaps of real streams.
     Bursty,
+    /// The same, but a gap of 1 ms is taken for the recorder's clock ticking within one burst.
+    Clumped,
 }
 
 pub fn prompt(pace: Pace, deltas: usize) -> String {
@@ -73,7 +75,7 @@ fn instruction(body: &str) -> Option<(Pace, usize)> {
     let is_turn = body.contains(r#""tools":"#) || body.contains(&format!(r#""model":"{MODEL}""#));
     let mut parts = body.rsplit_once("@@").filter(|_| is_turn)?.1.split(':');
     let name = parts.next()?;
-    let pace = [Pace::Fast, Pace::Even, Pace::Bursty]
+    let pace = [Pace::Fast, Pace::Even, Pace::Bursty, Pace::Clumped]
         .into_iter()
         .find(|pace| format!("{pace:?}") == name)?;
     Some((pace, parts.next()?.parse().ok()?))
@@ -105,6 +107,7 @@ async fn answer(connection: &mut TcpStream, body: &str, tokens: &[String]) -> st
             Pace::Fast => Duration::ZERO,
             Pace::Even => EVEN_GAP,
             Pace::Bursty => Duration::from_millis(bursty_gap_ms(&mut rng)),
+            Pace::Clumped => Duration::from_millis(bursty_gap_ms(&mut rng).saturating_sub(1)),
         };
         if !gap.is_zero() || out.len() >= WRITE_BYTES {
             connection.write_all(out.as_bytes()).await?;

@@ -208,8 +208,9 @@ impl Server {
         let mut request = format!("{}/api/{path}", self.process.origin().replace("http", "ws"))
             .into_client_request()?;
         request.headers_mut().insert(COOKIE, self.cookie.parse()?);
+        // The buffer is zeroed before each read, which at the default size would be most of the work.
         let config = WebSocketConfig::default()
-            .read_buffer_size(8 << 10)
+            .read_buffer_size(1 << 10)
             .max_frame_size(None)
             .max_message_size(None);
         let (mut socket, _) = connect_async_with_config(request, Some(config), true).await?;

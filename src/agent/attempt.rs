@@ -1,12 +1,12 @@
-//! One call to a provider. Each chunk goes to the assembler and to the feed, which packs it and
-//! shows it to viewers; nothing on this path waits for the disk or for a viewer.
+//! One call to a provider. Each chunk goes to the feed, which packs it and shows it to
+//! viewers; nothing on this path waits for the disk or for a viewer.
 
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use dsh_storage::model::{Assembler, Chunk, DeltaKind, Failure, Record, TimedChunk};
+use dsh_storage::model::{Assembler, Chunk, DeltaKind, Failure, Record, TimedChunk, assemble};
 use dsh_storage::view::Position;
 use dsh_storage::{json, now_ms};
 use futures_util::StreamExt;
@@ -64,7 +64,9 @@ pub(super) async fn run(
         }
     }
     reader.pass_on(&feed, &service);
-    Ok(Attempted { stream: feed.stream_from(0).0, assembler: reader.assembler })
+    // Assembling from the records gives the same message as doing so live, at no cost a token.
+    let (stream, _) = feed.stream_from(0);
+    Ok(Attempted { assembler: assemble(&stream), stream })
 }
 
 /// Saves what is new at fixed instants, which all attempts share, as they then share a commit.
@@ -89,13 +91,13 @@ async fn keep_saving(service: &Service, feed: &Feed, session_id: &str) -> ApiErr
 struct Reader {
     /// Kept here, so that a cancel loses no chunk that has been read.
     batch: Vec<TimedChunk>,
-    assembler: Assembler,
     size: Size,
+    finished: bool,
 }
 
 impl Reader {
     async fn read(&mut self, chunks: &mut ChunkStream, feed: &Feed, service: &Service) {
-        while self.assembler.finish().is_none() {
+        while !self.finished {
             self.fill_batch(chunks).await;
             self.pass_on(feed, service);
             tokio::task::coop::consume_budget().await;
@@ -105,7 +107,6 @@ impl Reader {
     fn pass_on(&mut self, feed: &Feed, service: &Service) {
         if !self.batch.is_empty() {
             service.metrics.chunks.inc_by(self.batch.len() as u64);
-            self.batch.iter().for_each(|timed| self.assembler.push(&timed.chunk));
             feed.add_chunks(std::mem::take(&mut self.batch));
         }
     }
@@ -121,9 +122,9 @@ impl Reader {
                 } else {
                     chunk
                 };
-                let is_last = matches!(chunk, Chunk::Finish { .. });
+                self.finished = matches!(chunk, Chunk::Finish { .. });
                 batch.push(TimedChunk { time: now_ms(), chunk });
-                if is_last || batch.len() == BATCH_CHUNKS || self.size.bytes >= full_at {
+                if self.finished || batch.len() == BATCH_CHUNKS || self.size.bytes >= full_at {
                     return Poll::Ready(());
                 }
                 yielded = false;

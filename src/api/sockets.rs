@@ -8,10 +8,11 @@ use axum::extract::State;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{CloseFrame, Message, Utf8Bytes, WebSocket, WebSocketUpgrade, close_code};
 use axum::response::Response;
-use futures_util::stream::{AbortHandle, BoxStream, FuturesUnordered, SelectAll, abortable};
+use futures_util::future::poll_immediate;
+use futures_util::stream::{AbortHandle, BoxStream, SelectAll, SplitSink, abortable};
 use futures_util::{FutureExt, SinkExt, StreamExt, stream};
 use serde::Deserialize;
-use tokio::time::{Instant, interval_at, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::{Api, Shared};
 use crate::live::{Delivery, Subscription, follow, frames};
@@ -19,11 +20,9 @@ use crate::{ApiError, ErrorCode, limits};
 
 /// The default, 128 KiB, is allocated and zeroed for every socket, and clients send little.
 const READ_BUFFER_BYTES: usize = 1 << 10;
-const WRITE_BUFFER_BYTES: usize = 64 << 10;
+const WRITE_BUFFER_BYTES: usize = 32 << 10;
 /// A socket that stays silent or stuck for this many heartbeats is dead.
 const MISSED_HEARTBEATS: u32 = 4;
-/// The most deliveries written before the client is listened to again.
-const DELIVERIES_PER_FLUSH: usize = 64;
 const HEARTBEAT: &str = r#"{"type":"heartbeat"}"#;
 
 #[derive(Deserialize)]
@@ -37,7 +36,15 @@ enum ClientMessage {
 }
 
 type Upgrade = Result<WebSocketUpgrade, WebSocketUpgradeRejection>;
-type Source = BoxStream<'static, Delivery>;
+/// What a socket's task can be woken by.
+enum Input {
+    Frames(Delivery),
+    Received(Option<Result<Message, axum::Error>>),
+    Heartbeat,
+    Closing,
+}
+
+type Source = BoxStream<'static, Input>;
 
 pub(super) async fn mux(State(api): Shared, upgrade: Upgrade) -> Result<Response, ApiError> {
     accept(api, upgrade, None)
@@ -47,7 +54,7 @@ pub(super) async fn host(State(api): Shared, upgrade: Upgrade) -> Result<Respons
     let news = stream::unfold(api.service.hub.host_frames(), async |mut news| {
         // A client that has missed some must list the sessions again.
         let frame = news.recv().await.unwrap_or_else(|_| r#"{"type":"host/reset"}"#.into());
-        Some((Delivery::Frames(vec![frame]), news))
+        Some((Input::Frames(Delivery::Frames(vec![frame])), news))
     });
     accept(api, upgrade, Some(news.boxed()))
 }
@@ -70,10 +77,7 @@ fn accept(
         .max_message_size(limits::CLIENT_FRAME_BYTES);
     Ok(upgrade.on_upgrade(move |socket| {
         api.socket_tasks.clone().track_future(async move {
-            let subscriptions = host_news.is_none().then(HashMap::new);
-            let sources = SelectAll::from_iter(host_news);
-            let patience = api.service.config.timeouts.heartbeat * MISSED_HEARTBEATS;
-            Viewer { api: &api, socket, sources, subscriptions, patience }.serve().await;
+            Viewer::new(&api, socket, host_news).serve().await;
             drop(slot);
         })
     }))
@@ -81,63 +85,72 @@ fn accept(
 
 struct Viewer<'a> {
     api: &'a Api,
-    socket: WebSocket,
+    socket: SplitSink<WebSocket, Message>,
+    /// Only those that were woken are polled, so a token costs nothing for the others.
     sources: SelectAll<Source>,
     /// `None` on `events.host`, which takes no messages.
     subscriptions: Option<HashMap<String, AbortHandle>>,
     patience: Duration,
 }
 
-impl Viewer<'_> {
-    /// Ends, with nothing to report, when the socket does.
+impl<'a> Viewer<'a> {
+    fn new(api: &'a Api, socket: WebSocket, host_news: Option<Source>) -> Self {
+        let (period, (socket, received)) = (api.service.config.timeouts.heartbeat, socket.split());
+        let received = received.map(Some).chain(stream::iter([None])).map(Input::Received);
+        let heartbeats = stream::repeat(period).then(sleep).map(|()| Input::Heartbeat);
+        let closing = api.closing.clone().cancelled_owned().map(|()| Input::Closing).into_stream();
+        let subscriptions = host_news.is_none().then(HashMap::new);
+        let sources = [received.boxed(), heartbeats.boxed(), closing.boxed()]
+            .into_iter()
+            .chain(host_news)
+            .collect();
+        Self { api, socket, sources, subscriptions, patience: period * MISSED_HEARTBEATS }
+    }
+
+    /// Ends, with nothing to report, when the socket does. It flushes once nothing else is ready.
     async fn serve(mut self) -> Option<()> {
-        let period = self.api.service.config.timeouts.heartbeat;
-        let (mut heartbeats, mut missed) = (interval_at(Instant::now() + period, period), 0);
-        heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        // All sockets share this token's lock, so the set polls it only when it is woken.
-        let mut closing = FuturesUnordered::from_iter([self.api.closing.clone().cancelled_owned()]);
+        let (mut missed, mut is_closing, mut ready) = (0, false, None);
         loop {
-            tokio::select! {
-                biased;
-                received = self.socket.next() => {
-                    missed = 0;
-                    match received? {
-                        Ok(message) => self.receive(message).await?,
-                        Err(_) => return self.close(close_code::SIZE, "the message is malformed or too large").await,
+            let input = match ready {
+                Some(input) => input,
+                None if is_closing => {
+                    return self.close(close_code::AWAY, "the service is stopping").await;
+                }
+                None => {
+                    patiently(self.patience, self.socket.flush()).await?;
+                    self.sources.next().await?
+                }
+            };
+            match input {
+                Input::Frames(delivery) => {
+                    for frame in delivery.frames() {
+                        patiently(self.patience, self.socket.feed(Message::Text(frame.clone())))
+                            .await?;
                     }
                 }
-                _ = heartbeats.tick() => {
+                Input::Received(message) => {
+                    missed = 0;
+                    let Ok(message) = message? else {
+                        return self
+                            .close(close_code::SIZE, "the message is malformed or too large")
+                            .await;
+                    };
+                    self.receive(message).await?;
+                }
+                Input::Heartbeat if missed == MISSED_HEARTBEATS => return None,
+                Input::Heartbeat => {
                     missed += 1;
-                    if missed > MISSED_HEARTBEATS {
-                        return None;
-                    }
                     self.send(Message::Ping(Default::default())).await?;
                     self.send(Message::Text(Utf8Bytes::from_static(HEARTBEAT))).await?;
                 }
-                Some(delivery) = self.sources.next() => self.deliver(delivery).await?,
-                _ = closing.next() => return self.close(close_code::AWAY, "the service is stopping").await,
+                Input::Closing => is_closing = true,
             }
+            ready = poll_immediate(self.sources.next()).await.flatten();
         }
-    }
-
-    /// Writes `first` and whatever else is ready, in as few system calls as fit.
-    async fn deliver(&mut self, first: Delivery) -> Option<()> {
-        let ready =
-            std::iter::from_fn(|| self.sources.next().now_or_never()?).take(DELIVERIES_PER_FLUSH);
-        for delivery in std::iter::once(first).chain(ready) {
-            let writing = async {
-                for frame in delivery.frames() {
-                    self.socket.feed(Message::Text(frame.clone())).await?;
-                }
-                Ok::<_, axum::Error>(())
-            };
-            timeout(self.patience, writing).await.ok()?.ok()?;
-        }
-        timeout(self.patience, self.socket.flush()).await.ok()?.ok()
     }
 
     async fn send(&mut self, message: Message) -> Option<()> {
-        timeout(self.patience, self.socket.send(message)).await.ok()?.ok()
+        patiently(self.patience, self.socket.send(message)).await
     }
 
     async fn close(&mut self, code: u16, reason: &'static str) -> Option<()> {
@@ -181,7 +194,8 @@ impl Viewer<'_> {
             );
         }
         let session_id = subscription.session_id.clone();
-        let (source, handle) = abortable(follow(self.api.service.clone(), subscription));
+        let (source, handle) =
+            abortable(follow(self.api.service.clone(), subscription).map(Input::Frames));
         // One that ends by itself gives up its place too.
         let ended = handle.clone();
         let ending = stream::poll_fn(move |_| {
@@ -191,5 +205,16 @@ impl Viewer<'_> {
         self.sources.push(source.chain(ending).boxed());
         subscriptions.insert(session_id, handle);
         Ok(())
+    }
+}
+
+/// Gives `None` if a write fails or stays stuck. Most finish at once, and need no timer.
+async fn patiently(
+    patience: Duration,
+    mut write: impl Future<Output = Result<(), axum::Error>> + Unpin,
+) -> Option<()> {
+    match poll_immediate(&mut write).await {
+        Some(written) => written.ok(),
+        None => Box::pin(timeout(patience, write)).await.ok()?.ok(),
     }
 }

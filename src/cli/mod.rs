@@ -19,19 +19,12 @@ use clap::{CommandFactory, Parser};
 use args::{Args, Command, Global};
 use terminal::{Terminal, note};
 
-pub fn main() -> ExitCode {
+pub fn main(runtime: tokio::runtime::Runtime) -> ExitCode {
     let Args { global, command } = Args::parse();
     quieten_caught_panics();
-    // Reading a model's stream and writing it to viewers is light work that passes through several
-    // tasks. On one thread it needs no wake-ups between cores; disk and compression have others.
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(64).build();
-    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(run(&global, command));
-        // A thread may be waiting on the keyboard for good.
-        runtime.shutdown_timeout(std::time::Duration::from_millis(200));
-        outcome
-    });
+    let outcome = runtime.block_on(run(&global, command));
+    // A thread may be waiting on the keyboard for good.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if terminal::is_closed_pipe(&error) => ExitCode::SUCCESS,

@@ -2,7 +2,8 @@ use std::io::IsTerminal;
 
 use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use super::args::{Global, Serve};
 use super::backend::{Access, Holder, find_holder};
@@ -73,16 +74,16 @@ fn start_logging() {
     let level = std::env::var("DSH_LOG")
         .ok()
         .and_then(|level| level.parse().ok())
-        .unwrap_or(tracing::level_filters::LevelFilter::INFO);
-    let filter = EnvFilter::new(format!("off,dsh={level},dsh_storage={level}"));
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter)
+        .unwrap_or(LevelFilter::INFO);
+    let ours = Targets::new().with_target("dsh", level);
+    let lines = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false);
-    if std::io::stderr().is_terminal() {
-        logs.init()
+    let lines = if std::io::stderr().is_terminal() {
+        lines.boxed()
     } else {
-        logs.json().flatten_event(true).init()
-    }
+        lines.json().flatten_event(true).boxed()
+    };
+    tracing_subscriber::registry().with(lines).with(ours).init();
 }

@@ -48,6 +48,9 @@ fn print(entry: &Entry, out: &mut Terminal) -> std::io::Result<()> {
             Some(message) => return print_message(entry, message, out),
             None => format!("an attempt gave no answer; replay it with --seq {seq}"),
         },
+        Body::Unreadable { kind } => {
+            format!("event {seq} ({kind}) cannot be read here; an export has it")
+        }
         Body::TurnEnd { reason } => match ending(reason) {
             Some(ending) => ending,
             None => return Ok(()),

@@ -3,23 +3,31 @@
 //! comments that keep a request alive. It gets only a few whole, valid lines at a time.
 
 use std::pin::Pin;
+use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use dsh_storage::model::Failure;
 use futures_util::{Stream, StreamExt};
-use tokio::time::{Instant, Sleep, sleep};
+use memchr::memmem::Finder;
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::failure;
 use crate::limits;
 
 /// The parser copies what is left of its input after each line.
 const HANDOVER_BYTES: usize = 1024;
+/// The watchdog looks this often in each idle period, which costs less than a restart for each read.
+const CHECKS: u32 = 16;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub(super) fn silent_for(idle: Duration) -> Failure {
     Failure::new(failure::TIMEOUT, format!("the provider was silent for {} s", idle.as_secs_f64()))
+}
+
+fn is_utf8(bytes: &[u8]) -> bool {
+    bytes.is_ascii() || str::from_utf8(bytes).is_ok()
 }
 
 #[derive(PartialEq)]
@@ -42,14 +50,16 @@ pub(super) struct Guard<Body> {
     /// The last line ended in CR, so a coming LF belongs to it.
     after_cr: bool,
     idle: Duration,
-    watchdog: Pin<Box<Sleep>>,
-    /// The watchdog restarts when we next wait, so time spent on our consumer does not count.
-    heard: bool,
+    /// It ticks only while we wait, so time spent on our consumer does not count.
+    watchdog: Interval,
+    silent_checks: u32,
 }
 
 impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
     pub fn new(body: Body, idle: Duration) -> Self {
-        let (buffer, watchdog) = (BytesMut::new(), Box::pin(sleep(idle)));
+        let (buffer, mut watchdog) =
+            (BytesMut::new(), interval_at(Instant::now() + idle / CHECKS, idle / CHECKS));
+        watchdog.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
             body,
             phase: Phase::Opening,
@@ -59,7 +69,7 @@ impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
             after_cr: false,
             idle,
             watchdog,
-            heard: true,
+            silent_checks: 0,
         }
     }
 
@@ -108,7 +118,7 @@ impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
         })
     }
 
-    fn poll_lines(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<BytesMut>, Failure>> {
+    fn poll_lines(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         loop {
             match self.phase {
                 Phase::Done => return Poll::Ready(Ok(None)),
@@ -126,9 +136,8 @@ impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
                         ))));
                     }
                     if let Some(lines) = lines {
-                        let valid = lines.is_ascii() || str::from_utf8(&lines).is_ok();
-                        return Poll::Ready(if valid {
-                            Ok(Some(lines))
+                        return Poll::Ready(if is_utf8(&lines) {
+                            Ok(Some(lines.freeze()))
                         } else {
                             Err(failure::malformed("invalid UTF-8"))
                         });
@@ -137,6 +146,7 @@ impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
                 Phase::Opening | Phase::Json => {}
             }
             match ready!(self.poll_body(context))? {
+                Some(bytes) if self.can_pass(&bytes) => return Poll::Ready(Ok(Some(bytes))),
                 Some(bytes) => self.buffer.extend_from_slice(&bytes),
                 None if self.phase == Phase::Json => return Poll::Ready(Err(self.json_failure())),
                 None => {
@@ -153,13 +163,27 @@ impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
 
     fn poll_body(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         if let Poll::Ready(read) = self.body.poll_next_unpin(context) {
-            self.heard = true;
+            self.silent_checks = 0;
             return Poll::Ready(read.transpose());
         }
-        if std::mem::take(&mut self.heard) {
-            self.watchdog.as_mut().reset(Instant::now() + self.idle);
+        while self.silent_checks <= CHECKS {
+            ready!(self.watchdog.poll_tick(context));
+            self.silent_checks += 1;
         }
-        self.watchdog.as_mut().poll(context).map(|()| Err(silent_for(self.idle)))
+        Poll::Ready(Err(silent_for(self.idle)))
+    }
+
+    /// True for a read that needs no work: whole events, and nothing before them. Most are.
+    fn can_pass(&self, read: &[u8]) -> bool {
+        static ERROR_LINE: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("error:"));
+        (self.phase == Phase::Events
+            && self.buffer.is_empty()
+            && self.event_bytes == 0
+            && !self.after_cr)
+            && (read.len() <= HANDOVER_BYTES && read.ends_with(b"\n\n"))
+            && (memchr::memchr(b'\r', read).is_none()
+                && ERROR_LINE.find(read).is_none()
+                && is_utf8(read))
     }
 
     fn json_failure(&self) -> Failure {
@@ -175,7 +199,7 @@ impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
 }
 
 impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Stream for Guard<Body> {
-    type Item = Result<BytesMut, Failure>;
+    type Item = Result<Bytes, Failure>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let lines = ready!(self.poll_lines(context));

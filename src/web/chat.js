@@ -189,7 +189,7 @@ export class Chat {
       "article",
       "message assistant",
       ...elements,
-      h("div", "row tools", said && copyButton(said), tokens()),
+      h("div", said ? "row tools" : "row tools minor", said && copyButton(said), tokens()),
     );
   }
 }

@@ -69,7 +69,8 @@ export class Inspector {
       { className: "button quiet", href: link(sessionId, { view: "trajectory" }) },
       "Close",
     );
-    const times = `${deltas} tokens · first after ${duration(firstDeltaMs)} · first text ${duration(firstTextMs)} · end ${duration(endMs)}`;
+    const firstText = firstTextMs === null ? "no text" : `first text ${duration(firstTextMs)}`;
+    const times = `${deltas} tokens · first after ${duration(firstDeltaMs)} · ${firstText} · end ${duration(endMs)}`;
     panel.replaceChildren(
       h("div", "row", h("h2", "grow", `Turn ${turn}, step ${step}: ${outcome}`), close),
       h("p", "remark", times),

@@ -5,14 +5,30 @@ use std::borrow::Cow;
 use indexmap::IndexMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
-/// Parses `json`, reading each unpaired surrogate escape as U+FFFD.
+/// Parses `json` as JavaScript would mean it: an unpaired surrogate is U+FFFD, and `2.0` is `2`.
 pub fn parse<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
-    serde_json::from_str(json).or_else(|error| match well_formed(json) {
-        Cow::Owned(mended) => serde_json::from_str(&mended),
-        Cow::Borrowed(_) => Err(error),
+    serde_json::from_str(json).or_else(|error| {
+        let mut value = serde_json::from_str(&well_formed(json))?;
+        make_integers(&mut value);
+        serde_json::from_value(value).map_err(|_| error)
     })
+}
+
+fn make_integers(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(make_integers),
+        Value::Object(members) => members.values_mut().for_each(make_integers),
+        Value::Number(number) => {
+            let whole = number
+                .as_f64()
+                .filter(|number| number.fract() == 0.0 && number.abs() < 2f64.powi(53));
+            *number = whole.map_or(number.clone(), |whole| (whole as i64).into());
+        }
+        _ => {}
+    }
 }
 
 /// Serialises a value whose map keys are strings, which cannot fail.

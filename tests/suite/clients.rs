@@ -76,5 +76,12 @@ async fn the_openapi_document_is_valid() {
     let document = dsh.get("/api/openapi.json").send().await.unwrap().bytes().await.unwrap();
     std::fs::write(dsh.path("openapi.json"), document).unwrap();
     let mut command = std::process::Command::new(provided("DSH_TEST_PYTHON"));
-    assert!(command.args(["-m", "openapi_spec_validator"]).arg(dsh.path("openapi.json")).status().unwrap().success());
+    assert!(
+        command
+            .args(["-m", "openapi_spec_validator"])
+            .arg(dsh.path("openapi.json"))
+            .status()
+            .unwrap()
+            .success()
+    );
 }

@@ -149,9 +149,13 @@ impl Method for Pending {
         if let Some(waiting) = service.hub.feed(&self.session_id).waiting() {
             return Ok(waiting);
         }
-        let journal =
-            service.blocking(move |store| store.session(&self.session_id)?.journal()).await?;
-        Ok(Waiting { calls: Vec::new(), prompts: waiting_prompts(journal.state()) })
+        let outline = move |store: &dsh_storage::Store| {
+            store
+                .session(&self.session_id)
+                .and_then(|session| session.outline_at(session.info().events))
+        };
+        let state = service.blocking(outline).await?;
+        Ok(Waiting { calls: Vec::new(), prompts: waiting_prompts(&state) })
     }
 }
 

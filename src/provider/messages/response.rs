@@ -18,19 +18,44 @@ struct Event<'a> {
     kind: Cow<'a, str>,
     index: Option<u64>,
     #[serde(borrow)]
-    delta: Option<Content<'a>>,
+    delta: Option<Delta<'a>>,
     #[serde(borrow)]
-    content_block: Option<Content<'a>>,
+    content_block: Option<Box<Start<'a>>>,
 }
 
-/// The start of a block, or a delta. Its text may hold half a surrogate pair, so it stays raw.
+/// Text may hold half a surrogate pair, so it stays raw. This is read for every token.
 #[derive(Deserialize)]
-struct Content<'a> {
-    #[serde(rename = "type", borrow, default)]
-    kind: Cow<'a, str>,
+struct Delta<'a> {
+    #[serde(rename = "type")]
+    kind: Option<DeltaType>,
+    #[serde(borrow)]
     text: Option<&'a RawValue>,
     thinking: Option<&'a RawValue>,
     partial_json: Option<&'a RawValue>,
+    signature: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+enum DeltaType {
+    #[serde(rename = "text_delta")]
+    Text,
+    #[serde(rename = "thinking_delta")]
+    Thinking,
+    #[serde(rename = "input_json_delta")]
+    Arguments,
+    #[serde(rename = "signature_delta")]
+    Signature,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Deserialize)]
+struct Start<'a> {
+    #[serde(rename = "type", default)]
+    kind: String,
+    #[serde(borrow)]
+    text: Option<&'a RawValue>,
+    thinking: Option<&'a RawValue>,
     input: Option<&'a RawValue>,
     signature: Option<String>,
     data: Option<&'a RawValue>,
@@ -81,7 +106,7 @@ impl Decoder {
     fn start_block(
         &mut self,
         wire_index: u64,
-        start: Content<'_>,
+        start: Start<'_>,
         out: &mut Out,
     ) -> Result<(), Failure> {
         let index = self.replay_blocks.len() as u64;
@@ -137,7 +162,7 @@ impl Decoder {
     fn add_delta(
         &mut self,
         wire_index: u64,
-        delta: Content<'_>,
+        delta: Delta<'_>,
         out: &mut Out,
     ) -> Result<(), Failure> {
         let block = match self.slots.get_mut(&wire_index) {
@@ -145,15 +170,15 @@ impl Decoder {
             Some(Slot::Skipped) => return Ok(()),
             _ => return Err(malformed("a delta names a block that is not open")),
         };
-        let piece = match (&*delta.kind, &mut block.kind) {
-            ("text_delta", Kind::Text) => delta.text,
-            ("thinking_delta", Kind::Reasoning { .. }) => delta.thinking,
-            ("input_json_delta", Kind::Call(_)) => delta.partial_json,
-            ("signature_delta", Kind::Reasoning { signature }) => {
-                signature.push_str(&delta.signature.unwrap_or_default());
+        let piece = match (delta.kind.unwrap_or(DeltaType::Other), &mut block.kind) {
+            (DeltaType::Text, Kind::Text) => delta.text,
+            (DeltaType::Thinking, Kind::Reasoning { .. }) => delta.thinking,
+            (DeltaType::Arguments, Kind::Call(_)) => delta.partial_json,
+            (DeltaType::Signature, Kind::Reasoning { signature }) => {
+                signature.push_str(&unescape(escaped(delta.signature).unwrap_or_default()));
                 return Ok(());
             }
-            ("text_delta" | "thinking_delta" | "input_json_delta", _) => {
+            (DeltaType::Text | DeltaType::Thinking | DeltaType::Arguments, _) => {
                 return Err(malformed("a delta does not fit its block"));
             }
             _ => return Ok(()),
@@ -272,12 +297,12 @@ impl decode::Decoder for Decoder {
             return Err(malformed("an event's name differs from its type"));
         }
         let whole = || json::parse::<Value>(data).map_err(malformed);
-        match (&*event.kind, event.index, event.delta.or(event.content_block)) {
+        match (&*event.kind, event.index, event.delta) {
             ("content_block_delta", Some(index), Some(delta)) => {
                 self.add_delta(index, delta, out)?
             }
-            ("content_block_start", Some(index), Some(start)) => {
-                self.start_block(index, start, out)?
+            ("content_block_start", Some(index), _) if let Some(start) = event.content_block => {
+                self.start_block(index, *start, out)?
             }
             ("content_block_stop", Some(index), _) => self.end_block(index, out)?,
             ("content_block_delta" | "content_block_start" | "content_block_stop", ..) => {

@@ -64,6 +64,7 @@ impl<'a> Envelope<'a> {
             _ if packed => RowClass::Packed,
             "assistant/chunk" => RowClass::Chunk,
             "user/message" | "assistant/message" => RowClass::Message,
+            "tool/result" => RowClass::ToolResult,
             _ => RowClass::Other,
         };
         let surface_op = self.surface_op.map(|op| SurfaceOp::parse(op.get()));
@@ -87,6 +88,7 @@ pub enum RowClass {
     Chunk,
     /// A packed run of such events.
     Packed,
+    ToolResult,
 }
 
 impl RowClass {
@@ -116,7 +118,7 @@ impl SurfaceOp {
             #[serde(alias = "endSeq")]
             end: u64,
         }
-        match json.starts_with('{').then(|| serde_json::from_str(json)) {
+        match json.starts_with('{').then(|| crate::json::parse(json)) {
             Some(Ok(Bounds { start, end })) => Self::Replace { start, end },
             _ => Self::Append,
         }

@@ -137,7 +137,7 @@ impl Store {
             prepared.write(tables, &mut record)?;
             // A fork's first events reuse its parent's times, but it is new.
             record.info.updated_at = created_at;
-            backlog.lock().add(record.log, prepared.bytes());
+            backlog.lock().add(record.log, prepared.bytes(), prepared.active == Some(true));
             tables.install_session(&record, None)
         })
     }
@@ -160,7 +160,7 @@ impl Store {
                 )));
             }
             prepared.write(tables, &mut record)?;
-            backlog.lock().add(record.log, prepared.bytes());
+            backlog.lock().add(record.log, prepared.bytes(), prepared.active == Some(true));
             tables.save_session(&record, Some(&previous))
         })
     }

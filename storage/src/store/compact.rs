@@ -70,3 +70,14 @@ pub(super) fn reclaim(engine: &Engine) -> Result<()> {
     };
     engine.submit_alone(rewrite_if_wasteful).wait()
 }
+
+/// One write can double the length of a full file. The new half takes no disk, but a copy's would.
+pub(super) fn trim(engine: &Engine) -> Result<()> {
+    let size = engine.disk.size()?;
+    let is_sparse = size.len > size.on_disk + WASTE_ALLOWED_BYTES;
+    if is_sparse && size.on_disk <= RECLAIM_UP_TO_BYTES && engine.fault.lock().is_none() {
+        engine.shrink()
+    } else {
+        Ok(())
+    }
+}

@@ -144,6 +144,12 @@ impl Engine {
             .inspect_err(|_| self.disk.discard_draft())
     }
 
+    /// Moves pages off the end of the file, and cuts it short.
+    pub fn shrink(&self) -> Result<()> {
+        let Handle::Writable(database) = &mut *self.handle.write() else { return Ok(()) };
+        guarded(|| Ok(database.compact(CompactionMode::Balanced).map(drop)?))
+    }
+
     fn swap(&self, while_closed: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut handle = self.handle.write();
         handle.close();

@@ -18,12 +18,13 @@ impl Store {
                 return Err(StoreError::Invalid(format!("session {parent_id:?} has no seq {seq}")));
             }
         };
-        let state = parent.state_at(events)?;
+        let is_current = parent.info().version == CURRENT_VERSION;
+        let state = if is_current { parent.outline_at(events) } else { parent.state_at(events) }?;
         let header = Header::parse(parent.header()?.fork(fork_id, now_ms()).line())?;
         let mut record = SessionRecord::new(&header, self.engine.new_log());
         record.info.title =
             parent.info().title.clone().filter(|_| at_seq.is_none()).or(state.title.clone());
-        let mut journal = if parent.info().version == CURRENT_VERSION {
+        let mut journal = if is_current {
             record.inherited = parent.record.parts_before(events);
             Journal::new(fork_id, state)
         } else if let Some((seq, kind)) = &state.unreadable {

@@ -104,6 +104,7 @@ impl Drop for Store {
         if let Some(writer) = self.writer.take() {
             self.engine.stop_writer();
             writer.join().ok();
+            compact::trim(&self.engine).ok();
         }
     }
 }

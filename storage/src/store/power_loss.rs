@@ -107,7 +107,8 @@ impl Disk for FaultyDisk {
     fn discard_draft(&self) {}
 
     fn size(&self) -> io::Result<FileSize> {
-        Ok(FileSize { len: 0, on_disk: 0 })
+        // Sparse enough that closing trims it.
+        Ok(FileSize { len: 1 << 20, on_disk: 0 })
     }
 }
 

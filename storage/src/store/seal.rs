@@ -16,6 +16,8 @@ use crate::codec::{Effort, Encoder};
 const TICK: Duration = Duration::from_millis(500);
 /// A log is sealed once it has been quiet this long, or has this much waiting.
 const QUIET: Duration = Duration::from_secs(2);
+/// The same for a session in mid-turn, which is about to grow anyway.
+const QUIET_WHILE_ACTIVE: Duration = Duration::from_secs(60);
 const WAITING_BYTES: usize = 512 << 10;
 /// Records are gathered up to this size. It is above what an import aims for, so that a short
 /// last segment can join the one before.
@@ -28,22 +30,23 @@ const GROWTH: u64 = 4;
 /// What awaits the background thread.
 #[derive(Default)]
 pub(super) struct Backlog {
-    /// For each log, when it was last appended to and how much is unsealed.
+    /// For each log, when it will count as quiet and how much is unsealed.
     logs: HashMap<LogId, (Instant, usize)>,
     /// Cleared once free space has been looked at.
     last_commit: Option<Instant>,
 }
 
 impl Backlog {
-    pub fn add(&mut self, log: LogId, bytes: usize) {
+    pub fn add(&mut self, log: LogId, bytes: usize, is_active: bool) {
         if bytes > 0 {
             let waiting = self.logs.get(&log).map_or(0, |(_, waiting)| *waiting);
-            self.logs.insert(log, (Instant::now(), waiting + bytes));
+            let quiet = if is_active { QUIET_WHILE_ACTIVE } else { QUIET };
+            self.logs.insert(log, (Instant::now() + quiet, waiting + bytes));
         }
     }
 
     pub fn add_overdue(&mut self, log: LogId) {
-        self.add(log, WAITING_BYTES);
+        self.add(log, WAITING_BYTES, false);
     }
 
     pub fn note_commit(&mut self) {
@@ -51,8 +54,8 @@ impl Backlog {
     }
 
     fn take_due(&mut self) -> Vec<LogId> {
-        let due = |_: &LogId, (last, bytes): &mut (Instant, usize)| {
-            last.elapsed() >= QUIET || *bytes >= WAITING_BYTES
+        let due = |_: &LogId, (quiet_at, bytes): &mut (Instant, usize)| {
+            *quiet_at <= Instant::now() || *bytes >= WAITING_BYTES
         };
         self.logs.extract_if(due).map(|(log, _)| log).collect()
     }
@@ -64,9 +67,12 @@ impl Backlog {
 
 /// The background thread.
 pub(super) fn run(engine: &Engine, stop: &Receiver<()>) {
+    // On Linux this lowers one thread's priority, so that tokens come first on a busy machine.
+    #[cfg(target_os = "linux")]
+    rustix::process::nice(10).ok();
     let stopped = |wait| stop.recv_timeout(wait) != Err(RecvTimeoutError::Timeout);
     let report = |log, outcome: Result<()>| match outcome {
-        Err(StoreError::Unavailable(_)) => engine.backlog.lock().add(log, 1),
+        Err(StoreError::Unavailable(_)) => engine.backlog.lock().add(log, 1, false),
         Err(error) => tracing::warn!(%error, "could not seal a log"),
         Ok(()) => {}
     };

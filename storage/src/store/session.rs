@@ -84,18 +84,29 @@ impl<'s> Session<'s> {
         &self,
         seqs: Range<u64>,
         streams: Streams,
+        visit: impl FnMut(Entry),
+    ) -> Result<()> {
+        self.entries_with_talk_from(0, seqs, streams, visit)
+    }
+
+    /// Before `talk_from`, messages and tool results are passed over: they are most of the work.
+    fn entries_with_talk_from(
+        &self,
+        talk_from: u64,
+        seqs: Range<u64>,
+        streams: Streams,
         mut visit: impl FnMut(Entry),
     ) -> Result<()> {
         let (mut cursor, mut reader) = (self.cursor(streams), Reader::new(streams));
         let mut seq = seqs.start;
         while seq < seqs.end.min(self.info().events) {
-            let row = cursor.locate(seq)?;
-            if streams == Streams::Include || !row.class.is_stream() {
-                let row = Row::parse(cursor.line(seq)?.text)
-                    .map_err(|error| self.damaged(error, Some(seq)))?;
-                reader.push(&row, &mut visit);
+            let RowIndex { seqs, class, .. } = cursor.locate(seq)?;
+            let is_talk = matches!(class, RowClass::Message | RowClass::ToolResult);
+            if (streams == Streams::Include || !class.is_stream()) && (seq >= talk_from || !is_talk)
+            {
+                reader.push(&cursor.row(seq)?, &mut visit);
             }
-            seq = row.seqs.end;
+            seq = seqs.end;
         }
         reader.flush(visit);
         Ok(())
@@ -103,8 +114,28 @@ impl<'s> Session<'s> {
 
     /// Where the conversation stood after its first `events` events.
     pub fn state_at(&self, events: u64) -> Result<State> {
+        self.state_with_talk_from(0, events)
+    }
+
+    /// The same, several times as fast, but with only the system's messages and the last step's
+    /// on its surface.
+    pub fn outline_at(&self, events: u64) -> Result<State> {
+        let (mut cursor, mut step_start) = (self.cursor(Streams::Omit), events);
+        while step_start > 0 {
+            let row = cursor.row(step_start - 1)?;
+            step_start = row.seq;
+            if row.kind == "step/start" {
+                break;
+            }
+        }
+        self.state_with_talk_from(step_start, events)
+    }
+
+    fn state_with_talk_from(&self, talk_from: u64, events: u64) -> Result<State> {
         let mut state = State::default();
-        self.entries(0..events, Streams::Omit, |entry| state.apply(entry))?;
+        self.entries_with_talk_from(talk_from, 0..events, Streams::Omit, |entry| {
+            state.apply(entry)
+        })?;
         state.next_seq = events;
         Ok(state)
     }
@@ -222,13 +253,23 @@ impl Cursor<'_> {
 
     /// The row that holds event `seq`.
     pub fn line(&mut self, seq: u64) -> Result<Line<'_>> {
+        self.render(seq).map(|(line, _)| line)
+    }
+
+    /// The same, parsed.
+    pub fn row(&mut self, seq: u64) -> Result<Row<'_>> {
+        let (line, session) = self.render(seq)?;
+        Row::parse(line.text).map_err(|error| session.damaged(error, Some(seq)))
+    }
+
+    fn render(&mut self, seq: u64) -> Result<(Line<'_>, &Session<'_>)> {
         let row = self.locate(seq)?;
         self.text.clear();
         if let Some((rows, _)) = &self.current {
             rows.render(&row, self.streams, &mut self.text);
         }
-        let text =
-            str::from_utf8(&self.text).map_err(|error| self.session.damaged(error, Some(seq)))?;
-        Ok(Line { seqs: row.seqs, class: row.class, text })
+        let text = simdutf8::basic::from_utf8(&self.text)
+            .map_err(|error| self.session.damaged(error, Some(seq)))?;
+        Ok((Line { seqs: row.seqs, class: row.class, text }, &self.session))
     }
 }

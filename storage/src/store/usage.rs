@@ -8,7 +8,6 @@ use super::logs::segment_at;
 use super::tables::{BLOBS, LogId, RECORDS};
 use super::{Result, Session, Store, StoreError, blobs};
 use crate::codec::Streams;
-use crate::log::Row;
 use crate::view::{Body, Reader, Stats, Totals};
 
 /// Stored bytes by what they hold, and the size of the same as JSONL.
@@ -81,8 +80,7 @@ impl Session<'_> {
         let (mut seq, mut jsonl) = (0, self.header_line().len() as u64 + 1);
         let seed_length = self.header()?.seed_length;
         while seq < self.info().events {
-            let line = cursor.line(seq)?;
-            let row = Row::parse(line.text).map_err(|error| self.damaged(error, Some(seq)))?;
+            let row = cursor.row(seq)?;
             reader.push(&row, |entry| {
                 if matches!(entry.body, Body::EndSeed { inherited: true })
                     || seed_length == Some(entry.seq)
@@ -91,7 +89,7 @@ impl Session<'_> {
                 }
                 stats.push(&entry);
             });
-            (seq, jsonl) = (row.end(), jsonl + line.text.len() as u64 + 1);
+            (seq, jsonl) = (row.end(), jsonl + row.line.len() as u64 + 1);
         }
         reader.flush(|entry| stats.push(&entry));
         Ok(Measured { own: stats.totals.less(&inherited), stats, jsonl })

@@ -8,7 +8,6 @@ use super::catalog::SessionRecord;
 use super::tables::{READERS, RECENT, SESSIONS, id_text};
 use super::{Result, Store, StoreError};
 use crate::codec::Streams;
-use crate::log::Row;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Verification {
@@ -45,9 +44,8 @@ impl Store {
         session.settings()?;
         let (mut cursor, mut seq) = (session.cursor(Streams::Include), 0);
         while seq < session.info().events {
-            let line = cursor.line(seq)?;
-            let row = Row::parse(line.text).map_err(|error| session.damaged(error, Some(seq)))?;
-            if (row.seq..row.end()) != line.seqs || row.seq != seq {
+            let (seqs, row) = (cursor.locate(seq)?.seqs, cursor.row(seq)?);
+            if (row.seq..row.end()) != seqs || row.seq != seq {
                 return Err(session.damaged("the event is out of sequence", Some(seq)));
             }
             seq = row.end();

@@ -33,7 +33,7 @@ struct AttemptData<Stream> {
     #[serde(default)]
     step: u64,
     message: Option<Message>,
-    usage: Option<Value>,
+    usage: Option<Box<serde_json::value::RawValue>>,
     interrupted: Option<bool>,
     #[serde(default)]
     stream: Stream,
@@ -152,7 +152,7 @@ impl Reader {
                     .message
                     .map(|message| Message { role: Role::Assistant, ..message }.into()),
                 op,
-                usage: data.usage.and_then(|usage| serde_json::from_value(usage).ok()),
+                usage: data.usage.and_then(|usage| parse(usage.get()).ok()),
                 interrupted: data.interrupted == Some(true),
             }
         }

@@ -27,6 +27,19 @@ proptest! {
 }
 
 #[test]
+fn whole_numbers_spelled_with_a_point_read_the_same() {
+    let log = sample_log();
+    let respelled = ["turn", "step", "index"].iter().fold(log.clone(), |log, key| {
+        log.replace(&format!(r#""{key}":1,"#), &format!(r#""{key}":1.0,"#))
+            .replace(r#""index":0,"#, r#""index":0e0,"#)
+    });
+    let [plain, respelled] = [log, respelled].map(|log| Scratch::holding(&log));
+    assert_eq!(history(&respelled, "s"), history(&plain, "s"));
+    let totals = |scratch: &Scratch| scratch.session("s").unwrap().stats_from(0).unwrap().totals;
+    assert_eq!(totals(&respelled), totals(&plain));
+}
+
+#[test]
 fn a_replacement_takes_the_place_of_what_it_covers() {
     let prompt = |text: &str| Happening::Prompt(text.into());
     let log = write_log(
