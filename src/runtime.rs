@@ -82,11 +82,18 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    pub fn new(store: Arc<Store>, idle: Duration, middleware: Vec<Box<dyn Middleware>>) -> Self {
+    pub fn new(
+        store: Arc<Store>,
+        idle: Duration,
+        providers: Vec<Provider>,
+        middleware: Vec<Box<dyn Middleware>>,
+    ) -> Self {
         let chain = std::iter::once(Box::new(AwaitCheckpoint) as Box<dyn Middleware>)
             .chain(middleware)
             .collect();
-        Self { chain, providers: RwLock::default(), store, idle }
+        let runtime = Self { chain, providers: RwLock::default(), store, idle };
+        providers.into_iter().for_each(|provider| runtime.add_provider(provider));
+        runtime
     }
 
     pub fn add_provider(&self, provider: Provider) {

@@ -14,6 +14,7 @@ use crate::config::Config;
 use crate::live::Hub;
 use crate::mcp::McpServers;
 use crate::metrics::Metrics;
+use crate::provider::Provider;
 use crate::runtime::{Middleware, Runtime};
 
 pub struct Service {
@@ -21,6 +22,8 @@ pub struct Service {
     pub(crate) config: Config,
     pub(crate) default_provider: String,
     pub(crate) runtime: Runtime,
+    /// False in a command that only reads or edits, which must leave waiting prompts waiting.
+    pub(crate) calls_models: bool,
     pub(crate) mcp: McpServers,
     pub(crate) hub: Arc<Hub>,
     pub(crate) metrics: Metrics,
@@ -41,20 +44,29 @@ impl Service {
         middleware: Vec<Box<dyn Middleware>>,
     ) -> anyhow::Result<Arc<Self>> {
         let providers = config.build_providers()?;
-        let service = Self::without_providers(store, config, middleware);
-        providers.into_iter().for_each(|provider| service.runtime.add_provider(provider));
-        Ok(service)
+        Ok(Self::assemble(store, config, providers, middleware))
     }
 
     /// For commands that call no model, and so should not depend on how one is configured.
-    pub(crate) fn without_providers(
+    pub(crate) fn without_providers(store: Store) -> Arc<Self> {
+        Self::assemble(store, Config::default(), Vec::new(), Vec::new())
+    }
+
+    fn assemble(
         store: Store,
         config: Config,
+        providers: Vec<Provider>,
         middleware: Vec<Box<dyn Middleware>>,
     ) -> Arc<Self> {
         let store = Arc::new(store);
         Arc::new(Self {
-            runtime: Runtime::new(store.clone(), config.timeouts.provider_idle, middleware),
+            calls_models: !providers.is_empty(),
+            runtime: Runtime::new(
+                store.clone(),
+                config.timeouts.provider_idle,
+                providers,
+                middleware,
+            ),
             default_provider: config.default_provider().to_owned(),
             mcp: McpServers::new(&config.mcp),
             hub: Arc::default(),

@@ -113,7 +113,8 @@ impl<'a> Runner<'a> {
     }
 
     fn has_next_turn(&self) -> bool {
-        let may_start = self.deletion.is_none() && !self.service.stopping.is_cancelled();
+        let Service { calls_models, stopping, .. } = &*self.service;
+        let may_start = *calls_models && !stopping.is_cancelled() && self.deletion.is_none();
         self.driving && may_start && self.journal.state().waiting_prompts() > 0
     }
 

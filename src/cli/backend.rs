@@ -12,7 +12,6 @@ use super::Global;
 use super::terminal::note;
 use crate::api::methods::{List, Method, Summary};
 use crate::client::Client;
-use crate::config::Config;
 use crate::{Address, Service};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
@@ -67,9 +66,7 @@ pub enum Backend {
 impl Backend {
     pub async fn open(global: &Global, access: Access) -> anyhow::Result<Self> {
         Ok(match find_holder(&global.data_dir()?, access).await? {
-            Holder::Us(store) => {
-                Self::Local(Service::without_providers(store, Config::default(), Vec::new()))
-            }
+            Holder::Us(store) => Self::Local(Service::without_providers(store)),
             Holder::Server(address) => Self::Remote(Client::new(address)?),
         })
     }

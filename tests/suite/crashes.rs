@@ -36,6 +36,7 @@ async fn a_kill_costs_at_most_a_second_of_tokens_and_a_signal_none_and_waiting_p
             [&json!({"turn": 1, "reason": {"kind": "interrupted"}})]
         );
 
+        dsh.stdout(&["rename", "s", "A command must not use the prompt up"]).await;
         dsh.serve().await;
         eventually("the waiting prompt", async || {
             of_type(&dsh.events("s").await, "turn/end").len() == 2

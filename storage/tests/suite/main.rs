@@ -3,6 +3,7 @@
 mod assembly;
 mod corpus;
 mod damage;
+mod fixture;
 mod generate;
 mod import;
 mod reading;
