@@ -117,12 +117,13 @@ async fn a_busy_server_killed_at_random_keeps_every_promise() {
     }
 
     dsh.serve().await;
-    eventually("the queues to drain", async || {
-        dsh.metric("dsh_running_turns").await == 0.0
-            && !dsh.stdout(&["list"]).await.contains("running")
-    })
-    .await;
     for (id, promises) in &sessions {
+        let ask = async |method| dsh.ok(method, json!({"sessionId": id})).await;
+        let is_drained = async || {
+            ask("session.pending").await["prompts"] == json!([])
+                && ask("session.get").await["running"] == false
+        };
+        eventually("the queue to drain", is_drained).await;
         let events = dsh.events(id).await;
         assert!(promises.events.iter().all(|(seq, event)| events[*seq as usize] == *event));
         let asked: Vec<_> = of_type(&events, "user/message")

@@ -124,6 +124,7 @@ struct Resolver<'a> {
     last_block: usize,
     clock: i64,
     row: Range<u64>,
+    /// Never 0.
     run_len: usize,
     index: Vec<RowIndex>,
     parts: Vec<Part>,
@@ -151,7 +152,7 @@ impl<'a> Resolver<'a> {
             last_block: 0,
             clock: 0,
             row: first_seq..first_seq,
-            run_len: 0,
+            run_len: 1,
             index: Vec::new(),
             parts: Vec::new(),
         }
@@ -257,4 +258,19 @@ fn tokens_len(tokens: &[u8], mut count: usize) -> Option<usize> {
         skipped += STRIDE;
     }
     memchr::memchr_iter(TOKEN_END, &tokens[skipped..]).nth(count - 1).map(|end| skipped + end + 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_marker_before_the_first_row_is_an_error() {
+        for marker in [Marker::Gaps, Marker::Tokens(0), Marker::Seq] {
+            let skeleton = postcard::to_extend(&marker, vec![MARKER]).unwrap();
+            let columns =
+                Columns { skeleton, tokens: vec![TOKEN_END, ENTRY_END], ..Columns::default() };
+            assert!(Rows::new(0..0, columns, Vec::new()).is_err());
+        }
+    }
 }
