@@ -174,7 +174,7 @@ async fn methods(dir: &Path, figures: &mut Figures) -> anyhow::Result<()> {
         ));
     }
     figures.push(("the server's peak memory, MiB".to_owned(), server.mebibytes("VmHWM")?));
-    drop(server);
+    server.kill().await?;
     let started = std::time::Instant::now();
     let server = serve().await?;
     figures.push((

@@ -53,6 +53,10 @@ impl Running {
         Ok(self.child.wait().await.map(drop)?)
     }
 
+    pub async fn kill(mut self) -> anyhow::Result<()> {
+        Ok(self.child.kill().await?)
+    }
+
     fn read(&self, name: &str) -> anyhow::Result<String> {
         Ok(fs::read_to_string(format!(
             "/proc/{}/{name}",
