@@ -3,9 +3,11 @@
 
 mod access;
 mod adapters;
+mod backups;
 mod browser;
 mod clients;
 mod commands;
+mod connections;
 mod conversation;
 mod crashes;
 mod disk;

@@ -1,0 +1,1 @@
+//! How the server starts, and how it treats connections.
