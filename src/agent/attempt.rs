@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::live::Feed;
-use crate::provider::{Request, failure};
+use crate::provider::{LoggedIds, Request, failure};
 use crate::runtime::ChunkStream;
 use crate::{ApiError, Service, limits};
 
@@ -44,6 +44,7 @@ pub(super) async fn run(
     feed: Arc<Feed>,
     request: Request,
     at: Position,
+    call_ids: LoggedIds,
     cancel: CancellationToken,
 ) -> Result<Attempted, ApiError> {
     let (session_id, checkpoint) = (request.session_id.clone(), request.checkpoint.0.clone());
@@ -52,7 +53,7 @@ pub(super) async fn run(
         checkpoint.await?;
     }
     feed.start_attempt(at);
-    let mut reader = Reader::default();
+    let mut reader = Reader { call_ids, ..Reader::default() };
     if let Some(mut chunks) = chunks {
         // The set polls what it holds only when that is woken, and not for every token.
         let saving = keep_saving(&service, &feed, &session_id);
@@ -92,6 +93,7 @@ struct Reader {
     /// Kept here, so that a cancel loses no chunk that has been read.
     batch: Vec<TimedChunk>,
     size: Size,
+    call_ids: LoggedIds,
     finished: bool,
 }
 
@@ -116,7 +118,8 @@ impl Reader {
         let (batch, full_at, mut yielded) = (&mut self.batch, self.size.bytes + BATCH_BYTES, false);
         poll_fn(|context| {
             while let Poll::Ready(next) = chunks.poll_next_unpin(context) {
-                let chunk = next.unwrap_or_else(|| Chunk::failed(failure::closed()));
+                let mut chunk = next.unwrap_or_else(|| Chunk::failed(failure::closed()));
+                self.call_ids.make_unique(&mut chunk);
                 let chunk = if self.size.add(&chunk) > limits::ATTEMPT_BYTES {
                     Chunk::failed(too_large())
                 } else {

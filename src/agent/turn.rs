@@ -11,7 +11,7 @@ use super::request::Plan;
 use super::retry::Retries;
 use super::runner::Runner;
 use crate::ApiError;
-use crate::provider::{Request, failure};
+use crate::provider::{LoggedIds, Request, failure};
 use crate::runtime::Checkpoint;
 
 const OVERFLOW_ADVICE: &str = "The conversation no longer fits the model's context window. Start a new \
@@ -162,6 +162,7 @@ impl Runner<'_> {
             self.feed.clone(),
             request,
             state.at,
+            LoggedIds::new(state.call_ids().clone()),
             self.cancel.clone(),
         );
         let mut task = AbortOnDropHandle::new(tokio::spawn(streaming));

@@ -1,7 +1,6 @@
 //! Mends whatever a log shows the model into a history that any provider accepts: it starts and
 //! ends with the user, no turn is empty, and each call is answered once, right after it is made.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,6 +8,7 @@ use dsh_storage::model::{Block, Message, Role, ToolCall};
 use dsh_storage::{ContentId, json};
 use serde_json::{Map, Value};
 
+use super::call_ids::SentIds;
 use super::{Images, portable_name};
 
 pub(super) enum Turn<'a> {
@@ -31,7 +31,6 @@ pub(super) enum Part {
 
 /// A tool call together with its result.
 pub(super) struct Call {
-    /// Unique in the history.
     pub id: String,
     pub name: String,
     /// The text of a JSON object, and the same parsed.
@@ -53,8 +52,13 @@ pub(super) fn replay_state<'a>(message: &'a Message, model: &str, kind: &str) ->
         .then_some(state)
 }
 
-pub(super) fn mend<'a>(messages: &'a [Arc<Message>], images: Images<'_>) -> Vec<Turn<'a>> {
-    let (mut turns, mut ids) = (Vec::new(), HashSet::new());
+/// `model` is the one that the history will be sent to.
+pub(super) fn mend<'a>(
+    messages: &'a [Arc<Message>],
+    model: &str,
+    images: Images<'_>,
+) -> Vec<Turn<'a>> {
+    let (mut turns, mut ids) = (Vec::new(), SentIds::new(model));
     for (position, message) in messages.iter().enumerate() {
         match message.role {
             // A result goes with its call, and one without a call has no place.
@@ -75,7 +79,8 @@ pub(super) fn mend<'a>(messages: &'a [Arc<Message>], images: Images<'_>) -> Vec<
                     let result = results
                         .iter()
                         .position(|result| result.tool_call_id.as_ref() == Some(&call.id));
-                    mend_call(call, result.map(|at| &**results.remove(at)), &mut ids, images)
+                    let id = ids.for_call(message, call);
+                    mend_call(call, id, result.map(|at| &**results.remove(at)), images)
                 };
                 let calls: Vec<_> = message.tool_calls().map(answered).collect();
                 let has_text = message
@@ -98,16 +103,7 @@ pub(super) fn mend<'a>(messages: &'a [Arc<Message>], images: Images<'_>) -> Vec<
     turns
 }
 
-fn mend_call(
-    call: &ToolCall,
-    result: Option<&Message>,
-    ids: &mut HashSet<String>,
-    images: Images<'_>,
-) -> Call {
-    let mut id = portable_name(&call.id);
-    while !ids.insert(id.clone()) {
-        id = format!("{id:.28}_{}", ids.len());
-    }
+fn mend_call(call: &ToolCall, id: String, result: Option<&Message>, images: Images<'_>) -> Call {
     let text = json::well_formed(&call.arguments);
     let arguments = serde_json::from_str(&text)
         .map_or(("{}".to_owned(), Map::new()), |parsed| (text.into_owned(), parsed));

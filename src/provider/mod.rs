@@ -1,6 +1,7 @@
 //! Adapters, one for each wire protocol. Each turns a [`Request`] into a body, and a stream of
 //! server-sent events into the neutral chunks.
 
+mod call_ids;
 mod chat;
 mod decode;
 mod demo;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+pub(crate) use call_ids::LoggedIds;
 pub use decode::decode;
 pub use endpoint::Endpoint;
 
@@ -93,11 +95,6 @@ fn with(mut object: Value, key: &str, value: impl Into<Value>) -> Value {
     object
 }
 
-/// For a call that came without an id of its own.
-fn new_call_id() -> String {
-    format!("call_{}", dsh_storage::log::short_id())
-}
-
 /// One call to a model, in no provider's terms.
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -139,7 +136,7 @@ pub fn encode(
     request: &Request,
     images: Images<'_>,
 ) -> Value {
-    let turns = history::mend(&request.messages, images);
+    let turns = history::mend(&request.messages, &request.model, images);
     let mut body = match protocol {
         Protocol::Messages => messages::body(request, dialect, turns),
         Protocol::Chat => chat::body(request, dialect, turns),

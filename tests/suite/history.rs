@@ -6,7 +6,7 @@ use std::sync::Arc;
 use dsh::provider::{Dialect, Request, encode};
 use dsh::storage::Store;
 use dsh::storage::interchange::{ImportOptions, Importer, discover};
-use dsh::storage::model::{Block, Message};
+use dsh::storage::model::{Block, Message, ToolCall};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -210,4 +210,18 @@ fn deepseek_gets_reasoning_on_a_tool_turn_even_if_there_was_none() {
         (&turn(Chat)["reasoning_content"], &turn(Chat)["content"]),
         (&json!(""), &json!(""))
     );
+}
+
+#[test]
+fn ids_that_collide_again_once_shortened_still_come_out_unique() {
+    let long = "a".repeat(28);
+    let answer = |id: String| {
+        let call = ToolCall { id, name: "ls".to_owned(), arguments: "{}".to_owned() };
+        Arc::new(Message::assistant(vec![Block::ToolCall(call)], "p", "m", None))
+    };
+    let ids = [long.clone(), format!("{long}_2"), long.clone(), format!("{long}_3"), long];
+    let request = Request { messages: ids.map(answer).to_vec(), ..Request::default() };
+    for protocol in [Messages, Chat] {
+        check(protocol, &encode(protocol, Dialect::Generic, &request, &|_| None));
+    }
 }

@@ -122,3 +122,39 @@ async fn a_cancel_or_a_crash_closes_waiting_calls_and_the_next_turn_is_valid() {
     assert_eq!(codes, ["TOOL_OUTCOME_UNKNOWN"; 2]);
     crate::history::check(Chat, &dsh.mock.last_body());
 }
+
+/// The id of each call in a request, in either protocol.
+fn sent_call_ids(body: &Value) -> Vec<&str> {
+    let messages = body["messages"].as_array().unwrap().iter();
+    let parts = messages.flat_map(|message| [&message["tool_calls"], &message["content"]]);
+    parts.filter_map(Value::as_array).flatten().filter_map(|part| part["id"].as_str()).collect()
+}
+
+#[tokio::test]
+async fn a_repeated_result_never_lands_on_a_later_call_with_the_providers_same_id() {
+    for protocol in [Messages, Chat] {
+        let (mut dsh, mut viewer) = start(protocol, "").await;
+        let call = || Answer::calling(protocol, &[("call_0", "ls", "{}")]);
+        dsh.mock.script([call(), call(), Answer::saying(protocol, "Done."), call()]);
+        dsh.prompt("s", "Go.").await;
+        assert_eq!(viewer.event("tool/call").await["callId"], "call_0");
+        dsh.ok("session.toolResult", result("call_0", "first")).await;
+        let second = viewer.event("tool/call").await["callId"].as_str().unwrap().to_owned();
+        let repeat = || result("call_0", "first");
+        assert_eq!(dsh.refusal("session.toolResult", repeat()).await, "409 call-not-waiting");
+        dsh.ok("session.toolResult", result(&second, "second")).await;
+        viewer.turn_end().await;
+        assert_eq!(sent_call_ids(&dsh.mock.last_body()), ["call_0", "call_0"]);
+        let streamed = of_type(&viewer.events, "assistant/message")[1]["stream"].to_string();
+        assert!(streamed.contains(&format!(r#""id":"{second}""#)));
+
+        dsh.stop("KILL").await;
+        dsh.serve().await;
+        let mut viewer = dsh.follow("s").await;
+        dsh.ok("session.configure", json!({"sessionId": "s", "model": "another"})).await;
+        dsh.prompt("s", "Again.").await;
+        viewer.event("tool/call").await;
+        assert_eq!(dsh.refusal("session.toolResult", repeat()).await, "409 call-not-waiting");
+        assert_eq!(sent_call_ids(&dsh.mock.last_body()), ["call_0", &second]);
+    }
+}

@@ -4,9 +4,10 @@ use dsh_storage::model::{Block, Chunk, Failure, ToolCall};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::provider::call_ids::new_call_id;
 use crate::provider::decode::Out;
+use crate::provider::failure;
 use crate::provider::text::{StreamedText, escaped};
-use crate::provider::{failure, new_call_id};
 
 /// No model makes this many calls at once, and finding a fragment's call is a search.
 const MOST_CALLS: usize = 4096;

@@ -124,7 +124,7 @@ impl Decoder {
                 let id = start
                     .id
                     .filter(|id| !id.is_empty() && !self.call_ids.contains(id))
-                    .unwrap_or_else(crate::provider::new_call_id);
+                    .unwrap_or_else(crate::provider::call_ids::new_call_id);
                 self.call_ids.push(id.clone());
                 let arguments = start.input.map_or("{}", RawValue::get).to_owned();
                 (

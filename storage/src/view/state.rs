@@ -29,6 +29,7 @@ pub struct State {
     next_step: Vec<Message>,
     surface: Vec<(u64, Arc<Message>)>,
     rpc_ids: HashSet<String>,
+    call_ids: Arc<HashSet<String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +54,11 @@ impl State {
     /// True if a prompt was ever accepted under this id.
     pub fn has_accepted(&self, rpc_id: &str) -> bool {
         self.rpc_ids.contains(rpc_id)
+    }
+
+    /// The id of every tool call so far, inherited and replaced ones included.
+    pub fn call_ids(&self) -> &Arc<HashSet<String>> {
+        &self.call_ids
     }
 
     /// The messages that the model sees, each with its seq, after replacements.
@@ -91,8 +97,10 @@ impl State {
             }
             Body::Attempt(attempt) => {
                 let Some(message) = attempt.message else { return };
-                let open = |call: &ToolCall| OpenCall { call: call.clone(), logged_at: None };
-                self.open_calls.extend(message.tool_calls().map(open));
+                for call in message.tool_calls() {
+                    Arc::make_mut(&mut self.call_ids).insert(call.id.clone());
+                    self.open_calls.push(OpenCall { call: call.clone(), logged_at: None });
+                }
                 self.place(seq, message, attempt.op);
             }
             Body::ToolCall { call_id } => {

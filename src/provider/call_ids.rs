@@ -1,0 +1,108 @@
+//! The ids of tool calls, on their way into the log and on their way back to a model.
+//!
+//! Some providers call the first tool of every answer `call_0`. A client names a call by its id
+//! alone, so a repeated result would then land on a later call. The log therefore gets an id that is
+//! unique in the session, and the provider's own is kept in the answer's replay state.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use dsh_storage::model::{Block, Chunk, Message, ToolCall};
+use serde_json::{Map, Value};
+
+use super::portable_name;
+
+/// The member of a replay state's `response` that maps logged ids to the provider's own.
+const PROVIDER_IDS: &str = "providerCallIds";
+
+pub(super) fn new_call_id() -> String {
+    format!("call_{}", dsh_storage::log::short_id())
+}
+
+/// Replaces the ids in one attempt's chunks that the session has used already.
+#[derive(Default)]
+pub(crate) struct LoggedIds {
+    in_session: Arc<HashSet<String>>,
+    in_attempt: HashSet<String>,
+    /// The logged id, by block and by the id that the provider gave.
+    chosen: HashMap<(u64, String), String>,
+}
+
+impl LoggedIds {
+    pub fn new(in_session: Arc<HashSet<String>>) -> Self {
+        Self { in_session, ..Self::default() }
+    }
+
+    pub fn make_unique(&mut self, chunk: &mut Chunk) {
+        match chunk {
+            // A call's first deltas may come before its id does.
+            Chunk::ToolCallDelta { index, id, .. } if !id.is_empty() => self.replace(*index, id),
+            Chunk::BlockEnd { index, block } => {
+                if let Block::ToolCall(call) = &mut **block {
+                    self.replace(*index, &mut call.id);
+                }
+            }
+            Chunk::Finish { replay_state: Some(state), .. } => self.keep_provider_ids(state),
+            _ => {}
+        }
+    }
+
+    fn replace(&mut self, block: u64, id: &mut String) {
+        let logged =
+            self.chosen.entry((block, std::mem::take(id))).or_insert_with_key(|(_, own)| {
+                let is_free = !own.is_empty()
+                    && !self.in_session.contains(own)
+                    && self.in_attempt.insert(own.clone());
+                if is_free { own.clone() } else { new_call_id() }
+            });
+        id.clone_from(logged);
+    }
+
+    fn keep_provider_ids(&self, replay_state: &mut Value) {
+        let replaced: Map<_, _> = self
+            .chosen
+            .iter()
+            .filter(|((_, own), logged)| !own.is_empty() && own != *logged)
+            .map(|((_, own), logged)| (logged.clone(), own.as_str().into()))
+            .collect();
+        if let Some(Value::Object(response)) = replay_state.get_mut("response")
+            && !replaced.is_empty()
+        {
+            response.insert(PROVIDER_IDS.to_owned(), replaced.into());
+        }
+    }
+}
+
+/// Chooses the id that each call of a history is sent under.
+pub(super) struct SentIds<'a> {
+    model: &'a str,
+    sent: HashSet<String>,
+    /// Never goes back, so the search for a free id ends.
+    suffix: u64,
+}
+
+impl<'a> SentIds<'a> {
+    pub fn new(model: &'a str) -> Self {
+        Self { model, sent: HashSet::new(), suffix: 1 }
+    }
+
+    /// A model gets its own ids back as it gave them, repeats included. Another model's are made
+    /// portable and unique, as the strictest providers require.
+    pub fn for_call(&mut self, message: &Message, call: &ToolCall) -> String {
+        let source = &message.source;
+        if let Some(state) = &source.replay_state
+            && source.model.as_deref() == Some(self.model)
+            && !call.id.is_empty()
+        {
+            let own = state["response"][PROVIDER_IDS][&call.id].as_str().unwrap_or(&call.id);
+            self.sent.insert(own.to_owned());
+            return own.to_owned();
+        }
+        let mut id = portable_name(&call.id);
+        while !self.sent.insert(id.clone()) {
+            self.suffix += 1;
+            id = format!("{:.28}_{}", portable_name(&call.id), self.suffix);
+        }
+        id
+    }
+}
