@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use dsh_storage::log::CURRENT_VERSION;
 use dsh_storage::model::Message;
-use dsh_storage::view::{Inbox, Journal};
+use dsh_storage::view::{Inbox, Journal, RpcIdUse};
 use dsh_storage::{StoreError, store::Append};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
@@ -190,8 +190,14 @@ impl<'a> Runner<'a> {
         mode: Mode,
     ) -> Result<(), ApiError> {
         let (state, limits) = (self.journal.state(), &self.service.config.limits);
-        if prompt.source.rpc_id.as_ref().is_some_and(|rpc_id| state.has_accepted(rpc_id)) {
-            return Ok(());
+        match state.earlier_use(mode.inbox(), &prompt) {
+            RpcIdUse::Unused => {}
+            RpcIdUse::SamePrompt => return Ok(()),
+            RpcIdUse::OtherPrompt => {
+                return Err(ErrorCode::Conflict.because(
+                    "this rpcId was used for a different prompt in this session; give each prompt its own",
+                ));
+            }
         }
         let needs_fork = |why: String| Err(ErrorCode::SessionNeedsFork.because(why));
         if self.version != CURRENT_VERSION {

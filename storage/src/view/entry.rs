@@ -90,7 +90,7 @@ impl Attempt {
 }
 
 /// The two queues of waiting prompts.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Inbox {
     NextTurn,

@@ -10,6 +10,6 @@ mod upgrade;
 pub use entry::{Attempt, Body, Entry, Inbox, Position, Splice};
 pub use journal::{Journal, Settled, TurnEnd};
 pub use reader::Reader;
-pub use state::{OpenCall, State};
+pub use state::{OpenCall, RpcIdUse, State};
 pub use stats::{AttemptStats, Stats, Totals};
 pub(crate) use upgrade::retell;

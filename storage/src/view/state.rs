@@ -1,6 +1,7 @@
 //! Where a conversation stands after some prefix of its log.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -28,7 +29,8 @@ pub struct State {
     next_turn: Vec<Message>,
     next_step: Vec<Message>,
     surface: Vec<(u64, Arc<Message>)>,
-    rpc_ids: HashSet<String>,
+    /// The fingerprint of the prompt that each `rpcId` was first used for.
+    rpc_ids: HashMap<String, u64>,
     call_ids: Arc<HashSet<String>>,
 }
 
@@ -37,6 +39,20 @@ pub struct OpenCall {
     pub call: ToolCall,
     /// The seq of its `tool/call` event, once there is one.
     pub logged_at: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RpcIdUse {
+    Unused,
+    SamePrompt,
+    OtherPrompt,
+}
+
+/// Tells prompts apart without keeping them. It is never stored, so the hash may change.
+fn fingerprint(inbox: Inbox, prompt: &Message) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (inbox, &prompt.content).hash(&mut hasher);
+    hasher.finish()
 }
 
 impl State {
@@ -51,9 +67,13 @@ impl State {
         self.next_turn.len() + self.next_step.len()
     }
 
-    /// True if a prompt was ever accepted under this id.
-    pub fn has_accepted(&self, rpc_id: &str) -> bool {
-        self.rpc_ids.contains(rpc_id)
+    /// What the prompt's `rpcId` has been used for.
+    pub fn earlier_use(&self, inbox: Inbox, prompt: &Message) -> RpcIdUse {
+        match prompt.source.rpc_id.as_ref().and_then(|rpc_id| self.rpc_ids.get(rpc_id)) {
+            None => RpcIdUse::Unused,
+            Some(earlier) if *earlier == fingerprint(inbox, prompt) => RpcIdUse::SamePrompt,
+            Some(_) => RpcIdUse::OtherPrompt,
+        }
     }
 
     /// The id of every tool call so far, inherited and replaced ones included.
@@ -150,7 +170,11 @@ impl State {
     }
 
     fn splice(&mut self, Splice { target, start, removed_count, inserted, .. }: Splice) {
-        self.rpc_ids.extend(inserted.iter().filter_map(|message| message.source.rpc_id.clone()));
+        for prompt in &inserted {
+            if let Some(rpc_id) = prompt.source.rpc_id.clone() {
+                self.rpc_ids.entry(rpc_id).or_insert_with(|| fingerprint(target, prompt));
+            }
+        }
         let queue = match target {
             Inbox::NextTurn => &mut self.next_turn,
             Inbox::NextStep => &mut self.next_step,
