@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use crate::{ApiError, ErrorCode, images, limits};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(tag = "type", rename_all = "lowercase")]
+#[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
 pub enum ContentPart {
     Text {
         text: String,

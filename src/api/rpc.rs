@@ -7,6 +7,7 @@ use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use dsh_storage::json;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -20,8 +21,10 @@ const BODY_WITHIN: Duration = Duration::from_secs(120);
 const RPC_ID_BYTES: usize = 256;
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Call<'a> {
+    #[serde(rename = "type")]
+    _kind: Option<IgnoredAny>,
     rpc_id: Option<Value>,
     method: Option<String>,
     #[serde(borrow)]

@@ -26,7 +26,7 @@ const MISSED_HEARTBEATS: u32 = 4;
 const HEARTBEAT: &str = r#"{"type":"heartbeat"}"#;
 
 #[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "lowercase")]
+#[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
 enum ClientMessage {
     Subscribe(Subscription),
     #[serde(rename_all = "camelCase")]

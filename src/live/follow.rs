@@ -18,7 +18,7 @@ use crate::{ApiError, Service};
 const PAGE_BYTES: usize = 512 << 10;
 
 #[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Subscription {
     pub session_id: String,
     /// -1 for all events; absent for only what is new.

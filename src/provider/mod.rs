@@ -68,6 +68,7 @@ impl Dialect {
 
 /// A tool that the model may call.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ToolSpec {
     /// Up to 64 letters, digits, `_` and `-`.
     pub name: String,

@@ -255,7 +255,7 @@ async fn settings_change_between_turns_and_are_logged() {
 async fn images_are_checked_sent_served_and_kept_out_of_the_log() {
     for protocol in [Messages, Chat] {
         let (dsh, mut viewer) = start(protocol, "").await;
-        let image = |media_type: &str, data: &str| json!({"sessionId": "s", "callId": "c", "content": [{"type": "image", "mediaType": media_type, "data": data}]});
+        let image = |media_type: &str, data: &str| json!({"sessionId": "s", "content": [{"type": "image", "mediaType": media_type, "data": data}]});
         for (media_type, data) in
             [("image/jpeg", PIXEL), ("image/png", "!"), ("image/png", "PHN2Zy8+")]
         {
@@ -268,7 +268,9 @@ async fn images_are_checked_sent_served_and_kept_out_of_the_log() {
         dsh.ok("session.prompt", image("image/png", PIXEL)).await;
         let attachment = viewer.event("user/message").await["content"][0]["attachment"].take();
         viewer.event("tool/call").await;
-        dsh.ok("session.toolResult", image("image/png", PIXEL)).await;
+        let mut result = image("image/png", PIXEL);
+        result["callId"] = "c".into();
+        dsh.ok("session.toolResult", result).await;
         viewer.turn_end().await;
 
         assert_eq!(dsh.mock.last_body().to_string().matches(PIXEL).count(), 2);

@@ -24,3 +24,31 @@ async fn a_different_prompt_under_a_used_rpc_id_is_a_conflict() {
     }
     assert_eq!(dsh.mock.received().len(), 1);
 }
+
+#[tokio::test]
+async fn an_unknown_member_is_refused_by_name_wherever_it_is() {
+    let (dsh, mut viewer) = start(Chat, "").await;
+    let document: Value = dsh.get("/api/openapi.json").send().await.unwrap().json().await.unwrap();
+    let operations = document["paths"].as_object().unwrap().values();
+    let methods = operations
+        .filter(|path| path["post"]["requestBody"]["content"]["application/json"].is_object())
+        .map(|path| path["post"]["operationId"].as_str().unwrap());
+    let mut calls: Vec<_> = methods
+        .map(|method| (method, json!({"payload": {"owner": "x", "sessionId": "s"}})))
+        .collect();
+    assert!(calls.len() > 20);
+    let part = json!({"type": "text", "text": "Hi.", "owner": "x"});
+    calls.extend([
+        ("session.list", json!({"payload": {}, "owner": "x"})),
+        ("session.create", json!({"payload": {"tools": [{"name": "ls", "owner": "x"}]}})),
+        ("session.prompt", json!({"payload": {"sessionId": "s", "content": [part]}})),
+    ]);
+    for (method, body) in calls {
+        let (status, result) = dsh.send(method, body).await;
+        assert!(status == 400 && result.to_string().contains("owner"), "{method}: {result}");
+    }
+    viewer.subscribe(json!({"sessionId": "s", "owner": "x"})).await;
+    let refusal = viewer.until(|frame| frame["type"] == "stream/error").await;
+    assert!(refusal.to_string().contains("owner"));
+    assert_eq!((dsh.events("s").await.len(), dsh.stdout(&["list"]).await.lines().count()), (0, 1));
+}

@@ -34,7 +34,7 @@ async fn checked(
 
 /// Sends a prompt. The answer comes on `events.mux`. Repeated with the same `rpcId`, it runs once.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Prompt {
     pub session_id: String,
     pub content: Vec<ContentPart>,
@@ -72,7 +72,7 @@ impl Method for Prompt {
 
 /// Stops the running turn, if there is one. Prompts that are waiting then run.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Cancel {
     pub session_id: String,
     /// Stop only this turn, so that a late cancel cannot hit the next one.
@@ -90,7 +90,7 @@ impl Method for Cancel {
 
 /// Answers a call to one of the session's own tools.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ToolResult {
     pub session_id: String,
     pub call_id: String,
@@ -113,7 +113,7 @@ impl Method for ToolResult {
 
 /// Allows or denies a call to one of the host's tools.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Approve {
     pub session_id: String,
     pub call_id: String,
@@ -136,7 +136,7 @@ impl Method for Approve {
 
 /// Lists the prompts and the tool calls that are waiting.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Pending {
     pub session_id: String,
 }
@@ -161,7 +161,7 @@ impl Method for Pending {
 
 /// Takes back a prompt that the model has not seen yet.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Withdraw {
     pub session_id: String,
     /// From `session.pending`.

@@ -14,7 +14,7 @@ use crate::{ApiError, limits};
 
 /// Gives a page of events, oldest first: the newest page, unless `afterSeq` is given.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct History {
     pub session_id: String,
     /// Only events before this one.
@@ -92,7 +92,7 @@ impl Method for History {
 
 /// Gives one attempt with the boundary and time of every token.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Replay {
     pub session_id: String,
     /// The attempt's seq, as `session.stats` lists it.
@@ -122,7 +122,7 @@ impl Method for Replay {
 
 /// Gives a session's timing, token and storage figures, and lists its attempts.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct SessionStats {
     pub session_id: String,
     /// Count only events from this seq on, and leave storage out.

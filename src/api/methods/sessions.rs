@@ -57,7 +57,7 @@ impl Summary {
 
 /// Creates an empty session.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Create {
     /// One is made up if this is absent.
     pub session_id: Option<String>,
@@ -101,7 +101,7 @@ impl Method for Configure {
 
 /// Gives one session's summary and settings.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Get {
     pub session_id: String,
 }
@@ -133,7 +133,7 @@ impl Method for Get {
 
 /// Lists sessions, most recently updated first.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct List {
     /// The `nextCursor` of the previous page.
     pub cursor: Option<String>,
@@ -180,7 +180,7 @@ impl Method for List {
 
 /// Sets a session's title.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Rename {
     pub session_id: String,
     /// Up to 200 characters.
@@ -203,7 +203,7 @@ impl Method for Rename {
 
 /// Starts a new session from this one's events, sharing their storage.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Fork {
     pub session_id: String,
     /// The last event to inherit. All of them unless given.
@@ -226,7 +226,7 @@ impl Method for Fork {
 
 /// Deletes a session, first stopping its turn. Its forks keep what they inherited.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Delete {
     pub session_id: String,
 }

@@ -14,6 +14,7 @@ use crate::{ApiError, ErrorCode};
 
 /// Lists the configured providers and their models.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ListProviders {}
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -54,7 +55,7 @@ impl Method for ListProviders {
 /// Adds a provider until the service stops. It is how `dsh chat --base-url` works beside a running
 /// server, and needs a key from the data directory: the token alone cannot point the service at a URL.
 #[derive(Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct LendProvider {
     pub owner_key: String,
     #[schema(value_type = Object)]
@@ -91,6 +92,7 @@ impl Method for LendProvider {
 
 /// Gives figures for the whole store, which it reads in full.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct StoreStats {}
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -108,6 +110,7 @@ impl Method for StoreStats {
 
 /// Checks every record, and lists the faults found.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Verify {}
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -125,6 +128,7 @@ impl Method for Verify {
 
 /// Compresses everything, gives free space back, and removes deleted text from the file.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Compact {
     /// Smaller still, but much slower to read.
     #[serde(default)]
@@ -147,6 +151,7 @@ impl Method for Compact {
 
 /// Renders Markdown as HTML that is safe to insert: no raw HTML, script links or remote images.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct RenderMarkdown {
     pub texts: Vec<String>,
     /// The texts are still growing, so each one's last block is left out.
