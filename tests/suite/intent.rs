@@ -52,3 +52,22 @@ async fn an_unknown_member_is_refused_by_name_wherever_it_is() {
     assert!(refusal.to_string().contains("owner"));
     assert_eq!((dsh.events("s").await.len(), dsh.stdout(&["list"]).await.lines().count()), (0, 1));
 }
+
+#[tokio::test]
+async fn a_listing_by_id_prefix_has_pages_and_takes_a_query() {
+    let dsh = Dsh::start(Chat, "").await;
+    for id in ["a", "b1", "b2x", "b3", "b4x", "c"] {
+        dsh.ok("session.create", json!({"sessionId": id})).await;
+    }
+    let page = async |payload| {
+        let mut page = dsh.ok("session.list", payload).await;
+        let items = page["items"].as_array().unwrap().iter();
+        (items.map(|item| item["sessionId"].clone()).collect::<Value>(), page["nextCursor"].take())
+    };
+    let (first, cursor) = page(json!({"idPrefix": "b", "limit": 2})).await;
+    assert_eq!(first, json!(["b1", "b2x"]));
+    let second = page(json!({"idPrefix": "b", "limit": 2, "cursor": cursor})).await;
+    assert_eq!(second, (json!(["b3", "b4x"]), Value::Null));
+    assert_eq!(page(json!({"idPrefix": "b", "query": "X"})).await.0, json!(["b2x", "b4x"]));
+    assert_eq!(dsh.refusal("session.list", json!({"cursor": cursor})).await, "400 bad-request");
+}

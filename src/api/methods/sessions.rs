@@ -1,7 +1,7 @@
 //! Making, finding, changing and removing sessions.
 
 use dsh_storage::log::{Header, short_id};
-use dsh_storage::{SessionInfo, limits::TITLE_CHARS, now_ms};
+use dsh_storage::{SessionInfo, limits::TITLE_CHARS, now_ms, store};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -141,7 +141,7 @@ pub struct List {
     pub limit: Option<usize>,
     /// Only sessions whose title or id holds this, in any case.
     pub query: Option<String>,
-    /// Only sessions whose id starts with this, in order of id, as a single page.
+    /// Only sessions whose id starts with this, in order of id.
     pub id_prefix: Option<String>,
 }
 
@@ -159,18 +159,17 @@ impl Method for List {
 
     async fn run(self, Context { service, .. }: Context) -> Result<Listing, ApiError> {
         let limit = self.limit.unwrap_or(100).clamp(1, limits::LIST_ITEMS);
-        let listing = service.blocking(move |store| match &self.id_prefix {
-            Some(prefix) => Ok((store.list_starting_with(prefix, limit)?, None)),
-            None => {
-                let query = self.query.unwrap_or_default().to_lowercase();
-                let holds =
-                    |text: &String| query.is_empty() || text.to_lowercase().contains(&query);
-                let wanted = |info: &SessionInfo| info.title.iter().chain([&info.id]).any(holds);
-                let listing = store.list_where(self.cursor.as_deref(), limit, wanted)?;
-                Ok((listing.sessions, listing.next_cursor))
+        let listing = service.blocking(move |store| {
+            let (cursor, query) =
+                (self.cursor.as_deref(), self.query.unwrap_or_default().to_lowercase());
+            let holds = |text: &String| query.is_empty() || text.to_lowercase().contains(&query);
+            let wanted = |info: &SessionInfo| info.title.iter().chain([&info.id]).any(holds);
+            match &self.id_prefix {
+                Some(prefix) => store.list_starting_with(prefix, cursor, limit, wanted),
+                None => store.list_where(cursor, limit, wanted),
             }
         });
-        let (sessions, next_cursor) = listing.await?;
+        let store::Listing { sessions, next_cursor } = listing.await?;
         Ok(Listing {
             items: sessions.into_iter().map(|info| Summary::new(&service, info)).collect(),
             next_cursor,

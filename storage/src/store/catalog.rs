@@ -32,7 +32,7 @@ pub struct SessionInfo {
     pub damaged: bool,
 }
 
-/// One page of sessions, most recently updated first.
+/// One page of sessions.
 pub struct Listing {
     pub sessions: Vec<SessionInfo>,
     pub next_cursor: Option<String>,
@@ -177,6 +177,10 @@ impl Tables<'_> {
     }
 }
 
+fn foreign_cursor() -> StoreError {
+    StoreError::Invalid("that cursor is not from this listing".to_owned())
+}
+
 fn summary(records: &impl ReadableTable<Bytes, Bytes>, id: String) -> Result<SessionInfo> {
     match SessionRecord::load(records, &id) {
         Ok(record) => Ok(record.info),
@@ -186,7 +190,7 @@ fn summary(records: &impl ReadableTable<Bytes, Bytes>, id: String) -> Result<Ses
 }
 
 impl Store {
-    /// Up to `limit` sessions, starting after the page that gave `cursor`.
+    /// Up to `limit` sessions, most recently updated first, starting after the page that gave `cursor`.
     pub fn list(&self, cursor: Option<&str>, limit: usize) -> Result<Listing> {
         self.list_where(cursor, limit, |_| true)
     }
@@ -205,9 +209,7 @@ impl Store {
                 .and_then(|(time, id)| {
                     Some(Bound::Excluded((time.parse::<i64>().ok()?, id.as_bytes())))
                 })
-                .ok_or_else(|| {
-                    StoreError::Invalid("that cursor is not from a listing".to_owned())
-                })?,
+                .ok_or_else(foreign_cursor)?,
         };
         self.engine.read(|txn| {
             let (recent, records) = (txn.open_table(RECENT)?, txn.open_table(SESSIONS)?);
@@ -249,12 +251,38 @@ impl Store {
         })
     }
 
-    /// The summaries of [`Self::ids_starting_with`].
-    pub fn list_starting_with(&self, prefix: &str, limit: usize) -> Result<Vec<SessionInfo>> {
-        let ids = self.ids_starting_with(prefix, limit)?;
+    /// As [`Self::list_where`], of the sessions whose id starts with `prefix`, in order of id.
+    pub fn list_starting_with(
+        &self,
+        prefix: &str,
+        cursor: Option<&str>,
+        limit: usize,
+        wanted: impl Fn(&SessionInfo) -> bool,
+    ) -> Result<Listing> {
+        const CURSOR_MARK: &str = "id:";
+        let start = match cursor.map(|cursor| cursor.strip_prefix(CURSOR_MARK)) {
+            None => Bound::Included(prefix.as_bytes()),
+            Some(Some(last)) if last.starts_with(prefix) => Bound::Excluded(last.as_bytes()),
+            Some(_) => return Err(foreign_cursor()),
+        };
         self.engine.read(|txn| {
-            let records = txn.open_table(SESSIONS)?;
-            ids.into_iter().map(|id| summary(&records, id)).collect()
+            let (records, mut sessions) = (txn.open_table(SESSIONS)?, Vec::<SessionInfo>::new());
+            for entry in records.range((start, Bound::Unbounded))? {
+                let id = id_text(entry?.0.value());
+                if !id.starts_with(prefix) {
+                    break;
+                }
+                if sessions.len() == limit {
+                    let next_cursor =
+                        sessions.last().map(|last| format!("{CURSOR_MARK}{}", last.id));
+                    return Ok(Listing { sessions, next_cursor });
+                }
+                let info = summary(&records, id)?;
+                if wanted(&info) {
+                    sessions.push(info);
+                }
+            }
+            Ok(Listing { sessions, next_cursor: None })
         })
     }
 
