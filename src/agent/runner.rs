@@ -156,7 +156,10 @@ impl<'a> Runner<'a> {
             }
             Action::Resume => Ok(()),
             Action::Cancel { turn } => {
-                if turn.is_none_or(|turn| turn == self.journal.state().at.turn) {
+                // While a turn waits for its tools to connect, the log still ends on the one before.
+                let state = self.journal.state();
+                let current = if state.turn_open { state.at.turn } else { state.at.turn + 1 };
+                if turn.is_none_or(|turn| turn == current) {
                     self.cancel.cancel();
                 }
                 Ok(())

@@ -11,7 +11,7 @@ async fn a_different_prompt_under_a_used_rpc_id_is_a_conflict() {
         dsh.send("session.prompt", json!({"rpcId": "r", "payload": payload})).await.0
     }
     let (mut dsh, mut viewer) = start(Chat, "").await;
-    let image = json!({"type": "image", "mediaType": "image/png", "data": PNG});
+    let image = json!({"type": "image", "mediaType": "image/png", "data": PIXEL});
     let first = || json!([{"type": "text", "text": "One."}, image]);
     assert_eq!(status(&dsh, first(), "queue").await, 200);
     viewer.turn_end().await;
@@ -70,4 +70,21 @@ async fn a_listing_by_id_prefix_has_pages_and_takes_a_query() {
     assert_eq!(second, (json!(["b3", "b4x"]), Value::Null));
     assert_eq!(page(json!({"idPrefix": "b", "query": "X"})).await.0, json!(["b2x", "b4x"]));
     assert_eq!(dsh.refusal("session.list", json!({"cursor": cursor})).await, "400 bad-request");
+}
+
+#[tokio::test]
+async fn a_late_cancel_spares_the_turn_that_waits_for_an_mcp_server() {
+    let (mut dsh, mut viewer) = start(Chat, "").await;
+    dsh.prompt("s", "One.").await;
+    viewer.turn_end().await;
+    for (named, ending) in [(1, "completed"), (3, "aborted")] {
+        dsh.stop("TERM").await;
+        std::fs::write(dsh.path("config.toml"), "[mcp.slow]\ncommand = 'sleep'\nargs = ['3']")
+            .unwrap();
+        dsh.serve().await;
+        let mut viewer = dsh.follow("s").await;
+        dsh.prompt("s", "Again.").await;
+        dsh.ok("session.cancel", json!({"sessionId": "s", "turn": named})).await;
+        assert_eq!(viewer.turn_end().await["kind"], ending);
+    }
 }
