@@ -3,10 +3,20 @@
 
 /// The body of a method call.
 pub const BODY_BYTES: usize = 48 << 20;
+/// The JSON values in that body.
+pub const BODY_VALUES: usize = 250_000;
 /// All bodies being read or handled at one time.
 pub const BODIES_IN_FLIGHT_BYTES: usize = 192 << 20;
 /// The text of one prompt.
 pub const PROMPT_BYTES: usize = 8 << 20;
+/// The text of all the prompts that are waiting in one session.
+pub const WAITING_PROMPT_BYTES: usize = 32 << 20;
+/// The parts of one prompt or tool result.
+pub const CONTENT_PARTS: usize = 10_000;
+/// The texts of one call to `markdown.render`, and the HTML that it gives.
+pub const MARKDOWN_TEXTS: usize = 10_000;
+pub const MARKDOWN_BYTES: usize = 8 << 20;
+pub const HTML_BYTES: usize = 32 << 20;
 /// A session's system prompt and tools.
 pub const SETTINGS_BYTES: usize = 4 << 20;
 pub const IMAGE_BYTES: usize = 20 << 20;
@@ -25,3 +35,6 @@ pub const ATTEMPT_BYTES: usize = 64 << 20;
 /// A history page, unless it is a single event.
 pub const PAGE_BYTES: usize = 1 << 20;
 pub const LIST_ITEMS: usize = 1000;
+/// Calls that read a session, and calls that read the whole store. Further ones wait.
+pub const READS_AT_ONCE: usize = 4;
+pub const SCANS_AT_ONCE: usize = 2;

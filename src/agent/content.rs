@@ -65,6 +65,10 @@ impl Content {
 
     /// Keeps up to `room` bytes of text, and says how many more there were.
     fn within(parts: Vec<ContentPart>, mut room: usize) -> Result<(Self, usize), ApiError> {
+        if parts.len() > limits::CONTENT_PARTS {
+            return Err(ErrorCode::TooLarge
+                .because(format!("a message may have {} parts", limits::CONTENT_PARTS)));
+        }
         let (mut content, mut cut) = (Self::default(), 0);
         for part in parts {
             match part {

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::tools::PendingCall;
 use super::{Action, Command, Reply, Settings, shutting_down};
+use crate::limits::WAITING_PROMPT_BYTES;
 use crate::live::frames::{Mode, Waiting, waiting_prompts};
 use crate::live::{Feed, Saved};
 use crate::{ApiError, ErrorCode, Service};
@@ -220,6 +221,16 @@ impl<'a> Runner<'a> {
         if state.waiting_prompts() >= limits.queued_prompts {
             return Err(ErrorCode::LimitReached
                 .because(format!("{} prompts are waiting already", limits.queued_prompts)));
+        }
+        let waiting =
+            [Inbox::NextTurn, Inbox::NextStep].into_iter().flat_map(|inbox| state.inbox(inbox));
+        let waiting_bytes: usize =
+            waiting.chain([&prompt]).flat_map(Message::texts).map(str::len).sum();
+        if waiting_bytes > WAITING_PROMPT_BYTES {
+            return Err(ErrorCode::LimitReached.because(format!(
+                "the prompts that are waiting may hold {} MiB of text",
+                WAITING_PROMPT_BYTES >> 20
+            )));
         }
         if !self.driving {
             let permit = self.service.running_turns.clone().try_acquire_owned();

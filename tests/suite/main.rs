@@ -18,6 +18,7 @@ mod intent;
 mod limits;
 mod mcp;
 mod middleware;
+mod overload;
 mod providers;
 mod recorded;
 mod soak;

@@ -162,13 +162,16 @@ impl Message {
         self.role == Role::User && self.source.kind == "user"
     }
 
-    /// The text blocks, one paragraph each.
-    pub fn text(&self) -> String {
-        let texts = self.content.iter().filter_map(|block| match block {
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.content.iter().filter_map(|block| match block {
             Block::Text { text } => Some(text.as_str()),
             _ => None,
-        });
-        texts.collect::<Vec<_>>().join("\n\n")
+        })
+    }
+
+    /// The text blocks, one paragraph each.
+    pub fn text(&self) -> String {
+        self.texts().collect::<Vec<_>>().join("\n\n")
     }
 
     pub fn tool_calls(&self) -> impl Iterator<Item = &ToolCall> {
@@ -181,11 +184,21 @@ impl Message {
     /// A short title made of the opening words, if the message has any.
     pub fn title(&self) -> Option<String> {
         const CHARS: usize = 60;
-        let text = self.text();
-        let words = text.split(|c: char| c.is_whitespace() || c.is_control());
-        let spaced =
-            words.filter(|word| !word.is_empty()).flat_map(|word| word.chars().chain([' ']));
-        let title: String = spaced.take(CHARS).collect();
+        // It reads no further than it needs, since a message may hold megabytes.
+        let characters = self.texts().flat_map(|text| text.chars().chain([' ']));
+        let mut title = String::new();
+        for character in characters {
+            if !character.is_whitespace() && !character.is_control() {
+                title.push(character);
+            } else if title.is_empty() || title.ends_with(' ') {
+                continue;
+            } else {
+                title.push(' ');
+            }
+            if title.len() >= CHARS && title.chars().count() == CHARS {
+                break;
+            }
+        }
         Some(title.trim_end().to_owned()).filter(|title| !title.is_empty())
     }
 }
