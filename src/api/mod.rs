@@ -1,6 +1,7 @@
 //! HTTP for commands, WebSocket for what happens. `docs/api.md` is the reference.
 
 mod access;
+mod bodies;
 mod markdown;
 pub mod methods;
 mod openapi;
@@ -35,7 +36,7 @@ struct Api {
     socket_tasks: TaskTracker,
     socket_slots: Arc<Semaphore>,
     transfer_slots: Arc<Semaphore>,
-    body_bytes: Semaphore,
+    bodies: bodies::BodyBudget,
 }
 
 type Shared = State<Arc<Api>>;
@@ -50,7 +51,7 @@ pub(crate) fn router(
         socket_slots: Semaphore::new(service.config.limits.sockets.min(Semaphore::MAX_PERMITS))
             .into(),
         transfer_slots: Semaphore::new(limits::TRANSFERS).into(),
-        body_bytes: Semaphore::new(limits::BODIES_IN_FLIGHT_BYTES),
+        bodies: bodies::BodyBudget::default(),
         service,
         closing,
         socket_tasks,

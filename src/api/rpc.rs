@@ -1,8 +1,8 @@
 //! The envelope around every method's payload and value.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use axum::body::{Body, HttpBody};
+use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -11,14 +11,15 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tokio::sync::SemaphorePermit;
 
-use super::methods::{self, Context};
-use super::{Api, Shared};
-use crate::{ApiError, ErrorCode, limits};
+use super::Shared;
+use super::bodies::{BodyMemory, SMALL_BYTES};
+use super::methods::{self, Context, Prepared};
+use crate::{ApiError, ErrorCode, Service, limits};
 
-const BODY_WITHIN: Duration = Duration::from_secs(120);
 const RPC_ID_BYTES: usize = 256;
+/// An error may quote the caller's input, which can be as large as a body.
+const MESSAGE_BYTES: usize = 4096;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -59,7 +60,10 @@ pub(super) fn respond<T: Serialize>(
         result.as_ref().err().and_then(|error| StatusCode::from_u16(error.code.http_status()).ok());
     let result = match result {
         Ok(value) => Outcome { ok: true, value: Some(value), error: None },
-        Err(error) => Outcome { ok: false, value: None, error: Some(error) },
+        Err(mut error) => {
+            error.message.truncate(error.message.floor_char_boundary(MESSAGE_BYTES));
+            Outcome { ok: false, value: None, error: Some(error) }
+        }
     };
     let body = json::to_string(&Envelope { kind: "server-response".to_owned(), rpc_id, result });
     (status.unwrap_or(StatusCode::OK), [(header::CONTENT_TYPE, "application/json")], body)
@@ -72,56 +76,87 @@ impl IntoResponse for ApiError {
     }
 }
 
-impl Api {
-    /// Reads a body, having refused at once if it cannot fit. The permit stands for its memory.
-    pub(super) async fn read_body(
-        &self,
-        body: Body,
-        limit: usize,
-    ) -> Result<(bytes::Bytes, SemaphorePermit<'_>), ApiError> {
-        let too_large =
-            || ErrorCode::TooLarge.because(format!("a request body may be {} MiB", limit >> 20));
-        let len = body.size_hint().exact().unwrap_or(limit as u64);
-        let len =
-            u32::try_from(len).ok().filter(|len| *len as usize <= limit).ok_or_else(too_large)?;
-        let reading = async {
-            // Small bodies are not counted, so that uploads cannot hold up a cancel.
-            let permit = self.body_bytes.acquire_many(len.saturating_sub(64 << 10)).await;
-            let permit = permit.map_err(|error| ErrorCode::Internal.because(error))?;
-            Ok((axum::body::to_bytes(body, limit).await.map_err(|_| too_large())?, permit))
-        };
-        let late =
-            |_| Err(ErrorCode::LimitReached.because("the request body did not arrive in time"));
-        tokio::time::timeout(BODY_WITHIN, reading).await.unwrap_or_else(late)
-    }
+pub(super) async fn call(
+    State(api): Shared,
+    Path(method): Path<String>,
+    body: Body,
+) -> Result<Response, ApiError> {
+    let (body, memory) = api.read_body(body, limits::BODY_BYTES).await?;
+    let is_small = body.len() <= SMALL_BYTES;
+    let open = move || open_envelope(api.service.clone(), &method, &body, memory);
+    let (rpc_id, prepared) =
+        if is_small { open() } else { tokio::task::spawn_blocking(open).await? }?;
+    Ok(respond(rpc_id, async { prepared?.await }.await))
 }
 
-pub(super) async fn call(State(api): Shared, Path(method): Path<String>, body: Body) -> Response {
-    let mut rpc_id = None;
-    let answer = async {
-        let bad = |message: String| ErrorCode::BadRequest.because(message);
-        let (body, _memory) = api.read_body(body, limits::BODY_BYTES).await?;
-        let body = json::well_formed(
-            str::from_utf8(&body).map_err(|_| bad("the body is not UTF-8".to_owned()))?,
-        );
-        let call: Call<'_> = serde_json::from_str(&body).map_err(|error| {
-            bad(format!(r#"the body must be JSON such as {{"payload":{{…}}}}: {error}"#))
-        })?;
-        rpc_id = call.rpc_id;
-        let id_text =
-            rpc_id.as_ref().map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned));
-        if id_text.as_ref().is_some_and(|id| id.len() > RPC_ID_BYTES) {
-            return Err(bad(format!("an rpcId may be {RPC_ID_BYTES} bytes long")));
+/// Gives the `rpcId` to echo, and the call or why it is refused.
+fn open_envelope(
+    service: Arc<Service>,
+    method: &str,
+    body: &[u8],
+    memory: BodyMemory,
+) -> Result<(Option<Value>, Result<Prepared, ApiError>), ApiError> {
+    let bad = |message: String| ErrorCode::BadRequest.because(message);
+    let body = str::from_utf8(body).map_err(|_| bad("the body is not UTF-8".to_owned()))?;
+    if has_more_values_than(body, limits::BODY_VALUES) {
+        return Err(ErrorCode::TooLarge
+            .because(format!("a request body may hold {} JSON values", limits::BODY_VALUES)));
+    }
+    let body = json::well_formed(body);
+    let call: Call<'_> = serde_json::from_str(&body).map_err(|error| {
+        bad(format!(r#"the body must be JSON such as {{"payload":{{…}}}}: {error}"#))
+    })?;
+    let id_text =
+        call.rpc_id.as_ref().map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned));
+    if id_text.as_ref().is_some_and(|id| id.len() > RPC_ID_BYTES) {
+        return Err(bad(format!("an rpcId may be {RPC_ID_BYTES} bytes long")));
+    }
+    let prepared = match call.method {
+        Some(named) if named != method => {
+            Err(bad(format!("the body names the method {named:?}, but the path names {method:?}")))
         }
-        if let Some(named) = call.method.filter(|named| *named != method) {
-            return Err(bad(format!(
-                "the body names the method {named:?}, but the path names {method:?}"
-            )));
+        _ => {
+            let context = Context { service, rpc_id: id_text.filter(|id| !id.is_empty()) };
+            methods::prepare(method, call.payload.get(), context, memory)
         }
-        let context =
-            Context { service: api.service.clone(), rpc_id: id_text.filter(|id| !id.is_empty()) };
-        methods::dispatch(&method, call.payload.get(), context).await
     };
-    let result = answer.await;
-    respond(rpc_id, result)
+    Ok((call.rpc_id, prepared))
+}
+
+/// Once parsed, a value takes up to fifty times the two bytes that it needs in a body. So values are
+/// counted first, by the commas and opening brackets outside strings.
+fn has_more_values_than(json: &str, limit: usize) -> bool {
+    let (mut rest, mut values) = (json.as_bytes(), 0);
+    while let [byte, after @ ..] = rest {
+        rest = after;
+        match byte {
+            b',' | b'[' | b'{' if values == limit => return true,
+            b',' | b'[' | b'{' => values += 1,
+            b'"' => rest = after_string(rest),
+            _ => {}
+        }
+    }
+    false
+}
+
+/// What follows the closing quote of the string that `rest` starts inside.
+fn after_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
+        if rest[at] == b'"' {
+            return &rest[at + 1..];
+        }
+        rest = rest.get(at + 2..).unwrap_or_default();
+    }
+    &[]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_punctuation_outside_strings_counts_as_values() {
+        let json = r#"{"a,[\",":["\\",{"b":"{,"}]}"#;
+        assert_eq!([3, 4].map(|limit| has_more_values_than(json, limit)), [true, false]);
+    }
 }
