@@ -11,6 +11,7 @@ pub mod client;
 pub mod config;
 mod error;
 mod images;
+mod lane;
 pub mod limits;
 mod live;
 mod mcp;

@@ -8,14 +8,15 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::ApiError;
 use crate::agent::{Action, Agents};
 use crate::config::Config;
+use crate::lane::Lane;
 use crate::live::Hub;
 use crate::mcp::McpServers;
 use crate::metrics::Metrics;
 use crate::provider::Provider;
 use crate::runtime::{Middleware, Runtime};
+use crate::{ApiError, limits};
 
 pub struct Service {
     pub(crate) store: Arc<Store>,
@@ -27,6 +28,10 @@ pub struct Service {
     pub(crate) mcp: McpServers,
     pub(crate) hub: Arc<Hub>,
     pub(crate) metrics: Metrics,
+    /// For callers' work that grows with one session, or with its input.
+    pub(crate) reads: Lane,
+    /// For work that reads the whole store.
+    scans: Lane,
     pub(crate) agents: Agents,
     pub(crate) owners: TaskTracker,
     pub(crate) running_turns: Arc<Semaphore>,
@@ -71,6 +76,8 @@ impl Service {
             mcp: McpServers::new(&config.mcp),
             hub: Arc::default(),
             metrics: Metrics::default(),
+            reads: Lane::new(limits::READS_AT_ONCE),
+            scans: Lane::new(limits::SCANS_AT_ONCE),
             agents: Agents::default(),
             owners: TaskTracker::new(),
             running_turns: Arc::new(Semaphore::new(
@@ -105,7 +112,25 @@ impl Service {
         self.owners.wait().await;
     }
 
-    /// Works on the store from a thread that may block.
+    /// Reads a session, in turn with other callers who do.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let store = self.store.clone();
+        Ok(self.reads.run(move || work(&store)).await??)
+    }
+
+    /// Reads the whole store, in turn with other callers who do.
+    pub(crate) async fn scan<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let store = self.store.clone();
+        Ok(self.scans.run(move || work(&store)).await??)
+    }
+
+    /// Works on the store at once: for what is quick, and for what a turn is waiting on.
     pub(crate) async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Store) -> Result<T, StoreError> + Send + 'static,

@@ -143,6 +143,7 @@ pub struct Pending {
 
 impl Method for Pending {
     const NAME: &str = "session.pending";
+    const NEEDS_CALLER: bool = true;
     type Value = Waiting;
 
     async fn run(self, Context { service, .. }: Context) -> Result<Waiting, ApiError> {
@@ -154,7 +155,7 @@ impl Method for Pending {
                 .session(&self.session_id)
                 .and_then(|session| session.outline_at(session.info().events))
         };
-        let state = service.blocking(outline).await?;
+        let state = service.read(outline).await?;
         Ok(Waiting { calls: Vec::new(), prompts: waiting_prompts(&state) })
     }
 }

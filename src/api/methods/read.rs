@@ -48,11 +48,12 @@ pub struct HistoryItem {
 
 impl Method for History {
     const NAME: &str = "session.history";
+    const NEEDS_CALLER: bool = true;
     type Value = HistoryPage;
 
     async fn run(self, Context { service, .. }: Context) -> Result<HistoryPage, ApiError> {
         let streams = if self.streams == Some(true) { Streams::Include } else { Streams::Omit };
-        let page = service.blocking(move |store| {
+        let page = service.read(move |store| {
             let session = store.session(&self.session_id)?;
             let (before, max_bytes) = (self.before_seq, limits::PAGE_BYTES);
             let end = before.unwrap_or(u64::MAX).min(session.info().events);
@@ -110,12 +111,12 @@ pub struct Replayed {
 
 impl Method for Replay {
     const NAME: &str = "session.replay";
+    const NEEDS_CALLER: bool = true;
     type Value = Replayed;
 
     async fn run(self, Context { service, .. }: Context) -> Result<Replayed, ApiError> {
-        let attempt = service
-            .blocking(move |store| store.session(&self.session_id)?.attempt(self.seq))
-            .await?;
+        let attempt =
+            service.read(move |store| store.session(&self.session_id)?.attempt(self.seq)).await?;
         Ok(Replayed { turn: attempt.at.turn, step: attempt.at.step, stream: attempt.stream })
     }
 }
@@ -145,10 +146,11 @@ pub struct SessionFigures {
 
 impl Method for SessionStats {
     const NAME: &str = "session.stats";
+    const NEEDS_CALLER: bool = true;
     type Value = SessionFigures;
 
     async fn run(self, Context { service, .. }: Context) -> Result<SessionFigures, ApiError> {
-        let figures = service.blocking(move |store| {
+        let figures = service.read(move |store| {
             let session = store.session(&self.session_id)?;
             let (stats, storage) = match self.from_seq {
                 Some(seq) => (session.stats_from(seq)?, None),

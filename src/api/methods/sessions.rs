@@ -115,11 +115,12 @@ pub struct Details {
 
 impl Method for Get {
     const NAME: &str = "session.get";
+    const NEEDS_CALLER: bool = true;
     type Value = Details;
 
     async fn run(self, Context { service, .. }: Context) -> Result<Details, ApiError> {
         let reading = service.clone();
-        let details = service.blocking(move |store| {
+        let details = service.read(move |store| {
             let session = store.session(&self.session_id)?;
             let settings = match Settings::stored(&session)? {
                 Some(settings) => settings,
@@ -155,11 +156,13 @@ pub struct Listing {
 
 impl Method for List {
     const NAME: &str = "session.list";
+    const NEEDS_CALLER: bool = true;
     type Value = Listing;
 
     async fn run(self, Context { service, .. }: Context) -> Result<Listing, ApiError> {
         let limit = self.limit.unwrap_or(100).clamp(1, limits::LIST_ITEMS);
-        let listing = service.blocking(move |store| {
+        let searches = self.query.is_some();
+        let list = move |store: &store::Store| {
             let (cursor, query) =
                 (self.cursor.as_deref(), self.query.unwrap_or_default().to_lowercase());
             let holds = |text: &String| query.is_empty() || text.to_lowercase().contains(&query);
@@ -168,8 +171,9 @@ impl Method for List {
                 Some(prefix) => store.list_starting_with(prefix, cursor, limit, wanted),
                 None => store.list_where(cursor, limit, wanted),
             }
-        });
-        let store::Listing { sessions, next_cursor } = listing.await?;
+        };
+        let store::Listing { sessions, next_cursor } =
+            if searches { service.read(list).await } else { service.blocking(list).await }?;
         Ok(Listing {
             items: sessions.into_iter().map(|info| Summary::new(&service, info)).collect(),
             next_cursor,
@@ -216,7 +220,7 @@ impl Method for Fork {
     async fn run(self, Context { service, .. }: Context) -> Result<SessionId, ApiError> {
         let id = short_id();
         let session_id = service
-            .blocking(move |store| store.fork(&self.session_id, self.at_seq, &id).map(|()| id))
+            .read(move |store| store.fork(&self.session_id, self.at_seq, &id).map(|()| id))
             .await?;
         service.hub.session_added(&session_id);
         Ok(SessionId { session_id })
