@@ -19,6 +19,34 @@ async fn begin_call(dsh: &Dsh, method: &str, framing: &str) -> TcpStream {
 }
 
 #[tokio::test]
+async fn bodies_that_would_take_far_more_memory_than_their_size_are_refused() {
+    let (dsh, _viewer) = start(Chat, "").await;
+    let list = |item: &str, count| format!("[{}{item}]", format!("{item},").repeat(count));
+    let zeros = list("0", 20_000_000);
+    let part = r#"{"type":"text","text":"a"}"#;
+    let prompt =
+        |parts| format!(r#"{{"payload":{{"sessionId":"s","content":{}}}}}"#, list(part, parts));
+    let render = |texts| format!(r#"{{"payload":{{"texts":{}}}}}"#, list(r#""a""#, texts));
+    for (method, body) in [
+        ("session.configure", format!(r#"{{"payload":{{"sessionId":"s","tools":{zeros}}}}}"#)),
+        ("session.list", format!(r#"{{"rpcId":{zeros},"payload":{{}}}}"#)),
+        ("session.prompt", prompt(1_000_000)),
+        ("session.prompt", prompt(20_000)),
+        ("markdown.render", render(5_000_000)),
+        ("markdown.render", render(20_000)),
+    ] {
+        let response = dsh.post(&format!("/api/{method}")).body(body).send().await.unwrap();
+        assert_eq!(response.status(), 413, "{method}");
+    }
+    let long = "x".repeat(4 << 20);
+    for body in [json!({"rpcId": long, "payload": {}}), json!({"payload": {"limit": long}})] {
+        let response = dsh.post("/api/session.list").json(&body).send().await.unwrap();
+        assert!(response.status() == 400 && response.content_length().unwrap() < 8000);
+    }
+    assert!(dsh.memory("VmHWM") < 400 << 10, "{} KiB", dsh.memory("VmHWM"));
+}
+
+#[tokio::test]
 async fn the_prompts_that_wait_in_a_session_are_limited_in_size_too() {
     let (dsh, mut viewer) = start(Chat, "").await;
     dsh.mock.script([Answer::stalling(Chat, "Hm")]);
@@ -57,4 +85,27 @@ async fn unfinished_bodies_hold_up_no_other_call() {
     assert_eq!(viewer.turn_end().await["kind"], "aborted");
     // None of them had to be timed out first.
     assert!(unfinished.iter().all(|connection| connection.try_read(&mut [0]).is_err()));
+}
+
+#[tokio::test]
+async fn scans_of_the_store_whose_callers_have_left_are_dropped() {
+    let (dsh, mut viewer) = start(Chat, "").await;
+    dsh.mock.script([Answer::saying(Chat, &"word ".repeat(50_000))]);
+    dsh.prompt("s", "Go on at length.").await;
+    viewer.turn_end().await;
+    for _ in 0..50 {
+        dsh.ok("session.fork", json!({"sessionId": "s"})).await;
+    }
+    let (body, mut callers) = (r#"{"payload":{}}"#, Vec::new());
+    for _ in 0..36 {
+        let mut caller =
+            begin_call(&dsh, "store.stats", &format!("content-length: {}", body.len())).await;
+        caller.write_all(body.as_bytes()).await.unwrap();
+        callers.push(caller);
+    }
+    dsh.ok("session.list", json!({})).await;
+    drop(callers);
+    assert_eq!(dsh.ok("store.stats", json!({})).await["sessions"], 51);
+    let finished = dsh.metric(r#"dsh_calls_total{method="store.stats",outcome="ok"}"#).await;
+    assert!((1.0..12.0).contains(&finished), "{finished} scans ran");
 }

@@ -101,10 +101,11 @@ pub struct StoreFigures(pub store::StoreStats);
 
 impl Method for StoreStats {
     const NAME: &str = "store.stats";
+    const NEEDS_CALLER: bool = true;
     type Value = StoreFigures;
 
     async fn run(self, Context { service, .. }: Context) -> Result<StoreFigures, ApiError> {
-        service.blocking(|store| store.stats()).await.map(StoreFigures)
+        service.scan(|store| store.stats()).await.map(StoreFigures)
     }
 }
 
@@ -119,10 +120,11 @@ pub struct Verified(pub store::Verification);
 
 impl Method for Verify {
     const NAME: &str = "store.verify";
+    const NEEDS_CALLER: bool = true;
     type Value = Verified;
 
     async fn run(self, Context { service, .. }: Context) -> Result<Verified, ApiError> {
-        service.blocking(|store| store.verify()).await.map(Verified)
+        service.scan(|store| store.verify()).await.map(Verified)
     }
 }
 
@@ -141,11 +143,12 @@ pub struct Compacted(pub store::Compaction);
 
 impl Method for Compact {
     const NAME: &str = "store.compact";
+    const NEEDS_CALLER: bool = true;
     type Value = Compacted;
 
     async fn run(self, Context { service, .. }: Context) -> Result<Compacted, ApiError> {
         let effort = if self.archive { Effort::Archive } else { Effort::Strong };
-        service.blocking(move |store| store.compact(effort)).await.map(Compacted)
+        service.scan(move |store| store.compact(effort)).await.map(Compacted)
     }
 }
 
@@ -166,11 +169,11 @@ pub struct Documents {
 
 impl Method for RenderMarkdown {
     const NAME: &str = "markdown.render";
+    const NEEDS_CALLER: bool = true;
     type Value = Documents;
 
-    async fn run(self, _: Context) -> Result<Documents, ApiError> {
-        let render =
-            move || self.texts.iter().map(|text| markdown::render(text, self.partial)).collect();
-        Ok(Documents { documents: tokio::task::spawn_blocking(render).await? })
+    async fn run(self, Context { service, .. }: Context) -> Result<Documents, ApiError> {
+        let render = move || markdown::render_all(&self.texts, self.partial);
+        Ok(Documents { documents: service.reads.run(render).await?? })
     }
 }
