@@ -2,6 +2,7 @@
 //! so a viewer's snapshot and its first live frame always meet exactly.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::ws::Utf8Bytes;
 use dsh_storage::model::{Accumulator, Record, TimedChunk};
@@ -17,6 +18,10 @@ use super::frames::{self, ActiveAttempt, AttemptName, Batch, Subscribed, Waiting
 const BACKLOG_ITEMS: usize = 512;
 /// A larger event is read from the store by each viewer, so a stalled one pins little memory.
 const INLINE_EVENT_BYTES: usize = 128 << 10;
+/// `session/waiting` holds the whole queue, so sending it for each change to a long one would take
+/// quadratic bandwidth. Past this many prompts, such changes are gathered for a while.
+const SHORT_QUEUE: usize = 16;
+const GATHER_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) enum Item {
@@ -56,6 +61,8 @@ struct State {
     next_seq: Option<u64>,
     attempt: Option<InFlight>,
     waiting: Waiting,
+    /// `waiting` has changed since it was last sent, and a timer will send it.
+    waiting_is_unsent: bool,
 }
 
 impl State {
@@ -93,7 +100,9 @@ impl Feed {
     pub fn release(&self) {
         let mut state = self.state.lock();
         state.end_attempt(None);
-        self.set_waiting(&mut state, Waiting::default());
+        if std::mem::take(&mut state.waiting) != Waiting::default() {
+            self.send_waiting(&mut state);
+        }
         self.hub.set_running(&self.session_id, false);
         state.next_seq = None;
     }
@@ -124,7 +133,10 @@ impl Feed {
             .unwrap_or_default()
     }
 
-    pub fn publish(&self, Saved { first_seq, events, settled, running, waiting }: Saved) {
+    pub fn publish(
+        self: &Arc<Self>,
+        Saved { first_seq, events, settled, running, waiting }: Saved,
+    ) {
         let mut state = self.state.lock();
         // First, so that a client who sees the turn end never finds the session still running.
         self.hub.set_running(&self.session_id, running);
@@ -142,11 +154,32 @@ impl Feed {
         self.set_waiting(&mut state, waiting);
     }
 
-    fn set_waiting(&self, state: &mut State, waiting: Waiting) {
-        if state.waiting != waiting {
-            state.send(|| Item::Frame(frames::waiting(&self.session_id, &waiting)));
-            state.waiting = waiting;
+    fn set_waiting(self: &Arc<Self>, state: &mut State, waiting: Waiting) {
+        if state.waiting == waiting {
+            return;
         }
+        let is_urgent =
+            waiting.prompts.len() <= SHORT_QUEUE || waiting.calls != state.waiting.calls;
+        state.waiting = waiting;
+        if is_urgent {
+            self.send_waiting(state);
+        } else if !state.waiting_is_unsent {
+            state.waiting_is_unsent = true;
+            tokio::spawn(self.clone().send_waiting_later());
+        }
+    }
+
+    async fn send_waiting_later(self: Arc<Self>) {
+        tokio::time::sleep(GATHER_FOR).await;
+        let mut state = self.state.lock();
+        if state.waiting_is_unsent {
+            self.send_waiting(&mut state);
+        }
+    }
+
+    fn send_waiting(&self, state: &mut State) {
+        state.waiting_is_unsent = false;
+        state.send(|| Item::Frame(frames::waiting(&self.session_id, &state.waiting)));
     }
 
     /// `None` unless an agent owns the session.

@@ -112,3 +112,21 @@ async fn a_viewer_sees_what_an_import_adds() {
     watcher.turn_end().await;
     assert_eq!(watcher.events, viewer.events);
 }
+
+#[tokio::test]
+async fn a_long_queue_is_not_sent_whole_for_each_prompt() {
+    const QUEUED: usize = 400;
+    let (dsh, mut viewer) = start(Chat, "").await;
+    dsh.mock.script([Answer::stalling(Chat, "Hm")]);
+    dsh.prompt("s", "Go.").await;
+    viewer.until_deltas(1).await;
+    for _ in 0..QUEUED {
+        dsh.prompt("s", "And then this.").await;
+    }
+    let mut lists_sent = 0;
+    while viewer.waiting["prompts"].as_array().unwrap().len() < QUEUED {
+        viewer.until(|frame| frame["type"] == "session/waiting").await;
+        lists_sent += 1;
+    }
+    assert!(lists_sent < QUEUED / 4, "{lists_sent}");
+}
