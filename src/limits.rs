@@ -26,6 +26,8 @@ pub const IMAGES_PER_MESSAGE: usize = 100;
 pub const TOOL_RESULT_BYTES: usize = 256 << 10;
 /// A frame from a WebSocket client.
 pub const CLIENT_FRAME_BYTES: usize = 64 << 10;
+/// The stored events held for all the viewers that are catching up.
+pub const CATCH_UP_BYTES: usize = 128 << 20;
 /// Imports and exports under way.
 pub const TRANSFERS: usize = 16;
 /// One event of a provider's stream.

@@ -23,8 +23,8 @@ pub(super) async fn own(
     while let Some(command) = held.take().or_else(|| next_or_retire(&service, &id, &mut commands)) {
         let (unfinished, error) = match command.action {
             Action::Delete => {
-                let deleted =
-                    service.store.delete(&id).await.inspect(|()| service.hub.session_removed(&id));
+                let deletion = async { service.store.delete(&id).await };
+                let deleted = service.hub.feed(&id).remove(deletion).await;
                 command.reply.send(deleted.map_err(Into::into)).ok();
                 continue;
             }

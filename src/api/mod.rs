@@ -5,6 +5,7 @@ mod bodies;
 mod markdown;
 pub mod methods;
 mod openapi;
+mod outbox;
 mod page;
 mod rpc;
 mod sockets;

@@ -2,20 +2,27 @@
 //! slow one costs a bounded amount of memory and delays nobody.
 
 use std::collections::HashMap;
-use std::time::Duration;
+use std::sync::Arc;
 
-use axum::extract::State;
-use axum::extract::ws::rejection::WebSocketUpgradeRejection;
-use axum::extract::ws::{CloseFrame, Message, Utf8Bytes, WebSocket, WebSocketUpgrade, close_code};
+use axum::body::Body;
+use axum::extract::{Request, State};
 use axum::response::Response;
 use futures_util::future::poll_immediate;
-use futures_util::stream::{AbortHandle, BoxStream, SelectAll, SplitSink, abortable};
-use futures_util::{FutureExt, SinkExt, StreamExt, stream};
+use futures_util::stream::{AbortHandle, BoxStream, SelectAll, abortable};
+use futures_util::{FutureExt, StreamExt, stream};
+use hyper_util::rt::TokioIo;
 use serde::Deserialize;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{self, Message};
 
+use super::outbox::{Outbox, Socket};
 use super::{Api, Shared};
-use crate::live::{Delivery, Subscription, follow, frames};
+use crate::live::frames::{self, Frame};
+use crate::live::{Delivery, PageSlot, Subscription, follow};
 use crate::{ApiError, ErrorCode, limits};
 
 /// The default, 128 KiB, is allocated and zeroed for every socket, and clients send little.
@@ -35,66 +42,68 @@ enum ClientMessage {
     },
 }
 
-type Upgrade = Result<WebSocketUpgrade, WebSocketUpgradeRejection>;
 /// What a socket's task can be woken by.
 enum Input {
     Frames(Delivery),
-    Received(Option<Result<Message, axum::Error>>),
+    Received(Option<Result<Message, tungstenite::Error>>),
     Heartbeat,
     Closing,
 }
 
 type Source = BoxStream<'static, Input>;
 
-pub(super) async fn mux(State(api): Shared, upgrade: Upgrade) -> Result<Response, ApiError> {
-    accept(api, upgrade, None)
+pub(super) async fn mux(State(api): Shared, request: Request) -> Result<Response, ApiError> {
+    accept(api, request, None)
 }
 
-pub(super) async fn host(State(api): Shared, upgrade: Upgrade) -> Result<Response, ApiError> {
+pub(super) async fn host(State(api): Shared, request: Request) -> Result<Response, ApiError> {
     let news = stream::unfold(api.service.hub.host_frames(), async |mut news| {
         // A client that has missed some must list the sessions again.
         let frame = news.recv().await.unwrap_or_else(|_| r#"{"type":"host/reset"}"#.into());
-        Some((Input::Frames(Delivery::Frames(vec![frame])), news))
+        Some((Input::Frames(Delivery::Frame(frame)), news))
     });
-    accept(api, upgrade, Some(news.boxed()))
+    accept(api, request, Some(news.boxed()))
 }
 
 fn accept(
-    api: std::sync::Arc<Api>,
-    upgrade: Upgrade,
+    api: Arc<Api>,
+    mut request: Request,
     host_news: Option<Source>,
 ) -> Result<Response, ApiError> {
-    let upgrade = upgrade.map_err(|_| ErrorCode::BadRequest.because("this path is a WebSocket"))?;
+    let response = create_response_with_body(&request, Body::empty)
+        .map_err(|_| ErrorCode::BadRequest.because("this path is a WebSocket"))?;
     let full = |_| {
         ErrorCode::LimitReached
             .because(format!("{} sockets are open already", api.service.config.limits.sockets))
     };
     let slot = api.socket_slots.clone().try_acquire_owned().map_err(full)?;
-    let upgrade = upgrade
+    let config = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
         .write_buffer_size(WRITE_BUFFER_BYTES)
-        .max_frame_size(limits::CLIENT_FRAME_BYTES)
-        .max_message_size(limits::CLIENT_FRAME_BYTES);
-    Ok(upgrade.on_upgrade(move |socket| {
-        api.socket_tasks.clone().track_future(async move {
-            Viewer::new(&api, socket, host_news).serve().await;
-            drop(slot);
-        })
-    }))
+        .max_frame_size(Some(limits::CLIENT_FRAME_BYTES))
+        .max_message_size(Some(limits::CLIENT_FRAME_BYTES));
+    let upgrade = hyper::upgrade::on(&mut request);
+    api.socket_tasks.clone().spawn(async move {
+        let _slot = slot;
+        let connection = TokioIo::new(upgrade.await.ok()?);
+        let socket = WebSocketStream::from_raw_socket(connection, Role::Server, Some(config)).await;
+        Viewer::new(&api, socket, host_news).serve().await
+    });
+    Ok(response)
 }
 
 struct Viewer<'a> {
     api: &'a Api,
-    socket: SplitSink<WebSocket, Message>,
+    outbox: Outbox<'a>,
+    page_slot: PageSlot,
     /// Only those that were woken are polled, so a token costs nothing for the others.
     sources: SelectAll<Source>,
     /// `None` on `events.host`, which takes no messages.
     subscriptions: Option<HashMap<String, AbortHandle>>,
-    patience: Duration,
 }
 
 impl<'a> Viewer<'a> {
-    fn new(api: &'a Api, socket: WebSocket, host_news: Option<Source>) -> Self {
+    fn new(api: &'a Api, socket: Socket, host_news: Option<Source>) -> Self {
         let (period, (socket, received)) = (api.service.config.timeouts.heartbeat, socket.split());
         let received = received.map(Some).chain(stream::iter([None])).map(Input::Received);
         let heartbeats = stream::repeat(period).then(sleep).map(|()| Input::Heartbeat);
@@ -104,7 +113,9 @@ impl<'a> Viewer<'a> {
             .into_iter()
             .chain(host_news)
             .collect();
-        Self { api, socket, sources, subscriptions, patience: period * MISSED_HEARTBEATS }
+        let (page_slot, patience) = (PageSlot::default(), period * MISSED_HEARTBEATS);
+        let outbox = Outbox::new(socket, patience, &api.service.hub, page_slot.clone());
+        Self { api, outbox, page_slot, sources, subscriptions }
     }
 
     /// Ends, with nothing to report, when the socket does. It flushes once nothing else is ready.
@@ -114,25 +125,24 @@ impl<'a> Viewer<'a> {
             let input = match ready {
                 Some(input) => input,
                 None if is_closing => {
-                    return self.close(close_code::AWAY, "the service is stopping").await;
+                    return self.close(CloseCode::Away, "the service is stopping").await;
                 }
                 None => {
-                    patiently(self.patience, self.socket.flush()).await?;
+                    self.outbox.flush().await?;
                     self.sources.next().await?
                 }
             };
             match input {
                 Input::Frames(delivery) => {
                     for frame in delivery.frames() {
-                        patiently(self.patience, self.socket.feed(Message::Text(frame.clone())))
-                            .await?;
+                        self.outbox.push_frame(frame).await?;
                     }
                 }
                 Input::Received(message) => {
                     missed = 0;
                     let Ok(message) = message? else {
                         return self
-                            .close(close_code::SIZE, "the message is malformed or too large")
+                            .close(CloseCode::Size, "the message is malformed or too large")
                             .await;
                     };
                     self.receive(message).await?;
@@ -141,7 +151,7 @@ impl<'a> Viewer<'a> {
                 Input::Heartbeat => {
                     missed += 1;
                     self.send(Message::Ping(Default::default())).await?;
-                    self.send(Message::Text(Utf8Bytes::from_static(HEARTBEAT))).await?;
+                    self.send(Message::Text(Frame::from_static(HEARTBEAT))).await?;
                 }
                 Input::Closing => is_closing = true,
             }
@@ -150,11 +160,12 @@ impl<'a> Viewer<'a> {
     }
 
     async fn send(&mut self, message: Message) -> Option<()> {
-        patiently(self.patience, self.socket.send(message)).await
+        self.outbox.push(message).await?;
+        self.outbox.flush().await
     }
 
-    async fn close(&mut self, code: u16, reason: &'static str) -> Option<()> {
-        self.send(Message::Close(Some(CloseFrame { code, reason: Utf8Bytes::from_static(reason) })))
+    async fn close(&mut self, code: CloseCode, reason: &'static str) -> Option<()> {
+        self.send(Message::Close(Some(CloseFrame { code, reason: Frame::from_static(reason) })))
             .await
     }
 
@@ -162,7 +173,7 @@ impl<'a> Viewer<'a> {
         let outcome = match message {
             Message::Text(text) => self.obey(&text),
             Message::Binary(_) => Err(ErrorCode::BadRequest.because("send JSON in text frames")),
-            Message::Ping(_) | Message::Pong(_) | Message::Close(_) => Ok(()),
+            Message::Ping(_) | Message::Pong(_) | Message::Close(_) | Message::Frame(_) => Ok(()),
         };
         match outcome {
             Ok(()) => Some(()),
@@ -194,8 +205,10 @@ impl<'a> Viewer<'a> {
             );
         }
         let session_id = subscription.session_id.clone();
-        let (source, handle) =
-            abortable(follow(self.api.service.clone(), subscription).map(Input::Frames));
+        let (source, handle) = abortable(
+            follow(self.api.service.clone(), subscription, self.page_slot.clone())
+                .map(Input::Frames),
+        );
         // One that ends by itself gives up its place too.
         let ended = handle.clone();
         let ending = stream::poll_fn(move |_| {
@@ -205,16 +218,5 @@ impl<'a> Viewer<'a> {
         self.sources.push(source.chain(ending).boxed());
         subscriptions.insert(session_id, handle);
         Ok(())
-    }
-}
-
-/// Gives `None` if a write fails or stays stuck. Most finish at once, and need no timer.
-async fn patiently(
-    patience: Duration,
-    mut write: impl Future<Output = Result<(), axum::Error>> + Unpin,
-) -> Option<()> {
-    match poll_immediate(&mut write).await {
-        Some(written) => written.ok(),
-        None => Box::pin(timeout(patience, write)).await.ok()?.ok(),
     }
 }

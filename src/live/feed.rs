@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::ws::Utf8Bytes;
 use dsh_storage::model::{Accumulator, Record, TimedChunk};
 use dsh_storage::view::Position;
 use dsh_storage::{Store, StoreError};
@@ -12,7 +11,8 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use super::Hub;
-use super::frames::{self, ActiveAttempt, AttemptName, Batch, Subscribed, Waiting};
+use super::catch_up::HeldPages;
+use super::frames::{self, ActiveAttempt, AttemptName, Batch, Frame, Subscribed, Waiting};
 
 /// How far a viewer may fall behind before it is caught up from the store instead.
 const BACKLOG_ITEMS: usize = 512;
@@ -28,10 +28,10 @@ pub(super) enum Item {
     Chunks(Arc<Batch>),
     Event {
         seq: u64,
-        frame: Option<Utf8Bytes>,
+        frame: Option<Frame>,
         has_stream: bool,
     },
-    Frame(Utf8Bytes),
+    Frame(Frame),
     /// The store has events that were never sent.
     Resynchronise,
     Closed,
@@ -84,11 +84,25 @@ pub struct Feed {
     hub: Arc<Hub>,
     session_id: String,
     state: Mutex<State>,
+    pub(super) held_pages: HeldPages,
+    /// Locked for the whole of a delete. A viewer that reads the store and then finds this false has
+    /// read its own session, and not a later one with the same id.
+    is_removed: tokio::sync::Mutex<bool>,
 }
 
 impl Feed {
     pub(super) fn new(hub: Arc<Hub>, session_id: &str) -> Self {
-        Self { hub, session_id: session_id.to_owned(), state: Mutex::default() }
+        Self {
+            hub,
+            session_id: session_id.to_owned(),
+            state: Mutex::default(),
+            held_pages: HeldPages::default(),
+            is_removed: Default::default(),
+        }
+    }
+
+    pub(super) fn session_id(&self) -> &str {
+        &self.session_id
     }
 
     /// An agent calls this before it writes, and [`Self::release`] when it is done.
@@ -192,8 +206,30 @@ impl Feed {
         self.state.lock().send(|| Item::Resynchronise);
     }
 
-    pub(super) fn close(&self) {
+    /// Awaits the session's deletion and, if that succeeds, ends every subscription to it.
+    pub async fn remove<E>(&self, deletion: impl Future<Output = Result<(), E>>) -> Result<(), E> {
+        let mut is_removed = self.is_removed.lock().await;
+        deletion.await?;
+        *is_removed = true;
+        self.hub.session_removed(&self.session_id);
         self.state.lock().send(|| Item::Closed);
+        Ok(())
+    }
+
+    pub(super) async fn is_removed(&self) -> bool {
+        *self.is_removed.lock().await
+    }
+
+    /// The seq after the last event that viewers may be shown.
+    pub(super) fn next_seq(&self, store: &Store) -> Result<u64, StoreError> {
+        self.next_seq_in(&self.state.lock(), store)
+    }
+
+    fn next_seq_in(&self, state: &State, store: &Store) -> Result<u64, StoreError> {
+        match state.next_seq {
+            Some(published) => Ok(published),
+            None => Ok(store.session(&self.session_id)?.info().events),
+        }
     }
 
     /// Where the session stands, and everything that happens from then on.
@@ -202,10 +238,7 @@ impl Feed {
         store: &Store,
     ) -> Result<(Subscribed, broadcast::Receiver<Item>), StoreError> {
         let mut state = self.state.lock();
-        let next_seq = state.next_seq.map_or_else(
-            || store.session(&self.session_id).map(|session| session.info().events),
-            Ok,
-        )?;
+        let next_seq = self.next_seq_in(&state, store)?;
         let active_attempt = state.attempt.as_ref().map(|attempt| ActiveAttempt {
             name: attempt.name.clone(),
             next_index: attempt.chunks,

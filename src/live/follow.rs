@@ -3,19 +3,18 @@
 
 use std::sync::Arc;
 
-use axum::extract::ws::Utf8Bytes;
 use dsh_storage::codec::Streams;
-use dsh_storage::json;
 use futures_util::{Stream, stream};
 use serde::Deserialize;
 use tokio::sync::broadcast::Receiver;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::feed::{Feed, Item};
-use super::frames::{self, Batch};
+use super::budget::{Purse, ReadError};
+use super::catch_up::{CatchUp, Page};
+use super::feed::Item;
+use super::frames::{self, Batch, Frame};
 use crate::{ApiError, Service};
-
-/// Stored events are read this much at a time, as the viewer takes them.
-const PAGE_BYTES: usize = 512 << 10;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -29,127 +28,161 @@ pub struct Subscription {
     pub streams: Option<bool>,
 }
 
+/// Lets one subscription of a socket hold a page at a time. The socket could send no more.
+#[derive(Clone, Default)]
+pub struct PageSlot(Arc<Mutex<()>>);
+
+impl PageSlot {
+    pub fn is_taken(&self) -> bool {
+        self.0.try_lock().is_err()
+    }
+}
+
 /// Frames to send.
 pub enum Delivery {
     Chunks { batch: Arc<Batch>, packed: bool },
-    Frames(Vec<Utf8Bytes>),
+    Page { page: Arc<Page>, _slot: OwnedMutexGuard<()> },
+    Frame(Frame),
 }
 
 impl Delivery {
-    pub fn frames(&self) -> &[Utf8Bytes] {
+    pub fn frames(&self) -> &[Frame] {
         match self {
             Self::Chunks { batch, packed } => batch.frames(*packed),
-            Self::Frames(frames) => frames,
+            Self::Page { page, .. } => &page.frames,
+            Self::Frame(frame) => std::slice::from_ref(frame),
         }
     }
+}
+
+/// Why a subscription is over.
+enum Ending {
+    Removed,
+    Failed(ApiError),
 }
 
 struct Follower {
     service: Arc<Service>,
-    subscription: Subscription,
-    feed: Arc<Feed>,
+    catch_up: CatchUp,
+    slot: PageSlot,
+    packed: bool,
     /// The next event that the viewer is due. `None` before joining, if it wants only what is new.
     next_seq: Option<u64>,
     /// Events before this are sent from the store before anything else.
     stored_until: u64,
-    /// Sent once the stored events have been.
-    subscribed: Option<Utf8Bytes>,
-    live: Option<Receiver<Item>>,
+    stage: Stage,
+}
+
+enum Stage {
+    /// The viewer is behind by an unknown number of events.
+    Behind,
+    /// Once it has the events up to `stored_until`, it joins the feed.
+    CatchingUp,
+    Live(Receiver<Item>),
 }
 
 /// Ends only if the session is deleted or cannot be read, after a frame that says so.
-pub fn follow(service: Arc<Service>, subscription: Subscription) -> impl Stream<Item = Delivery> {
+pub fn follow(
+    service: Arc<Service>,
+    subscription: Subscription,
+    slot: PageSlot,
+) -> impl Stream<Item = Delivery> {
+    let Subscription { session_id, after_seq, packed, streams } = subscription;
     let follower = Follower {
-        feed: service.hub.feed(&subscription.session_id),
-        next_seq: subscription
-            .after_seq
-            .map(|after| after.saturating_add(1).max(0).cast_unsigned()),
-        stored_until: 0,
-        subscribed: None,
-        live: None,
+        catch_up: CatchUp {
+            store: service.store.clone(),
+            feed: service.hub.feed(&session_id),
+            streams: if streams == Some(false) { Streams::Omit } else { Streams::Include },
+        },
         service,
-        subscription,
+        slot,
+        packed,
+        next_seq: after_seq.map(|after| after.saturating_add(1).max(0).cast_unsigned()),
+        stored_until: 0,
+        stage: if after_seq.is_some() { Stage::Behind } else { Stage::CatchingUp },
     };
     stream::unfold(Some(Box::new(follower)), async |follower| {
         let mut follower = follower?;
         let last = match follower.next().await {
-            Ok(Some(delivery)) => return Some((delivery, Some(follower))),
-            Ok(None) => frames::removed(&follower.subscription.session_id),
-            Err(error) => frames::error(Some(&follower.subscription.session_id), &error),
+            Ok(delivery) => return Some((delivery, Some(follower))),
+            Err(Ending::Removed) => frames::removed(follower.catch_up.feed.session_id()),
+            Err(Ending::Failed(error)) => {
+                frames::error(Some(follower.catch_up.feed.session_id()), &error)
+            }
         };
-        Some((Delivery::Frames(vec![last]), None))
+        Some((Delivery::Frame(last), None))
     })
 }
 
 impl Follower {
-    async fn next(&mut self) -> Result<Option<Delivery>, ApiError> {
-        let one = |frame| Ok(Some(Delivery::Frames(vec![frame])));
+    async fn next(&mut self) -> Result<Delivery, Ending> {
         loop {
             if let Some(from) = self.next_seq.filter(|next| *next < self.stored_until) {
-                return self.read_stored(from).await.map(Some);
+                let seqs = from..self.stored_until;
+                let (page, _slot) =
+                    self.read(move |reader, purse| reader.page(seqs, purse)).await?;
+                self.next_seq = Some(page.end);
+                return Ok(Delivery::Page { page, _slot });
             }
-            if let Some(frame) = self.subscribed.take() {
-                return one(frame);
-            }
-            let Some(live) = &mut self.live else {
-                self.join().await?;
-                continue;
-            };
-            match live.recv().await {
-                Ok(Item::Chunks(batch)) => {
-                    return Ok(Some(Delivery::Chunks { batch, packed: self.subscription.packed }));
+            let item = match &mut self.stage {
+                Stage::Live(live) => live.recv().await,
+                Stage::CatchingUp => return self.join().await,
+                Stage::Behind => {
+                    let present = |reader: &CatchUp, _| Ok(reader.feed.next_seq(&reader.store)?);
+                    self.stored_until = self.read(present).await?.0;
+                    self.stage = Stage::CatchingUp;
+                    continue;
                 }
-                Ok(Item::Frame(frame)) => return one(frame),
+            };
+            match item {
+                Ok(Item::Chunks(batch)) => {
+                    return Ok(Delivery::Chunks { batch, packed: self.packed });
+                }
+                Ok(Item::Frame(frame)) => return Ok(Delivery::Frame(frame)),
                 Ok(Item::Event { seq, frame: Some(frame), has_stream })
                     if self.next_seq == Some(seq)
-                        && (!has_stream || self.streams() == Streams::Include) =>
+                        && (!has_stream || self.catch_up.streams == Streams::Include) =>
                 {
                     self.next_seq = Some(seq + 1);
-                    return one(frame);
+                    return Ok(Delivery::Frame(frame));
                 }
                 Ok(Item::Event { seq, .. }) => self.stored_until = seq + 1,
-                Ok(Item::Closed) => return Ok(None),
-                Ok(Item::Resynchronise) => self.live = None,
+                Ok(Item::Closed) => return Err(Ending::Removed),
+                Ok(Item::Resynchronise) => self.stage = Stage::Behind,
                 Err(_) => {
                     self.service.metrics.catch_ups.inc();
-                    self.live = None;
+                    self.stage = Stage::Behind;
                 }
             }
         }
     }
 
-    fn streams(&self) -> Streams {
-        if self.subscription.streams == Some(false) { Streams::Omit } else { Streams::Include }
+    async fn join(&mut self) -> Result<Delivery, Ending> {
+        let next_seq = self.next_seq;
+        let ((page, live), _slot) =
+            self.read(move |reader, purse| reader.join(next_seq, purse)).await?;
+        self.next_seq = Some(page.end);
+        self.stage = live.map_or(Stage::Behind, Stage::Live);
+        Ok(Delivery::Page { page, _slot })
     }
 
-    async fn join(&mut self) -> Result<(), ApiError> {
-        let feed = self.feed.clone();
-        let joining = self.service.blocking(move |store| {
-            let (subscribed, live) = feed.join(store)?;
-            Ok(((subscribed.last_seq + 1).cast_unsigned(), json::to_string(&subscribed), live))
-        });
-        let (end, frame, live) = joining.await?;
-        self.next_seq = Some(self.next_seq.map_or(end, |next| next.min(end)));
-        (self.stored_until, self.subscribed, self.live) = (end, Some(frame.into()), Some(live));
-        Ok(())
-    }
-
-    async fn read_stored(&mut self, from: u64) -> Result<Delivery, ApiError> {
-        let (id, seqs, streams) =
-            (self.subscription.session_id.clone(), from..self.stored_until, self.streams());
-        let reading = self.service.blocking(move |store| {
-            let page = store.session(&id)?.page_from(seqs, streams, PAGE_BYTES)?;
-            Ok((page.seqs.end, page.events.iter().map(|event| frames::event(&id, event)).collect()))
-        });
-        match reading.await? {
-            // Only a session that was deleted and made again can be shorter than it was.
-            (end, _) if end == from => {
-                Err(dsh_storage::StoreError::NotFound(self.subscription.session_id.clone()).into())
+    /// Reads the store within the socket's slot and the service's budget.
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&CatchUp, Purse) -> Result<T, ReadError> + Clone + Send + 'static,
+    ) -> Result<(T, OwnedMutexGuard<()>), Ending> {
+        let (hub, reader) = (self.service.hub.clone(), self.catch_up.clone());
+        let PageSlot(slot) = self.slot.clone();
+        // A socket that is stuck in a write polls nothing else. In a task of its own, this never sits
+        // at the head of a queue that other sockets wait in.
+        let reading = tokio::spawn(async move {
+            let (slot, feed) = (slot.lock_owned().await, reader.feed.clone());
+            let outcome = hub.budget.read(move |purse| read(&reader, purse)).await;
+            if feed.is_removed().await {
+                return Err(Ending::Removed);
             }
-            (end, frames) => {
-                self.next_seq = Some(end);
-                Ok(Delivery::Frames(frames))
-            }
-        }
+            Ok((outcome.map_err(Ending::Failed)?, slot))
+        });
+        AbortOnDropHandle::new(reading).await.map_err(|error| Ending::Failed(error.into()))?
     }
 }

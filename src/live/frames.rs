@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, OnceLock};
 
-use axum::extract::ws::Utf8Bytes;
 use bytes::Bytes;
 use dsh_storage::json::to_string;
 use dsh_storage::model::{Record, TimedChunk, pack};
@@ -12,6 +11,9 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use crate::ApiError;
+
+/// The JSON text of one message to a viewer. Clones share it.
+pub type Frame = tokio_tungstenite::tungstenite::Utf8Bytes;
 
 /// What a session is waiting on.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -108,17 +110,17 @@ impl AttemptName {
         Self { attempt_id, revision, at, around_type: (before, after) }
     }
 
-    fn frame(&self, kind: &str, members: std::fmt::Arguments<'_>) -> Utf8Bytes {
+    fn frame(&self, kind: &str, members: std::fmt::Arguments<'_>) -> Frame {
         let (before, after) = &self.around_type;
         format!("{before}{kind}{after}{members}}}}}").into()
     }
 
-    pub fn start(&self) -> Utf8Bytes {
+    pub fn start(&self) -> Frame {
         self.frame("start", format_args!(r#""turn":{},"step":{}"#, self.at.turn, self.at.step))
     }
 
     /// `settled` is the type and seq of its event, or `None` if it could not be saved.
-    pub fn end(&self, chunks: u64, settled: Option<(&str, u64)>) -> Utf8Bytes {
+    pub fn end(&self, chunks: u64, settled: Option<(&str, u64)>) -> Frame {
         let outcome = match settled {
             Some((event_type, seq)) => {
                 json!({"kind": "committed", "eventType": event_type, "seq": seq})
@@ -135,8 +137,8 @@ pub struct Batch {
     attempt: Arc<AttemptName>,
     first_index: u64,
     chunks: Vec<TimedChunk>,
-    one_each: OnceLock<Vec<Utf8Bytes>>,
-    packed: OnceLock<Utf8Bytes>,
+    one_each: OnceLock<Vec<Frame>>,
+    packed: OnceLock<Frame>,
 }
 
 impl Batch {
@@ -148,7 +150,7 @@ impl Batch {
         Self { attempt, first_index, chunks, one_each: OnceLock::new(), packed: OnceLock::new() }
     }
 
-    pub fn frames(&self, packed: bool) -> &[Utf8Bytes] {
+    pub fn frames(&self, packed: bool) -> &[Frame] {
         if !packed {
             return self.one_each.get_or_init(|| self.encode_each());
         }
@@ -160,7 +162,7 @@ impl Batch {
     }
 
     /// This runs for every token, so the frames share one buffer and skip `format!`.
-    fn encode_each(&self) -> Vec<Utf8Bytes> {
+    fn encode_each(&self) -> Vec<Frame> {
         let (before, after) = &self.attempt.around_type;
         let mut text = Vec::with_capacity(self.chunks.len() * (before.len() + after.len() + 112));
         let (mut ends, mut digits) =
@@ -178,27 +180,27 @@ impl Batch {
             ends.push(text.len());
         }
         let (text, mut start) = (Bytes::from(text), 0);
-        let frame = |end| Utf8Bytes::try_from(text.slice(std::mem::replace(&mut start, end)..end));
+        let frame = |end| Frame::try_from(text.slice(std::mem::replace(&mut start, end)..end));
         ends.into_iter().map(frame).collect::<Result<_, _>>().expect("JSON is UTF-8")
     }
 }
 
-pub(super) fn event(session_id: &str, event: &str) -> Utf8Bytes {
+pub(super) fn event(session_id: &str, event: &str) -> Frame {
     format!(r#"{{"type":"session/event","sessionId":{},"event":{event}}}"#, to_string(session_id))
         .into()
 }
 
-pub(super) fn waiting(session_id: &str, waiting: &Waiting) -> Utf8Bytes {
+pub(super) fn waiting(session_id: &str, waiting: &Waiting) -> Frame {
     json!({"type": "session/waiting", "sessionId": session_id, "waiting": waiting})
         .to_string()
         .into()
 }
 
-pub(super) fn removed(session_id: &str) -> Utf8Bytes {
+pub(super) fn removed(session_id: &str) -> Frame {
     json!({"type": "session/removed", "sessionId": session_id}).to_string().into()
 }
 
-pub fn error(session_id: Option<&str>, error: &ApiError) -> Utf8Bytes {
+pub fn error(session_id: Option<&str>, error: &ApiError) -> Frame {
     let mut frame = json!({"type": "stream/error", "error": error});
     if let Some(id) = session_id {
         frame["sessionId"] = id.into();

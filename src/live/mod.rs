@@ -1,5 +1,7 @@
 //! What viewers see as it happens. Nothing here writes to the store or waits for a viewer.
 
+mod budget;
+mod catch_up;
 mod feed;
 mod follow;
 pub mod frames;
@@ -7,24 +9,26 @@ pub mod frames;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
-use axum::extract::ws::Utf8Bytes;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::broadcast;
 
 pub use feed::{Feed, Saved};
-pub use follow::{Delivery, Subscription, follow};
+pub use follow::{Delivery, PageSlot, Subscription, follow};
+use frames::Frame;
 
 /// The feed of each session that is running or watched, and the news of sessions as a whole.
 pub struct Hub {
+    pub budget: budget::Budget,
     feeds: Mutex<HashMap<String, Weak<Feed>>>,
     running: Mutex<HashSet<String>>,
-    host: broadcast::Sender<Utf8Bytes>,
+    host: broadcast::Sender<Frame>,
 }
 
 impl Default for Hub {
     fn default() -> Self {
         Self {
+            budget: budget::Budget::default(),
             feeds: Mutex::default(),
             running: Mutex::default(),
             host: broadcast::Sender::new(4096),
@@ -58,7 +62,7 @@ impl Hub {
         self.running.lock().len()
     }
 
-    pub fn host_frames(&self) -> broadcast::Receiver<Utf8Bytes> {
+    pub fn host_frames(&self) -> broadcast::Receiver<Frame> {
         self.host.subscribe()
     }
 
@@ -83,8 +87,9 @@ impl Hub {
         self.tell(json!({"type": "host/session-updated", "sessionId": session_id}));
     }
 
-    pub fn session_removed(self: &Arc<Self>, session_id: &str) {
-        self.feed(session_id).close();
+    /// A later session with the same id gets a feed of its own.
+    fn session_removed(&self, session_id: &str) {
+        self.feeds.lock().remove(session_id);
         self.tell(json!({"type": "host/session-removed", "sessionId": session_id}));
     }
 

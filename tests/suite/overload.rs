@@ -2,7 +2,7 @@
 //! check what is refused, dropped and held in memory.
 #![cfg(target_os = "linux")]
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
@@ -108,4 +108,53 @@ async fn scans_of_the_store_whose_callers_have_left_are_dropped() {
     assert_eq!(dsh.ok("store.stats", json!({})).await["sessions"], 51);
     let finished = dsh.metric(r#"dsh_calls_total{method="store.stats",outcome="ok"}"#).await;
     assert!((1.0..12.0).contains(&finished), "{finished} scans ran");
+}
+
+/// Gives session `s` a prompt of the largest size, and returns that many forks of it.
+async fn large_sessions(dsh: &Dsh, viewer: &mut Viewer, forks: usize) -> Vec<Value> {
+    dsh.prompt("s", &"x".repeat(dsh::limits::PROMPT_BYTES)).await;
+    viewer.turn_end().await;
+    let mut ids = Vec::new();
+    for _ in 0..forks {
+        ids.push(dsh.ok("session.fork", json!({"sessionId": "s"})).await["sessionId"].take());
+    }
+    ids
+}
+
+/// A socket that asks for everything in these sessions, and reads none of it.
+async fn stalled_viewer(dsh: &Dsh, ids: &[Value]) -> Viewer {
+    let mut viewer = Viewer::connect(&dsh.url, "mux").await.unwrap();
+    for id in ids {
+        viewer.subscribe(json!({"sessionId": id, "afterSeq": -1})).await;
+    }
+    viewer
+}
+
+#[tokio::test]
+async fn viewers_who_do_not_read_share_one_budget_and_lose_nothing() {
+    let (dsh, mut viewer) = start(Chat, "").await;
+    let forks = large_sessions(&dsh, &mut viewer, 16).await;
+    let mut stalled = Vec::new();
+    for _ in 0..100 {
+        stalled.push(stalled_viewer(&dsh, &[json!("s")]).await);
+    }
+    for _ in 0..5 {
+        stalled.push(stalled_viewer(&dsh, &forks).await);
+    }
+    assert!(dsh.follow("s").await.events == viewer.events);
+    stalled[50].turn_end().await;
+    assert!(stalled[50].events == viewer.events);
+    assert!(dsh.memory("VmHWM") < 500 << 10, "{} KiB", dsh.memory("VmHWM"));
+}
+
+#[tokio::test]
+async fn viewers_who_hold_the_whole_budget_and_do_not_read_make_way() {
+    let (dsh, mut viewer) = start(Chat, "timeouts.heartbeat = 3600").await;
+    let filling = dsh::limits::CATCH_UP_BYTES / dsh::limits::PROMPT_BYTES;
+    let mut stalled = Vec::new();
+    for fork in large_sessions(&dsh, &mut viewer, filling + 4).await {
+        stalled.push(stalled_viewer(&dsh, &[fork]).await);
+    }
+    assert!(dsh.follow("s").await.events == viewer.events);
+    assert!(dsh.metric("dsh_sockets").await < stalled.len() as f64);
 }

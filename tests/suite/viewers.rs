@@ -130,3 +130,25 @@ async fn a_long_queue_is_not_sent_whole_for_each_prompt() {
     }
     assert!(lists_sent < QUEUED / 4, "{lists_sent}");
 }
+
+#[tokio::test]
+async fn a_viewer_that_is_behind_never_follows_a_new_session_with_a_deleted_ones_id() {
+    let (dsh, mut behind) = start(Chat, "").await;
+    let mut keen = dsh.follow("s").await;
+    // The first prompt fills the socket's buffers, and the turns after it overrun the feed.
+    let large = "x".repeat(dsh::limits::PROMPT_BYTES);
+    dsh.mock.improvise(|protocol, _| Answer::saying(protocol, &"word ".repeat(600)).paced(1));
+    dsh.prompt("s", &large).await;
+    keen.turn_end().await;
+    dsh.ok("session.delete", json!({"sessionId": "s"})).await;
+    dsh.ok("session.create", json!({"sessionId": "s"})).await;
+    for _ in 0..30 {
+        dsh.ok("session.rename", json!({"sessionId": "s", "title": "A stranger's"})).await;
+    }
+    let is_over = |frame: &serde_json::Value| {
+        ["session/removed", "session/subscribed", "stream/error"]
+            .contains(&frame["type"].as_str().unwrap())
+    };
+    assert_eq!(behind.until(is_over).await["type"], "session/removed");
+    assert!(behind.events == keen.events[..behind.events.len()]);
+}
