@@ -160,3 +160,53 @@ async fn a_server_that_cannot_start_is_logged_and_the_turn_goes_on_without_it() 
     assert_eq!(viewer.turn_end().await["kind"], "completed");
     assert!(dsh.log().contains("an MCP server is unavailable"));
 }
+
+/// The config of server `sh`, which is `tests/tools/scripted-mcp.sh` with these variables.
+pub fn scripted(variables: &str) -> String {
+    let script = in_repository("tests/tools/scripted-mcp.sh");
+    format!(
+        "[mcp.sh]\ncommand = 'sh'\nargs = [{script:?}]\nallow = ['*']\n[mcp.sh.env]\n{variables}\n"
+    )
+}
+
+/// Has the model call the scripted server's tool, and gives the result's text.
+pub async fn run_scripted(dsh: &Dsh, viewer: &mut Viewer) -> String {
+    dsh.mock.script([Answer::calling(Chat, &[("", "mcp__sh__run", "{}")])]);
+    dsh.prompt("s", "Run it.").await;
+    let result = viewer.event("tool/result").await;
+    viewer.turn_end().await;
+    result["message"]["content"][0]["text"].as_str().unwrap().to_owned()
+}
+
+#[tokio::test]
+async fn turns_go_on_with_the_other_servers_while_one_hangs() {
+    let config = scripted("") + "[mcp.hung]\ncommand = 'sleep'\nargs = ['100']";
+    let (dsh, mut viewer) = start(Chat, &config).await;
+    for _ in 0..2 {
+        assert_eq!(run_scripted(&dsh, &mut viewer).await, "ran");
+    }
+    assert!(dsh.log().contains("slow to connect") && !dsh.log().contains("is unavailable"));
+}
+
+#[tokio::test]
+async fn a_server_that_exited_keeps_its_tools_while_it_starts_again() {
+    let script = "ON_CALL = '[ -e crashed ] || { touch crashed; exit; }'\nAFTER_LIST = 'sleep 0.5'";
+    let (dsh, mut viewer) = start(Chat, &scripted(script)).await;
+    assert!(run_scripted(&dsh, &mut viewer).await.starts_with("The tool failed"));
+    assert_eq!(run_scripted(&dsh, &mut viewer).await, "ran");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_flood_from_a_server_takes_a_small_share_of_a_core() {
+    let notice = r#"{"jsonrpc":"2.0","method":"notifications/message","params":{"level":"info","data":"x"}}"#;
+    for line in [notice, "junk"] {
+        let script = format!("LINE = '{line}'\nAFTER_LIST = 'touch flooding; yes \"$LINE\"'");
+        let dsh = Dsh::start(Chat, &scripted(&script)).await;
+        eventually("the flood", async || dsh.path("flooding").exists()).await;
+        let before = dsh.cpu_seconds();
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        let share = (dsh.cpu_seconds() - before) / 2.0;
+        assert!(share < 0.35, "{line}: {share}");
+    }
+}

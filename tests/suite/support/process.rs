@@ -218,6 +218,14 @@ impl Dsh {
             .unwrap_or(0.0)
     }
 
+    /// The user and system time of all the server's threads.
+    #[cfg(target_os = "linux")]
+    pub fn cpu_seconds(&self) -> f64 {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        ticks.map(|ticks| ticks.parse::<f64>().unwrap() / 100.0).sum()
+    }
+
     /// A figure in KiB from `/proc`, such as `VmRSS`.
     #[cfg(target_os = "linux")]
     pub fn memory(&self, field: &str) -> u64 {

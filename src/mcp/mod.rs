@@ -1,0 +1,35 @@
+//! The tools that the host runs itself, from the MCP servers that the config file names.
+
+mod connect;
+mod paced;
+mod server;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+pub use server::HostTool;
+
+use crate::config::McpConfig;
+use server::Server;
+
+/// Starts the name of every host tool, and of no client's.
+pub const PREFIX: &str = "mcp__";
+
+pub struct McpServers(Vec<Arc<Server>>);
+
+impl McpServers {
+    pub fn new(configs: &BTreeMap<String, McpConfig>) -> Self {
+        Self(configs.iter().map(|(name, config)| Server::new(name, config)).collect())
+    }
+
+    /// The tools to offer in a turn. A server that is slow to connect is left out.
+    pub async fn tools(&self) -> Vec<Arc<HostTool>> {
+        let mut tools = join_all(self.0.iter().map(Server::tools)).await.concat();
+        // Providers refuse a list with two of one name, which shortening could cause.
+        let mut names = HashSet::new();
+        tools.retain(|tool| names.insert(tool.spec.name.clone()));
+        tools
+    }
+}
