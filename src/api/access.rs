@@ -20,6 +20,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 /// A browser cannot set a header when it opens a page or a socket.
 const TAKE_TOKEN_IN_URL: [&str; 3] = ["/", "/api/events.mux", "/api/events.host"];
 
+#[derive(Clone)]
 pub struct Gate {
     token: String,
     /// Named for the port, since browsers share cookies between ports.
@@ -100,6 +101,12 @@ impl Gate {
             || texts(header::COOKIE)
                 .flat_map(|cookies| cookies.split(';'))
                 .any(|cookie| same_secret(cookie.trim(), &self.cookie))
+    }
+
+    /// Whether the request passes every check, the token's included.
+    pub fn authorises(&self, request: &Request) -> bool {
+        self.check_addressing(request.headers()).is_ok()
+            && (self.has_token_in_headers(request.headers()) || self.has_token_in_url(request))
     }
 
     async fn admit(&self, request: Request, next: Next) -> Result<Response, ApiError> {

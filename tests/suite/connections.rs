@@ -1,1 +1,3 @@
 //! How the server starts, and how it treats connections.
+
+mod crowds;

@@ -1,5 +1,8 @@
 //! The service on a socket, and how other `dsh` commands find it.
 
+mod connections;
+mod strangers;
+
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -7,13 +10,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use axum::serve::ListenerExt;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpSocket;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::connections::Connections;
 use crate::Service;
 use crate::api::{self, Gate};
 
@@ -62,7 +65,7 @@ pub struct Server {
     data_dir: PathBuf,
     closing: CancellationToken,
     sockets: TaskTracker,
-    accepting: JoinHandle<io::Result<()>>,
+    accepting: JoinHandle<()>,
 }
 
 impl Server {
@@ -105,11 +108,9 @@ impl Server {
 
         let (closing, sockets) = (CancellationToken::new(), TaskTracker::new());
         let gate = Gate::new(&address.token, bound, service.config.access.clone());
-        let router = api::router(service.clone(), gate, closing.clone(), sockets.clone());
-        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-        let serving =
-            axum::serve(listener, router).with_graceful_shutdown(closing.clone().cancelled_owned());
-        let accepting = tokio::spawn(serving.into_future());
+        let router = api::router(service.clone(), gate.clone(), closing.clone(), sockets.clone());
+        let connections = Connections { router, gate, closing: closing.clone() };
+        let accepting = tokio::spawn(connections.accept(listener));
         Ok(Self { service, address, data_dir: data_dir.to_owned(), closing, sockets, accepting })
     }
 
