@@ -1,3 +1,4 @@
 //! How the server starts, and how it treats connections.
 
 mod crowds;
+mod starting;
