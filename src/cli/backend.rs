@@ -16,6 +16,9 @@ use crate::{Address, Service};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 const LOCK_RETRY: Duration = Duration::from_millis(20);
+/// A killed process may give up the database file a moment after the directory. The store calls
+/// that `Unavailable`, so that error is believed only when it has come this many times.
+const UNAVAILABLE_TRIES: u32 = 10;
 
 #[derive(Clone, Copy)]
 pub enum Access {
@@ -31,6 +34,7 @@ pub enum Holder {
 /// Opens the store, or finds the server that has it. Another command that has it is waited for.
 pub async fn find_holder(dir: &Path, access: Access) -> anyhow::Result<Holder> {
     let (started, mut told) = (Instant::now(), false);
+    let mut tries_left = UNAVAILABLE_TRIES;
     loop {
         let opened = match access {
             Access::Read => Store::open_for_reading(dir),
@@ -41,7 +45,7 @@ pub async fn find_holder(dir: &Path, access: Access) -> anyhow::Result<Holder> {
                 Address::forget(dir);
                 return Ok(Holder::Us(store));
             }
-            (Err(StoreError::Locked(_)), Some(address)) if address.is_listening().await => {
+            (Err(StoreError::Locked(_)), Some(address)) if address.answers().await => {
                 return Ok(Holder::Server(address));
             }
             (Err(error @ StoreError::Locked(_)), _) if started.elapsed() < LOCK_PATIENCE => {
@@ -49,6 +53,10 @@ pub async fn find_holder(dir: &Path, access: Access) -> anyhow::Result<Holder> {
                 {
                     note(format_args!("waiting: {error}"));
                 }
+                tokio::time::sleep(LOCK_RETRY).await;
+            }
+            (Err(StoreError::Unavailable(_)), _) if tries_left > 1 => {
+                tries_left -= 1;
                 tokio::time::sleep(LOCK_RETRY).await;
             }
             (Err(error), _) => {

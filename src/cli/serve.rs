@@ -1,4 +1,5 @@
 use std::io::IsTerminal;
+use std::pin::pin;
 
 use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
@@ -19,10 +20,14 @@ pub async fn run(global: &Global, args: Serve, out: &mut Terminal) -> anyhow::Re
         .and_then(|mut found| found.next());
     let bind =
         bind.with_context(|| format!("--host {:?} is not an address of this machine", args.host))?;
-    let stop = stop_signal(true)?;
+    let mut stop = pin!(stop_signal(true)?);
     // Every viewer and every call to a provider takes a descriptor, and 1,024 is a common default.
     rlimit::increase_nofile_limit(1 << 20).ok();
-    let store = match find_holder(&dir, Access::Write).await? {
+    let holder = tokio::select! {
+        holder = find_holder(&dir, Access::Write) => holder?,
+        () = &mut stop => return Ok(()),
+    };
+    let store = match holder {
         Holder::Us(store) => store,
         Holder::Server(address) => bail!(
             "a dsh server is already running on {}, at {}; stop it, or give another --data-dir",

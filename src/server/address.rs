@@ -1,12 +1,17 @@
 //! How other `dsh` commands find a running server.
 
 use std::path::Path;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
 
 use super::private_files::PrivateFile;
 
 const ADDRESS_FILE: &str = "server.json";
+const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 
 /// Where a running server is, and what opens it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,8 +38,15 @@ impl Address {
         std::fs::remove_file(data_dir.join(ADDRESS_FILE)).ok();
     }
 
-    pub(crate) async fn is_listening(&self) -> bool {
-        tokio::net::TcpStream::connect(self.url.trim_start_matches("http://")).await.is_ok()
+    /// Whether a server is running there. A connection alone proves nothing: the system goes on
+    /// accepting them for a killed process until it has finished clearing that process away.
+    pub(crate) async fn answers(&self) -> bool {
+        let ask = async {
+            let mut stream = TcpStream::connect(self.url.trim_start_matches("http://")).await?;
+            stream.write_all(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").await?;
+            stream.read_u8().await
+        };
+        matches!(timeout(ANSWER_WITHIN, ask).await, Ok(Ok(_)))
     }
 
     /// The URL that logs a browser in.

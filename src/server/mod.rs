@@ -9,10 +9,10 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use tokio::net::TcpSocket;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -26,6 +26,8 @@ use crate::api::{self, Gate};
 const TOKEN_FILE: &str = "token";
 /// Enough for a thousand viewers to reconnect at once.
 const BACKLOG: u32 = 4096;
+const PORT_PATIENCE: Duration = Duration::from_secs(1);
+const PORT_RETRY: Duration = Duration::from_millis(20);
 /// How long clients get to take their last frames and responses.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -64,14 +66,9 @@ impl Server {
             !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
             "the token must be printable ASCII with no spaces"
         );
-        let listen = || {
-            let socket = if bind.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true)?;
-            socket.bind(bind)?;
-            socket.listen(BACKLOG)
-        };
-        let listener =
-            listen().with_context(|| format!("cannot listen on {bind}; choose another --port"))?;
+        let listener = listen_when_free(bind)
+            .await
+            .with_context(|| format!("cannot listen on {bind}; choose another --port"))?;
         let bound = listener.local_addr()?;
         let reachable = match bound.ip() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
@@ -109,6 +106,29 @@ impl Server {
         tokio::time::timeout(FAREWELL, farewell).await.ok();
         self.accepting.abort();
     }
+}
+
+/// A killed server may give up its port a moment after its lock on the data directory.
+async fn listen_when_free(bind: SocketAddr) -> io::Result<TcpListener> {
+    let started = Instant::now();
+    loop {
+        match listen(bind) {
+            Err(error)
+                if error.kind() == io::ErrorKind::AddrInUse
+                    && started.elapsed() < PORT_PATIENCE =>
+            {
+                tokio::time::sleep(PORT_RETRY).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+fn listen(bind: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if bind.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(bind)?;
+    socket.listen(BACKLOG)
 }
 
 fn stored_token(data_dir: &Path) -> anyhow::Result<Option<String>> {

@@ -2,7 +2,48 @@
 
 use std::os::unix::fs::{MetadataExt, chown};
 
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::Child;
+use tokio::time::timeout;
+
 use crate::support::*;
+
+/// Starts a second server, and returns once it says that it is waiting for the directory.
+async fn waiting_server(dsh: &Dsh, port: &str) -> Child {
+    let mut child = dsh.command(&["serve", "--port", port]).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.as_mut().unwrap()).lines();
+    let said = timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().unwrap();
+    assert!(said.starts_with("waiting"), "{said}");
+    child
+}
+
+#[tokio::test]
+async fn a_running_server_refuses_a_second_but_a_dying_one_is_waited_for() {
+    let mut dsh = Dsh::start(Chat, "").await;
+    let refused = dsh.run(&["serve", "--port", "0"]).await;
+    assert_eq!(refused.code, 1);
+    assert!(refused.stderr.starts_with("dsh: a dsh server is already"), "{}", refused.stderr);
+
+    // Like a dying process, a paused one holds its lock and its port, and answers nothing.
+    Dsh::signal(dsh.pid(), "STOP").await;
+    let mut successor = waiting_server(&dsh, dsh.url.rsplit(':').next().unwrap()).await;
+    dsh.stop("KILL").await;
+    let mut lines = BufReader::new(successor.stdout.take().unwrap()).lines();
+    let ready = timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().unwrap();
+    assert!(ready.contains(&dsh.url), "{ready}");
+}
+
+#[tokio::test]
+async fn a_signal_ends_the_wait_for_the_directory() {
+    let dsh = Dsh::new(Chat, "").await;
+    let _held = dsh::storage::Store::open(&dsh.path("data")).unwrap();
+    for signal in ["INT", "TERM"] {
+        let server = waiting_server(&dsh, "0").await;
+        Dsh::signal(server.id().unwrap(), signal).await;
+        let output = Output::of(server).await;
+        assert_eq!((output.code, &output.stdout[..]), (0, ""), "{signal}");
+    }
+}
 
 /// A directory in the file's place stands in for the full disk. A limit on file size would not do,
 /// as any limit that stops so small a file also stops the store from opening.
