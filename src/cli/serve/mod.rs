@@ -1,18 +1,21 @@
+//! `dsh serve`.
+
+mod logging;
+
 use std::io::IsTerminal;
 use std::pin::pin;
 
 use anyhow::{Context, bail};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
+use self::logging::Logging;
 use super::args::{Global, Serve};
 use super::backend::{Access, Holder, find_holder};
 use super::terminal::{Terminal, note};
 use crate::{Server, Service};
 
 pub async fn run(global: &Global, args: Serve, out: &mut Terminal) -> anyhow::Result<()> {
-    start_logging();
+    let _logging = Logging::start();
     let (config, dir) = (global.config(&args.model)?, global.data_dir()?);
     let bind = tokio::net::lookup_host((&args.host[..], args.port))
         .await
@@ -71,24 +74,4 @@ pub fn stop_signal(on_interrupt: bool) -> std::io::Result<impl Future<Output = (
             _ = interrupt.recv(), if on_interrupt => {}
         }
     })
-}
-
-/// JSON lines, or plain ones on a terminal. Libraries' own events stay off, whatever `DSH_LOG`
-/// says, since they may quote conversations and headers.
-fn start_logging() {
-    let level = std::env::var("DSH_LOG")
-        .ok()
-        .and_then(|level| level.parse().ok())
-        .unwrap_or(LevelFilter::INFO);
-    let ours = Targets::new().with_target("dsh", level);
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    let lines = if std::io::stderr().is_terminal() {
-        lines.boxed()
-    } else {
-        lines.json().flatten_event(true).boxed()
-    };
-    tracing_subscriber::registry().with(lines).with(ours).init();
 }
