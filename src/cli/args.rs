@@ -10,7 +10,8 @@ const FOLDER: &str = "dsh-sessions";
 
 /// Holds conversations with language models, streams them live, and keeps every token.
 ///
-/// Wherever a command takes a session's id, any unique start of it will do.
+/// Any unique start of a session's id will do to read or fork it. To delete, rename or continue it,
+/// give the whole id, or confirm it on a terminal.
 #[derive(Parser)]
 #[command(name = "dsh", version)]
 pub struct Args {
@@ -98,7 +99,7 @@ pub enum Command {
     Delete {
         #[arg(required = true)]
         ids: Vec<String>,
-        /// Do not ask first
+        /// Do not ask first; each id must then be whole
         #[arg(long, short)]
         yes: bool,
     },

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use dsh_storage::{Store, StoreError};
 
 use super::Global;
-use super::terminal::note;
+use super::terminal::{can_ask, confirm, excerpt, note};
 use crate::api::methods::{List, Method, Summary};
 use crate::client::Client;
 use crate::{Address, Service};
@@ -86,7 +86,22 @@ impl Backend {
         }
     }
 
-    /// The session with this id, or the only one whose id starts with it.
+    /// The session that a command is about to change. The start of an id must be confirmed, since
+    /// it may be the whole id of a session that is gone. `verb` is what the command will do.
+    pub async fn find_to_change(&self, given: &str, verb: &str) -> anyhow::Result<Summary> {
+        let session = self.find(given).await?;
+        if session.session_id == given {
+            return Ok(session);
+        }
+        if !can_ask() {
+            return Err(whole_id_needed(given, &session));
+        }
+        note(id_and_title(&session));
+        ensure!(confirm(format!("{verb} this session?")).await?, "nothing was changed");
+        Ok(session)
+    }
+
+    /// For commands that only read it: the session with this id, or the only one whose id starts with it.
     pub async fn find(&self, prefix: &str) -> anyhow::Result<Summary> {
         const SHOWN: usize = 5;
         let list =
@@ -103,4 +118,18 @@ impl Backend {
             }
         }
     }
+}
+
+/// The refusal of the start of an id, when nobody can be asked to confirm it.
+pub fn whole_id_needed(given: &str, matched: &Summary) -> anyhow::Error {
+    anyhow::anyhow!(
+        "there is no session {given:?}; if you meant {:?}, give that whole id",
+        matched.session_id
+    )
+}
+
+/// A session as it is shown before a question about it.
+pub fn id_and_title(session: &Summary) -> String {
+    let title = excerpt(session.title.as_deref().unwrap_or("(untitled)"), 70);
+    format!("{}  {title}", session.session_id)
 }

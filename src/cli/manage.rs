@@ -8,8 +8,8 @@ use jiff::tz::TimeZone;
 use serde_json::json;
 
 use super::Global;
-use super::backend::{Access, Backend};
-use super::terminal::{Terminal, confirm, excerpt, note, size};
+use super::backend::{Access, Backend, id_and_title, whole_id_needed};
+use super::terminal::{Terminal, can_ask, confirm, excerpt, note, size};
 use crate::api::methods::{
     Compact, Compacted, Delete, Fork, List, Rename, Summary, Verified, Verify,
 };
@@ -76,7 +76,8 @@ pub async fn fork(
 
 pub async fn rename(global: &Global, id: &str, title: String) -> anyhow::Result<()> {
     let backend = Backend::open(global, Access::Write).await?;
-    backend.call(Rename { session_id: backend.find(id).await?.session_id, title }).await.map(drop)
+    let session_id = backend.find_to_change(id, "Rename").await?.session_id;
+    backend.call(Rename { session_id, title }).await.map(drop)
 }
 
 pub async fn delete(
@@ -90,12 +91,15 @@ pub async fn delete(
     let mut sessions = std::collections::BTreeMap::new();
     for id in ids {
         let session = backend.find(id).await?;
-        sessions.insert(session.session_id, session.title);
+        if session.session_id != *id && (yes || !can_ask()) {
+            return Err(whole_id_needed(id, &session));
+        }
+        sessions.insert(session.session_id.clone(), session);
     }
     if !yes && std::io::stdin().is_terminal() {
-        sessions.iter().for_each(|(id, title)| {
-            note(format_args!("{id}  {}", excerpt(title.as_deref().unwrap_or("(untitled)"), 70)))
-        });
+        for session in sessions.values() {
+            note(id_and_title(session));
+        }
         ensure!(confirm("Delete for good?".to_owned()).await?, "nothing was deleted");
     }
     let deletions = sessions.keys().map(|id| backend.call(Delete { session_id: id.clone() }));

@@ -45,6 +45,11 @@ pub fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
 }
 
+/// Whether a question would be both seen and answered by a person.
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
 /// Asks a yes-or-no question on the terminal. Anything but yes is no.
 pub async fn confirm(question: String) -> anyhow::Result<bool> {
     let ask = move || {

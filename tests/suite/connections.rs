@@ -1,5 +1,7 @@
-//! How the server starts, and how it treats connections.
+//! How the server starts and treats connections, and how commands behave as its clients.
 
 mod crowds;
+mod ids;
 mod logging;
 mod starting;
+mod terminal;

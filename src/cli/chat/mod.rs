@@ -132,7 +132,7 @@ struct Session<'a> {
 
 impl Session<'_> {
     async fn resume(&mut self, prefix: &str) -> anyhow::Result<()> {
-        let found = Backend::Remote(self.client.clone()).find(prefix).await?;
+        let found = Backend::Remote(self.client.clone()).find_to_change(prefix, "Continue").await?;
         let mut session_id = found.session_id;
         if found.version < dsh_storage::log::CURRENT_VERSION {
             session_id = self.client.call(Fork { session_id, at_seq: None }).await?.session_id;
