@@ -31,19 +31,35 @@ const { sessionId } = await call("session.create", {
 });
 await call("session.prompt", { sessionId, content: [{ type: "text", text: prompt }] });
 
-/** The last event seen, and how much of the current attempt's text is on the screen. */
-let [afterSeq, printed] = [-1, 0];
+/** An attempt may fail, and a pipe cannot be told to disregard it. Only a terminal streams. */
+const isLive = process.stdout.isTTY;
+/** The last event seen. */
+let afterSeq = -1;
+/** The text of the current attempt, so far. */
+let attemptText = "";
+
+/** @param {string} text */
+function add(text) {
+  attemptText += text;
+  if (isLive) process.stdout.write(text);
+}
+
+/** @param {boolean} isAnswer */
+function endAttempt(isAnswer) {
+  if (isAnswer && !isLive) process.stdout.write(attemptText);
+  if (!isAnswer && isLive && attemptText) console.log("\n[dropped: that attempt failed]");
+  attemptText = "";
+}
 
 /**
- * Prints what is new in a snapshot, or in an attempt's final event.
+ * Adds what is new in a snapshot, or in an attempt's final event.
  * @param {{type: string, texts: string[]}[]} stream
  */
 function catchUp(stream) {
   const text = stream
     .flatMap((record) => (record.type === "text-chunks" ? record.texts : []))
     .join("");
-  process.stdout.write(text.slice(printed));
-  printed = text.length;
+  add(text.slice(attemptText.length));
 }
 
 /** Resolves to true when the turn ends, and to false if the socket closes first. */
@@ -57,10 +73,7 @@ async function follow() {
     if (!received) break;
     const { event, frame, activeAttempt, waiting } = received;
     if (activeAttempt) catchUp(activeAttempt.stream);
-    if (frame?.chunk?.type === "text-delta") {
-      process.stdout.write(frame.chunk.text);
-      printed += frame.chunk.text.length;
-    }
+    if (frame?.chunk?.type === "text-delta") add(frame.chunk.text);
     for (const { callId, needs } of waiting?.calls ?? []) {
       const content = [{ type: "text", text: new Date().toISOString() }];
       if (needs === "result") await call("session.toolResult", { sessionId, callId, content });
@@ -68,7 +81,7 @@ async function follow() {
     afterSeq = event?.seq ?? afterSeq;
     if (event?.data.stream) {
       catchUp(event.data.stream);
-      printed = 0;
+      endAttempt(event.type === "assistant/message");
     }
     if (event?.type === "turn/end") {
       socket.close();

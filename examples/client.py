@@ -21,8 +21,10 @@ class Conversation:
         tools = [{"name": "clock", "description": "Gives the current time."}]
         self.id: str = self.call("session.create", tools=tools)["sessionId"]
         self.after_seq = -1
-        # How much of the current attempt's text is on the screen.
-        self.printed = 0
+        # The text of the current attempt, so far.
+        self.text = ""
+        # An attempt may fail, and a pipe cannot be told to disregard it. Only a terminal streams.
+        self.is_live = sys.stdout.isatty()
 
     def call(self, method: str, **payload: object) -> Any:
         body = {"payload": payload}
@@ -55,7 +57,7 @@ class Conversation:
             self.catch_up(frame["activeAttempt"]["stream"])
         chunk = frame.get("frame", {}).get("chunk", {})
         if chunk.get("type") == "text-delta":
-            self.show(chunk["text"])
+            self.add(chunk["text"])
         for call in frame.get("waiting", {}).get("calls", []):
             if call["needs"] == "result":
                 now = [{"type": "text", "text": time.strftime("%Y-%m-%dT%H:%M:%S%z")}]
@@ -66,20 +68,28 @@ class Conversation:
             self.after_seq = event["seq"]
             if "stream" in event["data"]:
                 self.catch_up(event["data"]["stream"])
-                self.printed = 0
+                self.end_attempt(is_answer=event["type"] == "assistant/message")
             if event["type"] == "turn/end":
                 print(f"\n[{event['data']['reason']['kind']}]")
                 return True
         return False
 
     def catch_up(self, stream: list[dict[str, Any]]) -> None:
-        """Prints what is new in a snapshot, or in an attempt's final event."""
+        """Adds what is new in a snapshot, or in an attempt's final event."""
         runs = (record["texts"] for record in stream if record["type"] == "text-chunks")
-        self.show("".join(text for run in runs for text in run)[self.printed :])
+        self.add("".join(text for run in runs for text in run)[len(self.text) :])
 
-    def show(self, text: str) -> None:
-        print(text, end="", flush=True)
-        self.printed += len(text)
+    def add(self, text: str) -> None:
+        self.text += text
+        if self.is_live:
+            print(text, end="", flush=True)
+
+    def end_attempt(self, is_answer: bool) -> None:
+        if is_answer and not self.is_live:
+            print(self.text, end="", flush=True)
+        if not is_answer and self.is_live and self.text:
+            print("\n[dropped: that attempt failed]")
+        self.text = ""
 
 
 if __name__ == "__main__":

@@ -149,6 +149,16 @@ impl Terminal {
         }
     }
 
+    /// Whether a person is watching, who can be told to disregard what was shown.
+    pub fn is_interactive(&self) -> bool {
+        self.is_interactive
+    }
+
+    /// Whether `chunk` has printed anything since the last `end_line`.
+    pub fn is_mid_answer(&self) -> bool {
+        self.block.is_some()
+    }
+
     pub fn flush(&mut self) -> io::Result<()> {
         self.out.flush()
     }

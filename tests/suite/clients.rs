@@ -33,7 +33,7 @@ async fn flaky_proxy(url: &str) -> String {
 
 #[tokio::test]
 #[ignore = "needs npm ci and DSH_TEST_PYTHON"]
-async fn both_clients_prompt_stream_answer_a_tool_and_reconnect() {
+async fn both_clients_prompt_stream_answer_a_tool_reconnect_and_leave_out_a_failed_attempt() {
     for (program, script) in
         [("node".into(), "examples/client.js"), (provided("DSH_TEST_PYTHON"), "examples/client.py")]
     {
@@ -42,6 +42,7 @@ async fn both_clients_prompt_stream_answer_a_tool_and_reconnect() {
             format!("It is 世界 {}drop {}drop now.", "tick ".repeat(20), "tock ".repeat(30));
         dsh.mock.script([
             Answer::calling(Chat, &[("c", "clock", "{}")]),
+            Answer::new(Chat).text(["This attempt fails."]).unfinished(),
             Answer::saying(Chat, &answer).paced(15),
         ]);
         let mut command = tokio::process::Command::new(program);

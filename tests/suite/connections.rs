@@ -1,5 +1,6 @@
 //! How the server starts and treats connections, and how commands behave as its clients.
 
+mod chat;
 mod crowds;
 mod ids;
 mod logging;

@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::io::IsTerminal;
 
 use anyhow::bail;
-use dsh_storage::model::{Record, expand};
+use dsh_storage::model::Record;
 use futures_util::future::{BoxFuture, OptionFuture};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::printer::Printer;
 use crate::api::methods::{
     Approve, Cancel, ContentPart, Needs, Prompt, Waiting, WaitingCall, Withdraw,
 };
@@ -23,14 +24,12 @@ struct Turn<'a> {
     client: &'a Client,
     session_id: String,
     rpc_id: String,
-    out: &'a mut Terminal,
+    printer: Printer<'a>,
     /// The latest turn to start. Another client's prompt may be ahead of ours.
     number: Option<u64>,
     is_ours: bool,
     /// Set while our prompt waits in the queue.
     prompt_id: Option<String>,
-    /// How many chunks of the current attempt have been printed.
-    printed: usize,
     waiting_calls: Vec<WaitingCall>,
     to_approve: VecDeque<WaitingCall>,
 }
@@ -47,11 +46,10 @@ pub async fn stream(
         client,
         session_id: session_id.to_owned(),
         rpc_id: uuid::Uuid::new_v4().to_string(),
-        out,
+        printer: Printer::new(out, session_id),
         number: None,
         is_ours: false,
         prompt_id: None,
-        printed: 0,
         waiting_calls: Vec::new(),
         to_approve: VecDeque::new(),
     };
@@ -126,7 +124,7 @@ impl Turn<'_> {
             Frame::Stream { frame: StreamFrame::End { outcome } }
                 if self.is_ours && outcome["kind"] == "abandoned" =>
             {
-                self.out.end_line()?;
+                self.printer.discard(&[])?;
                 bail!("the answer could not be saved; the disk may be full");
             }
             Frame::Removed => bail!("the session was deleted"),
@@ -136,19 +134,8 @@ impl Turn<'_> {
         Ok(None)
     }
 
-    /// Prints the chunks of `stream`, which starts at chunk `index`, that are new to us.
     fn print(&mut self, index: usize, stream: &[Record]) -> std::io::Result<()> {
-        for timed in
-            expand(stream).iter().skip(self.printed.saturating_sub(index)).filter(|_| self.is_ours)
-        {
-            self.printed += 1;
-            if self.out.json {
-                self.out.json_line(&json!({"sessionId": self.session_id, "time": timed.time, "chunk": timed.chunk}))?;
-            } else {
-                self.out.chunk(&timed.chunk, false)?;
-            }
-        }
-        self.out.flush()
+        if self.is_ours { self.printer.live(index, stream) } else { Ok(()) }
     }
 
     fn event(&mut self, mut event: Value) -> anyhow::Result<Option<Value>> {
@@ -161,13 +148,8 @@ impl Turn<'_> {
                 self.prompt_id = data["inserted"][0]["id"].as_str().map(str::to_owned);
             }
             _ if !self.is_ours => {}
-            "assistant/message" | "assistant/attempt" => {
-                // After falling behind, the rest of an answer comes with its event.
-                self.print(0, &Vec::deserialize(&data["stream"])?)?;
-                self.printed = 0;
-                self.out.end_line()?;
-                self.out.flush()?;
-            }
+            "assistant/message" => self.printer.keep(&Vec::deserialize(&data["stream"])?)?,
+            "assistant/attempt" => self.printer.discard(&Vec::deserialize(&data["stream"])?)?,
             "llm/retry" => note(format_args!(
                 "[{}; trying again in {} ms]",
                 text(&data["failure"]["message"]),
@@ -230,11 +212,8 @@ impl Turn<'_> {
             .map(drop)
     }
 
-    fn finish(self, reason: &Value) -> anyhow::Result<()> {
-        if self.out.json {
-            self.out.json_line(&json!({"sessionId": self.session_id, "reason": reason}))?;
-            self.out.flush()?;
-        }
+    fn finish(mut self, reason: &Value) -> anyhow::Result<()> {
+        self.printer.end_turn(reason)?;
         match ending(reason) {
             Some(ending) if reason["kind"] == "max-tokens" => note(format_args!("[{ending}]")),
             Some(ending) => bail!(ending),

@@ -2,6 +2,7 @@
 //! process for as long as it lasts.
 
 mod answer;
+mod printer;
 
 use std::io::{IsTerminal, Read};
 use std::net::Ipv4Addr;
