@@ -139,6 +139,10 @@ pub struct Chat {
     /// Attach an image to the first prompt
     #[arg(long, value_name = "FILE")]
     pub image: Vec<PathBuf>,
+    /// How long another client gets to answer one of the session's own tools [default: 10 beside a
+    /// server, and otherwise 0]
+    #[arg(long, value_name = "SECONDS")]
+    pub tool_wait: Option<u32>,
     #[command(flatten)]
     pub model: ModelChoice,
 }

@@ -1,24 +1,24 @@
 //! Sends one prompt, and prints its turn as it happens.
 
-use std::collections::VecDeque;
-use std::io::IsTerminal;
+use std::time::Duration;
 
 use anyhow::bail;
 use dsh_storage::model::Record;
-use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::future::OptionFuture;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::calls::{Calls, Decision};
 use super::printer::Printer;
-use crate::api::methods::{
-    Approve, Cancel, ContentPart, Needs, Prompt, Waiting, WaitingCall, Withdraw,
-};
+use crate::api::methods::{Approve, Cancel, ContentPart, Prompt, ToolResult, Waiting, Withdraw};
 use crate::cli::show::ending;
 use crate::cli::terminal::{Terminal, excerpt, note};
 use crate::client::{Client, Frame, StreamFrame};
 
 const SHOWN_CHARS: usize = 200;
+/// What the model is told of a call that was given up.
+const NO_RESULT: &str = "No client answered this call, so whether the tool ran is unknown.";
 
 struct Turn<'a> {
     client: &'a Client,
@@ -30,14 +30,14 @@ struct Turn<'a> {
     is_ours: bool,
     /// Set while our prompt waits in the queue.
     prompt_id: Option<String>,
-    waiting_calls: Vec<WaitingCall>,
-    to_approve: VecDeque<WaitingCall>,
+    calls: Calls,
 }
 
 pub async fn stream(
     client: &Client,
     session_id: &str,
     content: Vec<ContentPart>,
+    tool_wait: Duration,
     out: &mut Terminal,
 ) -> anyhow::Result<()> {
     let mut interrupts = signal(SignalKind::interrupt())?;
@@ -50,8 +50,7 @@ pub async fn stream(
         number: None,
         is_ours: false,
         prompt_id: None,
-        waiting_calls: Vec::new(),
-        to_approve: VecDeque::new(),
+        calls: Calls::new(tool_wait),
     };
     turn.take(socket.next().await?)?;
     let client_time_zone = jiff::tz::TimeZone::system().iana_name().map(str::to_owned);
@@ -64,12 +63,13 @@ pub async fn stream(
     // The socket is read during a question too, or the server would take it for dead.
     let (mut question, mut interrupted) = (None, false);
     loop {
-        question = question.or_else(|| turn.to_approve.pop_front().map(ask_approval));
+        question = question.or_else(|| turn.calls.decide_next());
         tokio::select! {
-            Some((call_id, answer)) = OptionFuture::from(question.as_mut()) => {
+            Some(decision) = OptionFuture::from(question.as_mut()) => {
                 question = None;
-                turn.answer(call_id, answer).await?;
+                turn.carry_out(decision).await?;
             }
+            () = turn.calls.run_out_of_patience(), if question.is_none() => {}
             _ = interrupts.recv() => {
                 if std::mem::replace(&mut interrupted, true) {
                     bail!("stopped");
@@ -85,27 +85,6 @@ pub async fn stream(
             }
         }
     }
-}
-
-/// Resolves to the call's id and the answer, or `None` for Ctrl-C. The arguments are shown whole.
-fn ask_approval(call: WaitingCall) -> BoxFuture<'static, (String, Option<bool>)> {
-    let ask = move || {
-        if !std::io::stdin().is_terminal() {
-            note(format_args!(
-                "[denied {}: there is no terminal to ask on; `allow` in the config file skips asking]",
-                call.name
-            ));
-            return (call.call_id, Some(false));
-        }
-        note(format_args!("{} {}", call.name, call.arguments));
-        let answer = rustyline::DefaultEditor::new()
-            .and_then(|mut editor| editor.readline("Run this tool? [y/N] "));
-        (
-            call.call_id,
-            answer.ok().map(|answer| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")),
-        )
-    };
-    Box::pin(async { tokio::task::spawn_blocking(ask).await.unwrap_or_default() })
 }
 
 impl Turn<'_> {
@@ -168,27 +147,31 @@ impl Turn<'_> {
     }
 
     fn note_waiting(&mut self, Waiting { calls, .. }: Waiting) {
-        self.to_approve.retain(|call| calls.contains(call));
-        for call in calls.iter().filter(|call| self.is_ours && !self.waiting_calls.contains(call)) {
-            match call.needs {
-                Needs::Approval => self.to_approve.push_back(call.clone()),
-                Needs::Result => note(format_args!(
-                    "[waiting for another client to answer {}; Ctrl-C stops]",
-                    call.name
-                )),
-            }
+        if self.is_ours {
+            self.calls.update(calls);
         }
-        self.waiting_calls = calls;
     }
 
-    async fn answer(&self, call_id: String, answer: Option<bool>) -> anyhow::Result<()> {
-        let Some(approved) = answer else { return self.stop().await };
+    async fn carry_out(&mut self, decision: Decision) -> anyhow::Result<()> {
+        let session_id = self.session_id.clone();
+        let outcome = match decision {
+            Decision::Approve { call_id, approved } => {
+                self.client.call(Approve { session_id, call_id, approved }).await
+            }
+            Decision::GiveUp { call_id } => {
+                let content = vec![ContentPart::Text { text: NO_RESULT.to_owned() }];
+                self.client
+                    .call(ToolResult { session_id, call_id, content, is_error: Some(true) })
+                    .await
+            }
+            Decision::KeepWaiting => {
+                self.calls.wait_again();
+                return Ok(());
+            }
+            Decision::StopTurn => return self.stop().await,
+        };
         // Another client may have answered first.
-        if let Err(error) = self
-            .client
-            .call(Approve { session_id: self.session_id.clone(), call_id, approved })
-            .await
-        {
+        if let Err(error) = outcome {
             note(format_args!("[{error}]"));
         }
         Ok(())

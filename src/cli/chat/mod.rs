@@ -2,11 +2,13 @@
 //! process for as long as it lasts.
 
 mod answer;
+mod calls;
 mod printer;
 
 use std::io::{IsTerminal, Read};
 use std::net::Ipv4Addr;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -23,6 +25,9 @@ use crate::api::methods::{Configure, ContentPart, Create, Fork, LendProvider, Li
 use crate::client::Client;
 use crate::config::{Config, ModelChoice};
 use crate::{Server, Service, Settings, images};
+
+/// How long another client gets to answer one of the session's own tools.
+const TOOL_WAIT: Duration = Duration::from_secs(10);
 
 pub async fn run(global: &Global, args: Chat, out: &mut Terminal) -> anyhow::Result<()> {
     let (config, dir) = (global.config(&args.model)?, global.data_dir()?);
@@ -47,7 +52,13 @@ pub async fn run(global: &Global, args: Chat, out: &mut Terminal) -> anyhow::Res
     let conversation = async {
         let mut change = model_change(&client, &config, &args.model, is_ours).await?;
         change.extend(args.system.map(|system| ("system".to_owned(), system.into())));
-        let mut session = Session { client: &client, id: None, change, images };
+        let tool_wait = match args.tool_wait {
+            Some(seconds) => Duration::from_secs(seconds.into()),
+            // No other client is connected to a server that this command has just started.
+            None if is_ours => Duration::ZERO,
+            None => TOOL_WAIT,
+        };
+        let mut session = Session { client: &client, id: None, change, images, tool_wait };
         if let Some(prefix) = &args.session {
             session.resume(prefix).await?;
         }
@@ -129,6 +140,7 @@ struct Session<'a> {
     change: SettingsChange,
     /// For the first prompt.
     images: Vec<ContentPart>,
+    tool_wait: Duration,
 }
 
 impl Session<'_> {
@@ -166,7 +178,7 @@ impl Session<'_> {
         };
         let content =
             std::iter::once(ContentPart::Text { text }).chain(self.images.drain(..)).collect();
-        answer::stream(self.client, id, content, out).await
+        answer::stream(self.client, id, content, self.tool_wait, out).await
     }
 
     /// Each line is a prompt, until the input ends.

@@ -46,3 +46,51 @@ async fn a_terminal_is_told_that_an_attempt_was_dropped() {
         "The answer is 4\n[dropped: that attempt is not part of the answer]\nThe answer is 5.\n"
     );
 }
+
+/// A server whose model will call a tool of session `s`, and a viewer that could answer it.
+async fn calling_a_client_tool() -> (Dsh, Viewer) {
+    let (dsh, viewer) = start(Chat, "").await;
+    dsh.mock.script([Answer::calling(Chat, &[("c", "ls", "{}")])]);
+    (dsh, viewer)
+}
+
+fn result_sent_to_the_model(dsh: &Dsh) -> String {
+    dsh.mock.last_body()["messages"][2]["content"].as_str().unwrap().to_owned()
+}
+
+#[tokio::test]
+async fn a_tool_that_nobody_answers_is_given_up_with_and_without_a_server() {
+    for with_server in [true, false] {
+        let (mut dsh, _viewer) = calling_a_client_tool().await;
+        if !with_server {
+            dsh.stop("TERM").await;
+        }
+        let args = [&["chat", "--session", "s", "Look."][..], &dsh.model_args()].concat();
+        assert_eq!(dsh.stdout(&args).await, "Fine.\n");
+        assert!(result_sent_to_the_model(&dsh).contains("No client answered"));
+    }
+}
+
+#[tokio::test]
+async fn a_tool_that_another_client_answers_gets_that_result() {
+    let (dsh, mut viewer) = calling_a_client_tool().await;
+    let chat = dsh.command(&["chat", "--session", "s", "Look."]).spawn().unwrap();
+    let waiting = viewer.until(|frame| frame["waiting"]["calls"][0].is_object()).await;
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    let call_id = &waiting["waiting"]["calls"][0]["callId"];
+    let result = json!({"sessionId": "s", "callId": call_id, "content": text("a.txt")});
+    dsh.ok("session.toolResult", result).await;
+    assert_eq!(Output::of(chat).await.stdout, "Fine.\n");
+    assert_eq!(result_sent_to_the_model(&dsh), "a.txt");
+}
+
+#[tokio::test]
+async fn a_terminal_is_asked_before_a_tool_is_given_up() {
+    let (dsh, _viewer) = calling_a_client_tool().await;
+    let mut terminal = Terminal::run(&dsh, "chat --session s --tool-wait 1 Look.");
+    terminal.answer("y").await;
+    terminal.answer("n").await;
+    let (code, screen) = terminal.finish().await;
+    assert_eq!((code, screen.matches("No client has answered ls.").count()), (0, 2), "{screen}");
+    assert!(result_sent_to_the_model(&dsh).contains("No client answered"));
+}
