@@ -6,7 +6,7 @@ import { find, link, notify, reporting } from "./dom.js";
 import { Figures } from "./figures.js";
 import { setTitle, showControls } from "./header.js";
 import { acceptImports } from "./imports.js";
-import { call } from "./rpc.js";
+import { ServiceError, call } from "./rpc.js";
 import { Session } from "./session.js";
 import { SettingsPanel } from "./settings.js";
 import { Sidebar } from "./sidebar.js";
@@ -47,9 +47,10 @@ const composer = new Composer({
 const mux = new Socket("mux", {
   onOpen() {
     find("p", "offline").hidden = true;
+    find("p", "signed-out").hidden = true;
     open?.session.subscribe();
   },
-  onClose: () => (find("p", "offline").hidden = false),
+  onClose: explainClosedSocket,
   onFrame: (frame) => frame.sessionId === open?.session.id && open.session.take(frame),
 });
 
@@ -65,6 +66,18 @@ new Socket("host", {
     location.hash = "";
   },
 });
+
+/** A browser does not say why a socket was refused, so a call finds out whether it was the token. */
+async function explainClosedSocket() {
+  const [offline, signedOut] = [find("p", "offline"), find("p", "signed-out")];
+  // The call may hang, so what is known already is shown first.
+  offline.hidden = !signedOut.hidden;
+  const failure = await call("provider.list", {}).catch((error) => error);
+  if (mux.isOpen) return;
+  const isSignedOut = failure instanceof ServiceError && failure.code === "unauthorized";
+  signedOut.hidden = !isSignedOut;
+  offline.hidden = isSignedOut;
+}
 
 async function writableSession() {
   const current = open;
@@ -146,8 +159,6 @@ function route(carried = new Map()) {
   if (!isTrajectory) composer.focus();
 }
 
-// The token has set its cookie, and should not stay in the address bar or the history.
-history.replaceState(null, "", location.pathname + location.hash);
 acceptImports((images) => composer.attach(images));
 window.onhashchange = () => route();
 route();

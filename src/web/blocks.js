@@ -1,6 +1,7 @@
 // Content blocks as elements.
 
-import { folded, h } from "./dom.js";
+import { button, folded, h } from "./dom.js";
+import { attachedImage, download } from "./files.js";
 
 /** @param {unknown} text */
 export function plain(text) {
@@ -26,7 +27,6 @@ export function callArguments(text) {
  */
 export function blockElement(block) {
   const { attachment } = block;
-  const source = `api/attachment?${new URLSearchParams({ id: attachment?.attachmentId ?? "" })}`;
   switch (block.type) {
     case "text":
       return plain(block.text);
@@ -43,21 +43,14 @@ export function blockElement(block) {
         folded("", summary, () => [callArguments(block.arguments)]),
       );
     }
-    case "image": {
-      const { width, height, name } = attachment ?? {};
-      return h("img", {
-        src: source,
-        alt: name ?? "An attached image",
-        loading: "lazy",
-        ...(width && height ? { width, height } : {}),
-      });
-    }
-    case "file":
-      return h(
-        "a",
-        { href: source, download: attachment?.name ?? "file" },
-        String(attachment?.name ?? "file"),
+    case "image":
+      return attachedImage(attachment ?? {});
+    case "file": {
+      const name = String(attachment?.name ?? "file");
+      return button(name, () =>
+        download("attachment", { id: attachment?.attachmentId ?? "" }, name),
       );
+    }
     default:
       return folded("aside", [String(block.type)], () => [json(block)]);
   }

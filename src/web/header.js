@@ -1,6 +1,7 @@
 // The open session's title, its two views, and what can be done to it as a whole.
 
 import { confirmed, find, link, reporting } from "./dom.js";
+import { download } from "./files.js";
 import { call } from "./rpc.js";
 
 const heading = find("h1", "title");
@@ -45,8 +46,9 @@ export function showControls(sessionId, isTrajectory) {
     ariaCurrent: isTrajectory ? "page" : null,
   });
   for (const format of ["jsonl", "zip"])
-    find("a", `export-${format}`).href =
-      `api/session.export?${new URLSearchParams({ sessionId, format })}`;
+    find("button", `export-${format}`).onclick = reporting(() =>
+      download("session.export", { sessionId, format }),
+    );
   const actions = find("div", "actions");
   actions.onclick = () => actions.hidePopover();
   find("button", "rename").onclick = reporting(async () => {

@@ -1,5 +1,7 @@
 // Calls to the service's methods.
 
+import { authorization } from "./token.js";
+
 export class ServiceError extends Error {
   /** @param {Failure & {details?: {sessions: ImportOutcome[]}}} failure */
   constructor({ code, message, details }) {
@@ -23,7 +25,7 @@ export function newId() {
  * @returns {Promise<unknown>}
  */
 export async function post(path, body, rpcId) {
-  const reply = await fetch(`api/${path}`, { method: "POST", body })
+  const reply = await fetch(`api/${path}`, { method: "POST", headers: authorization(), body })
     .then((response) => response.json())
     .catch(() => {
       throw new ServiceError({ code: "unreachable", message: "The server cannot be reached." });

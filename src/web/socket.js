@@ -1,5 +1,7 @@
 // A WebSocket that comes back by itself.
 
+import { token } from "./token.js";
+
 const LONGEST_RETRY_MS = 2000;
 /** Three of the service's default heartbeats. A socket can die without ever saying so. */
 const SILENCE_MS = 45_000;
@@ -20,15 +22,21 @@ export class Socket {
     this.#connect();
   }
 
+  get isOpen() {
+    return this.#socket?.readyState === WebSocket.OPEN;
+  }
+
   /**
    * Dropped while the socket is down; `onOpen` is the place to say it again.
    * @param {object} message
    */
   send(message) {
-    if (this.#socket?.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify(message));
+    if (this.isOpen) this.#socket?.send(JSON.stringify(message));
   }
 
   #connect() {
+    // A browser can set no header on a socket.
+    this.url.searchParams.set("token", token());
     const socket = (this.#socket = new WebSocket(this.url));
     this.#feedWatchdog();
     socket.onopen = () => {

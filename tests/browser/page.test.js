@@ -1,5 +1,8 @@
 import assert from "node:assert/strict";
+import { createHash } from "node:crypto";
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { createServer } from "node:http";
 import { after, before, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
@@ -198,6 +201,54 @@ scenario(
   );
 }
 
+scenario("another server on the same host is sent no credential", async ({ page, context }) => {
+  const neighbour = createServer((request, response) => response.end(request.rawHeaders.join()));
+  await once(neighbour.listen(0, "127.0.0.1"), "listening");
+  try {
+    await page.goto(`http://127.0.0.1:${neighbour.address().port}/`);
+    assert.doesNotMatch(await page.textContent("body"), /cookie|authorization|token/i);
+    assert.equal(await page.evaluate(() => localStorage.length), 0);
+    assert.deepEqual(await context.cookies(), []);
+  } finally {
+    neighbour.close().closeAllConnections();
+  }
+});
+
+scenario("the plain address works, also after a wrong token", async ({ page, service }) => {
+  const plain = `${service.url.origin}/`;
+  assert.equal(page.url(), plain);
+  for (const url of [plain, `${plain}?token=wrong`]) {
+    await page.goto(url);
+    await page.locator("#model option", { hasText: "large" }).waitFor({ state: "attached" });
+    assert.equal(page.url(), plain);
+  }
+});
+
+scenario("a visitor without the token is told where to get it", async ({ service }) => {
+  const visitor = await browser.newContext();
+  const page = await visitor.newPage();
+  const message = page.getByText("You are not signed in. Open the URL that dsh serve printed");
+  for (const query of ["", "?token=wrong"]) {
+    await page.goto(`${service.url.origin}/${query}`);
+    await message.waitFor();
+  }
+  await (await visitor.newPage()).goto(service.url.href);
+  await message.waitFor({ state: "hidden" });
+  await visitor.close();
+});
+
+scenario("an imported log's file is saved under its name", async ({ page, service }) => {
+  const attachmentId = `sha256:${createHash("sha256").update("notes").digest("hex")}`;
+  const file = { type: "file", attachment: { attachmentId, name: "notes.txt", bytes: 5 } };
+  const log = oldLog(1).replace('{"type":"text","text":"Question 1"}', JSON.stringify(file));
+  await service.post("session.import", log);
+  await service.post("attachment", "notes");
+  await page.goto(`${service.url.origin}/#session=old`);
+  const [download] = await Promise.all([page.waitForEvent("download"), press(page, "notes.txt")]);
+  assert.equal(download.suggestedFilename(), "notes.txt");
+  assert.equal(readFileSync(await download.path(), "utf8"), "notes");
+});
+
 scenario("a response with another rpcId is not believed", async ({ page }) => {
   await page.route(/session\.create/, (route) =>
     route.fulfill({ json: { rpcId: "other", result: { ok: true, value: { sessionId: "x" } } } }),
@@ -272,6 +323,7 @@ scenario("rename, fork from a turn, filter, export and delete", async ({ page, a
     page.getByText("Export as JSONL").click(),
   ]);
   assert.match(readFileSync(await download.path(), "utf8"), /"isSeeded":true/);
+  assert.equal((await fetch(download.url())).status, 401);
   await press(page, "Session actions");
   await press(page, "Delete");
   await page.click("#confirm");

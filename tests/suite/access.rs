@@ -20,6 +20,7 @@ async fn every_route_checks_the_token_the_host_and_the_origin() {
     routes.extend(
         ["/", "/app.js", "/api/openapi.json", "/nothing"].map(|path| ("GET".to_owned(), path)),
     );
+    routes.push(("POST".to_owned(), "/api/ticket"));
     assert!(routes.len() > 30);
     for (verb, path) in routes {
         let status = async |headers: &[(&str, &str)]| {
@@ -38,7 +39,8 @@ async fn every_route_checks_the_token_the_host_and_the_origin() {
         };
         let bearer = ("authorization", &format!("Bearer {TOKEN}")[..]);
         for wrong in [&[][..], &[("authorization", "Bearer test-toke")], &[("cookie", "dsh_1=x")]] {
-            assert_eq!(status(wrong).await, if path == "/healthz" { 200 } else { 401 }, "{path}");
+            let is_public = ["/healthz", "/", "/app.js"].contains(&path);
+            assert_eq!(status(wrong).await, if is_public { 200 } else { 401 }, "{path}");
         }
         for foreign in [
             ("host", "evil.example"),
@@ -77,25 +79,40 @@ async fn both_sockets_refuse_a_foreign_page_that_has_the_token() {
 }
 
 #[tokio::test]
-async fn the_printed_url_sets_a_cookie_that_opens_the_api() {
-    let dsh = Dsh::start(Chat, CONFIG).await;
+async fn no_cookie_is_set_and_that_of_0_1_opens_nothing() {
+    let dsh = Dsh::start(Chat, "").await;
     let page = dsh.http.get(format!("{}/?token={TOKEN}", dsh.url)).send().await.unwrap();
-    let (cookie, attributes) =
-        page.headers()["set-cookie"].to_str().unwrap().split_once(';').unwrap();
-    assert!(attributes.contains("HttpOnly") && attributes.contains("SameSite=Strict"));
-    assert!(
-        page.headers()["content-security-policy"]
-            .to_str()
-            .unwrap()
-            .starts_with("default-src 'none'")
-    );
-    let list = dsh
-        .http
-        .post(format!("{}/api/session.list", dsh.url))
-        .header("cookie", cookie)
-        .json(&json!({"payload": {}}));
-    assert_eq!(list.send().await.unwrap().status(), 200);
+    assert_eq!((page.status().as_u16(), page.headers().get("set-cookie")), (200, None));
+    let policy = page.headers()["content-security-policy"].to_str().unwrap();
+    assert!(policy.starts_with("default-src 'none'"));
 
+    let port = page.url().port().unwrap();
+    let cookie = format!("dsh_{port}={}", dsh::storage::ContentId::of(TOKEN.as_bytes()));
+    let metrics = dsh.http.get(format!("{}/metrics", dsh.url)).header("cookie", cookie);
+    assert_eq!(metrics.send().await.unwrap().status(), 401);
+}
+
+#[tokio::test]
+async fn a_ticket_opens_one_download_once() {
+    let (dsh, _viewer) = start(Chat, "").await;
+    let ask = async |url| dsh.post("/api/ticket").query(&[("url", url)]).send().await.unwrap();
+    assert_eq!(ask("/api/events.mux").await.status(), 400);
+    let reply: Value = ask("/api/session.export?sessionId=s").await.json().await.unwrap();
+    let ticket = reply["result"]["value"]["ticket"].as_str().unwrap();
+    let get = async |path: &str, more: &str| {
+        dsh.http.get(format!("{}{path}?ticket={ticket}{more}", dsh.url)).send().await.unwrap()
+    };
+
+    assert_eq!(get("/metrics", "").await.status(), 401);
+    assert_eq!(get("/api/session.export", "&all=true").await.status(), 401);
+    let export = get("/api/session.export", "").await.text().await.unwrap();
+    assert_eq!(export, dsh.stdout(&["export", "s"]).await);
+    assert_eq!(get("/api/session.export", "").await.status(), 401);
+}
+
+#[tokio::test]
+async fn a_listed_origin_passes_a_preflight() {
+    let dsh = Dsh::start(Chat, CONFIG).await;
     let preflight = dsh
         .http
         .request(Method::OPTIONS, format!("{}/api/session.list", dsh.url))

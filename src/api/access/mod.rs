@@ -1,17 +1,23 @@
 //! The checks in front of every route and both sockets: Host, Origin, and the token.
+//!
+//! No cookie is set or read, since browsers send a cookie to every port of its host.
+
+pub(super) mod tickets;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::extract::{Query, Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
-use dsh_storage::ContentId;
+use axum::response::{IntoResponse, Redirect, Response};
 use subtle::ConstantTimeEq;
 
+use self::tickets::Tickets;
+use super::page;
 use crate::config::Access;
 use crate::{ApiError, ErrorCode};
 
@@ -23,21 +29,19 @@ const TAKE_TOKEN_IN_URL: [&str; 3] = ["/", "/api/events.mux", "/api/events.host"
 #[derive(Clone)]
 pub struct Gate {
     token: String,
-    /// Named for the port, since browsers share cookies between ports.
-    cookie: String,
+    tickets: Arc<Tickets>,
     on_loopback: bool,
     allowed: Access,
 }
 
-fn same_secret(offered: &str, secret: &str) -> bool {
-    offered.as_bytes().ct_eq(secret.as_bytes()).into()
-}
-
 impl Gate {
     pub fn new(token: &str, bound: SocketAddr, allowed: Access) -> Self {
-        // A hash is safe in a cookie, whatever characters the token has.
-        let cookie = format!("dsh_{}={}", bound.port(), ContentId::of(token.as_bytes()));
-        Self { token: token.to_owned(), cookie, on_loopback: bound.ip().is_loopback(), allowed }
+        Self {
+            token: token.to_owned(),
+            tickets: Arc::default(),
+            on_loopback: bound.ip().is_loopback(),
+            allowed,
+        }
     }
 
     /// A name could be one that an attacker's DNS points here; an address cannot.
@@ -82,31 +86,27 @@ impl Gate {
         Ok(())
     }
 
-    fn has_token_in_url(&self, request: &Request) -> bool {
-        let query = || Query::<HashMap<String, String>>::try_from_uri(request.uri()).ok();
-        TAKE_TOKEN_IN_URL.contains(&request.uri().path())
-            && query().is_some_and(|query| {
-                query.get("token").is_some_and(|token| same_secret(token, &self.token))
-            })
+    fn is_token(&self, offered: &str) -> bool {
+        offered.as_bytes().ct_eq(self.token.as_bytes()).into()
     }
 
-    fn has_token_in_headers(&self, headers: &HeaderMap) -> bool {
-        let texts = |name| {
-            headers.get_all(name).into_iter().filter_map(|value: &HeaderValue| value.to_str().ok())
-        };
-        let is_bearer = |(scheme, token): (&str, &str)| {
-            scheme.eq_ignore_ascii_case("bearer") && same_secret(token.trim(), &self.token)
-        };
-        texts(header::AUTHORIZATION).filter_map(|value| value.split_once(' ')).any(is_bearer)
-            || texts(header::COOKIE)
-                .flat_map(|cookies| cookies.split(';'))
-                .any(|cookie| same_secret(cookie.trim(), &self.cookie))
+    fn has_token(&self, request: &Request) -> bool {
+        let is_bearer =
+            |value: &HeaderValue| match value.to_str().unwrap_or_default().split_once(' ') {
+                Some((scheme, token)) => {
+                    scheme.eq_ignore_ascii_case("bearer") && self.is_token(token.trim())
+                }
+                None => false,
+            };
+        request.headers().get_all(header::AUTHORIZATION).iter().any(is_bearer)
+            || token_in_url(request.uri()).is_some_and(|token| self.is_token(&token))
     }
 
-    /// Whether the request passes every check, the token's included.
+    /// Whether the request passes every check, with the token or a ticket.
     pub fn authorises(&self, request: &Request) -> bool {
-        self.check_addressing(request.headers()).is_ok()
-            && (self.has_token_in_headers(request.headers()) || self.has_token_in_url(request))
+        let has_ticket =
+            request.method() == Method::GET && self.tickets.admit(request.uri(), Instant::now());
+        self.check_addressing(request.headers()).is_ok() && (has_ticket || self.has_token(request))
     }
 
     async fn admit(&self, request: Request, next: Next) -> Result<Response, ApiError> {
@@ -115,35 +115,48 @@ impl Gate {
         let listed_origin = origin
             .filter(|origin| origin.to_str().is_ok_and(|origin| self.is_listed_origin(origin)))
             .cloned();
-        let logs_in = self.has_token_in_url(&request);
         let mut response = if listed_origin.is_some() && request.method() == Method::OPTIONS {
-            (
-                StatusCode::NO_CONTENT,
-                [(header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type")],
-            )
-                .into_response()
-        } else if logs_in
-            || request.uri().path() == "/healthz"
-            || self.has_token_in_headers(request.headers())
-        {
-            next.run(request).await
+            let allowed = [(header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type")];
+            (StatusCode::NO_CONTENT, allowed).into_response()
         } else {
-            let advice = "a token is needed: open the URL that `dsh serve` printed, or send `Authorization: Bearer TOKEN`";
-            ([(header::WWW_AUTHENTICATE, "Bearer")], ErrorCode::Unauthorized.because(advice))
-                .into_response()
+            self.check_credential(request, next).await
         };
-        let headers = response.headers_mut();
-        headers.extend(listed_origin.map(|origin| (header::ACCESS_CONTROL_ALLOW_ORIGIN, origin)));
-        let cookie = logs_in.then(|| {
-            format!("{}; Path=/; HttpOnly; SameSite=Strict; Max-Age=31536000", self.cookie)
-        });
-        headers.extend(
-            cookie
-                .and_then(|cookie| cookie.try_into().ok())
-                .map(|cookie| (header::SET_COOKIE, cookie)),
-        );
+        if let Some(origin) = listed_origin {
+            response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        }
         Ok(response)
     }
+
+    async fn check_credential(&self, mut request: Request, next: Next) -> Response {
+        let path = request.uri().path();
+        // The page stores a token that is in its URL, so a wrong one would replace the right one.
+        if path == "/" && token_in_url(request.uri()).is_some_and(|token| !self.is_token(&token)) {
+            return Redirect::to("./").into_response();
+        }
+        if path == "/healthz" || page::has_file_at(path) {
+            return next.run(request).await;
+        }
+        if self.has_token(&request) {
+            request.extensions_mut().insert(self.tickets.clone());
+            return next.run(request).await;
+        }
+        if request.method() == Method::GET
+            && let Some(target) = self.tickets.redeem(request.uri(), Instant::now())
+        {
+            *request.uri_mut() = target;
+            return next.run(request).await;
+        }
+        let advice = "a token is needed: open the URL that `dsh serve` printed, or send `Authorization: Bearer TOKEN`";
+        ([(header::WWW_AUTHENTICATE, "Bearer")], ErrorCode::Unauthorized.because(advice))
+            .into_response()
+    }
+}
+
+fn token_in_url(uri: &Uri) -> Option<String> {
+    if !TAKE_TOKEN_IN_URL.contains(&uri.path()) {
+        return None;
+    }
+    Query::<HashMap<String, String>>::try_from_uri(uri).ok()?.remove("token")
 }
 
 pub(super) async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {

@@ -1,0 +1,55 @@
+// Images and downloads. A browser fetches those with no header, and the token must stay out of any
+// URL that a user could copy.
+
+import { h } from "./dom.js";
+import { post } from "./rpc.js";
+import { authorization } from "./token.js";
+
+/** An object URL keeps its bytes in memory until it is revoked. */
+const objectUrls = new FinalizationRegistry(URL.revokeObjectURL);
+
+/**
+ * Has the browser save a file. It goes straight to disk, however large it is.
+ * @param {string} route
+ * @param {Record<string, string>} parameters
+ * @param {string} [name] by default, the one that the service gives it
+ */
+export async function download(route, parameters, name = "") {
+  const url = `/api/${route}?${new URLSearchParams(parameters)}`;
+  const reply = await post(`ticket?${new URLSearchParams({ url })}`, "");
+  const { ticket } = /** @type {{ticket: string}} */ (reply);
+  h("a", { href: `api/${route}?ticket=${ticket}`, download: name }).click();
+}
+
+/**
+ * An attached image, which is fetched when it first comes into view.
+ * @param {{attachmentId?: string, name?: string, width?: number, height?: number}} attachment
+ */
+export function attachedImage({ attachmentId = "", name, width, height }) {
+  const image = h("img", { alt: name ?? "An attached image" });
+  if (width && height) {
+    // Keeps its place, so that the transcript does not jump when it arrives.
+    image.width = width;
+    image.style.aspectRatio = `${width} / ${height}`;
+  }
+  const observer = new IntersectionObserver((entries) => {
+    if (!entries.some((entry) => entry.isIntersecting)) return;
+    observer.disconnect();
+    load(image, attachmentId).catch((error) => console.warn("dsh:", error));
+  });
+  observer.observe(image);
+  return image;
+}
+
+/**
+ * @param {HTMLImageElement} image
+ * @param {string} id
+ */
+async function load(image, id) {
+  const response = await fetch(`api/attachment?${new URLSearchParams({ id })}`, {
+    headers: authorization(),
+  });
+  if (!response.ok) throw new Error(`image ${id} was refused with status ${response.status}`);
+  image.src = URL.createObjectURL(await response.blob());
+  objectUrls.register(image, image.src);
+}
