@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use dsh::storage::Store;
 use dsh::storage::interchange::{Home, Selection};
 use futures_util::{SinkExt, StreamExt};
-use reqwest::header::{COOKIE, SET_COOKIE};
+use reqwest::header::{AUTHORIZATION, COOKIE, HeaderName, SET_COOKIE};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
@@ -97,24 +97,25 @@ pub struct Server {
     pub process: Running,
     is_ours: bool,
     http: reqwest::Client,
-    cookie: String,
+    /// The header that opens its API.
+    credential: (HeaderName, String),
 }
 
 impl Server {
     pub async fn start(product: &Product, dir: &Path, mock_url: &str) -> anyhow::Result<Self> {
         let (http, process) =
             (http_client()?, Running::start(product.command(dir, mock_url)).await?);
-        let login = http.get(process.url.clone()).send().await?;
-        let cookie = login
-            .headers()
-            .get(SET_COOKIE)
-            .context("no cookie")?
-            .to_str()?
-            .split(';')
-            .next()
-            .unwrap_or_default()
-            .to_owned();
-        Ok(Self { process, is_ours: matches!(product, Product::Dsh), http, cookie })
+        let is_ours = matches!(product, Product::Dsh);
+        let credential = if is_ours {
+            let mut query = process.url.query_pairs();
+            let (_, token) = query.find(|(name, _)| name == "token").context("no token")?;
+            (AUTHORIZATION, format!("Bearer {token}"))
+        } else {
+            let login = http.get(process.url.clone()).send().await?;
+            let cookie = login.headers().get(SET_COOKIE).context("no cookie")?.to_str()?;
+            (COOKIE, cookie.split(';').next().unwrap_or_default().to_owned())
+        };
+        Ok(Self { process, is_ours, http, credential })
     }
 
     async fn call(&self, verb: &str, ours: Value, theirs: Value) -> anyhow::Result<Value> {
@@ -128,7 +129,7 @@ impl Server {
         let request = self
             .http
             .post(format!("{}/api/{method}", self.process.origin()))
-            .header(COOKIE, &self.cookie)
+            .header(&self.credential.0, &self.credential.1)
             .json(&body);
         let mut reply: Value = request.send().await?.json().await?;
         ensure!(reply["result"]["ok"] == true, "{method}: {reply}");
@@ -171,7 +172,7 @@ impl Server {
         Ok(self
             .http
             .get(url)
-            .header(COOKIE, &self.cookie)
+            .header(&self.credential.0, &self.credential.1)
             .send()
             .await?
             .error_for_status()?
@@ -207,7 +208,7 @@ impl Server {
         };
         let mut request = format!("{}/api/{path}", self.process.origin().replace("http", "ws"))
             .into_client_request()?;
-        request.headers_mut().insert(COOKIE, self.cookie.parse()?);
+        request.headers_mut().insert(&self.credential.0, self.credential.1.parse()?);
         // The buffer is zeroed before each read, which at the default size would be most of the work.
         let config = WebSocketConfig::default()
             .read_buffer_size(1 << 10)

@@ -2,7 +2,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::generate::{Happening, write_log};
 use crate::support::*;
@@ -40,7 +40,7 @@ async fn every_command_works_with_and_without_a_server() {
         let id = json_of(&dsh, &["list"]).await[0]["sessionId"].as_str().unwrap().to_owned();
         let lines = dsh
             .run_with_input(
-                &[&["chat", "--session", &id[..4]][..], &dsh.model_args()].concat(),
+                &[&["chat", "--session", &id][..], &dsh.model_args()].concat(),
                 b"Two.\n\nThree.\n",
             )
             .await;
@@ -160,8 +160,9 @@ async fn ctrl_c_cancels_the_answer_and_keeps_what_was_shown() {
     let dsh = Dsh::new(Chat, "").await;
     dsh.mock.script([Answer::stalling(Chat, "So far")]);
     let mut child =
-        dsh.command(&[&["chat", "Go."][..], &dsh.model_args()].concat()).spawn().unwrap();
-    child.stdout.as_mut().unwrap().read_exact(&mut [0; 6]).await.unwrap();
+        dsh.command(&[&["chat", "Go.", "--json"][..], &dsh.model_args()].concat()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+    while !lines.next_line().await.unwrap().unwrap().contains(r#""far""#) {}
     // Other commands find the server inside `dsh chat`.
     let id = json_of(&dsh, &["list"]).await[0]["sessionId"].as_str().unwrap().to_owned();
     Dsh::signal(child.id().unwrap(), "INT").await;
