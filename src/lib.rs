@@ -17,6 +17,7 @@ mod live;
 mod mcp;
 mod metrics;
 pub mod provider;
+mod redact;
 pub mod runtime;
 mod server;
 mod service;

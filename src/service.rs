@@ -15,6 +15,7 @@ use crate::live::Hub;
 use crate::mcp::McpServers;
 use crate::metrics::Metrics;
 use crate::provider::Provider;
+use crate::redact::Redactor;
 use crate::runtime::{Middleware, Runtime};
 use crate::{ApiError, limits};
 
@@ -26,6 +27,7 @@ pub struct Service {
     /// False in a command that only reads or edits, which must leave waiting prompts waiting.
     pub(crate) calls_models: bool,
     pub(crate) mcp: McpServers,
+    pub(crate) redactor: Arc<Redactor>,
     pub(crate) hub: Arc<Hub>,
     pub(crate) metrics: Metrics,
     /// For callers' work that grows with one session, or with its input.
@@ -48,18 +50,20 @@ impl Service {
         config: Config,
         middleware: Vec<Box<dyn Middleware>>,
     ) -> anyhow::Result<Arc<Self>> {
-        let providers = config.build_providers()?;
-        Ok(Self::assemble(store, config, providers, middleware))
+        let redactor = Arc::default();
+        let providers = config.build_providers(&redactor)?;
+        Ok(Self::assemble(store, config, redactor, providers, middleware))
     }
 
     /// For commands that call no model, and so should not depend on how one is configured.
     pub(crate) fn without_providers(store: Store) -> Arc<Self> {
-        Self::assemble(store, Config::default(), Vec::new(), Vec::new())
+        Self::assemble(store, Config::default(), Arc::default(), Vec::new(), Vec::new())
     }
 
     fn assemble(
         store: Store,
         config: Config,
+        redactor: Arc<Redactor>,
         providers: Vec<Provider>,
         middleware: Vec<Box<dyn Middleware>>,
     ) -> Arc<Self> {
@@ -73,7 +77,8 @@ impl Service {
                 middleware,
             ),
             default_provider: config.default_provider().to_owned(),
-            mcp: McpServers::new(&config.mcp),
+            mcp: McpServers::new(&config.mcp, &redactor),
+            redactor,
             hub: Arc::default(),
             metrics: Metrics::default(),
             reads: Lane::new(limits::READS_AT_ONCE),

@@ -1,6 +1,7 @@
 //! The config file. Every key is optional; `docs/configuration.md` describes them.
 
 mod providers;
+pub(crate) mod variables;
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -37,6 +38,8 @@ pub struct McpConfig {
     pub url: Option<String>,
     /// The variable that holds a bearer token for `url`.
     pub token_env: Option<String>,
+    /// Further headers for `url`, each with the variable that holds its value.
+    pub headers_env: BTreeMap<String, String>,
     /// Tools that run without approval; `"*"` is all of them.
     pub allow: Vec<String>,
 }
@@ -129,6 +132,10 @@ impl Config {
             ensure!(
                 server.command.is_some() != server.url.is_some(),
                 "[mcp.{name}] needs either `command` or `url`"
+            );
+            ensure!(
+                server.url.is_some() || server.headers_env.is_empty(),
+                "[mcp.{name}] has `headers_env`, which needs a `url`"
             );
         }
         Ok(config)

@@ -1,14 +1,16 @@
 //! Presets, and how they, the config file and the command line add up to a set of providers.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use reqwest::Url;
-use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
 use super::Config;
-use crate::provider::{Dialect, Endpoint, Protocol, Provider};
+use super::variables::{self, Variables, from_environment};
+use crate::provider::{Credentials, Dialect, Endpoint, Protocol, Provider};
+use crate::redact::Redactor;
 
 /// The built-in provider that is not a model.
 pub const DEMO: &str = "demo";
@@ -23,6 +25,8 @@ pub struct ProviderConfig {
     pub dialect: Option<Dialect>,
     /// The variable that holds the key. Keys themselves stay out of files.
     pub api_key_env: Option<String>,
+    /// Further headers, each with the variable that holds its value.
+    pub headers_env: BTreeMap<String, String>,
     /// The first is the default.
     pub models: Vec<String>,
     pub max_tokens: Option<u64>,
@@ -88,19 +92,11 @@ fn presets() -> BTreeMap<String, ProviderConfig> {
                 dialect: Some(dialect),
                 api_key_env: key.map(str::to_owned),
                 models: models.iter().map(|model| (*model).to_owned()).collect(),
-                max_tokens: None,
+                ..ProviderConfig::default()
             };
             (name.to_owned(), config)
         };
     table.into_iter().map(preset).collect()
-}
-
-fn key_in(variable: &str) -> Option<SecretString> {
-    std::env::var(variable)
-        .ok()
-        .map(|key| key.trim().to_owned())
-        .filter(|key| !key.is_empty())
-        .map(Into::into)
 }
 
 impl ProviderConfig {
@@ -110,17 +106,29 @@ impl ProviderConfig {
             protocol: self.protocol.or(preset.protocol),
             dialect: self.dialect.or(preset.dialect),
             api_key_env: self.api_key_env.or(preset.api_key_env),
+            headers_env: self.headers_env,
             models: if self.models.is_empty() { preset.models } else { self.models },
             max_tokens: self.max_tokens.or(preset.max_tokens),
         }
     }
 
-    /// This provider's key, from the environment.
-    pub fn key(&self) -> Option<SecretString> {
-        self.api_key_env.as_deref().and_then(key_in)
+    /// The names of the variables that it needs.
+    fn variables(&self) -> impl Iterator<Item = &String> {
+        self.api_key_env.iter().chain(self.headers_env.values())
     }
 
-    pub fn build(&self, name: &str, key: Option<SecretString>) -> anyhow::Result<Provider> {
+    /// Those of its variables that are set in this process, for lending it to another.
+    pub(crate) fn values_in_environment(&self) -> BTreeMap<String, String> {
+        self.variables().filter_map(|name| Some((name.clone(), from_environment(name)?))).collect()
+    }
+
+    /// Makes the provider, and tells `redactor` its secrets.
+    pub(crate) fn build(
+        &self,
+        name: &str,
+        variables: Variables<'_>,
+        redactor: &Arc<Redactor>,
+    ) -> anyhow::Result<Provider> {
         let base_url = self
             .base_url
             .as_deref()
@@ -130,11 +138,21 @@ impl ProviderConfig {
         let base_url = base_url.with_context(|| {
             format!("the base URL of provider {name:?} must start with http:// or https://")
         })?;
+        redactor.add_url(&base_url);
+        self.variables()
+            .filter_map(|name| variables(name))
+            .for_each(|value| redactor.add_header(&value));
+        let credentials = Credentials {
+            key: self.api_key_env.as_deref().and_then(variables).map(Into::into),
+            headers: variables::headers(&self.headers_env, variables)
+                .with_context(|| format!("provider {name:?} cannot be used"))?,
+            missing_variable: self.variables().find(|name| variables(name).is_none()).cloned(),
+        };
         let endpoint = Endpoint::new(
             &base_url,
             self.protocol.unwrap_or_default(),
-            key,
-            self.api_key_env.clone(),
+            credentials,
+            redactor.clone(),
         );
         Ok(Provider {
             name: name.to_owned(),
@@ -156,7 +174,7 @@ impl Config {
             let custom = ProviderConfig {
                 base_url: Some(base_url.clone()),
                 protocol: choice.protocol,
-                api_key_env: key_in("DSH_API_KEY").map(|_| "DSH_API_KEY".to_owned()),
+                api_key_env: from_environment("DSH_API_KEY").map(|_| "DSH_API_KEY".to_owned()),
                 // A server with one model takes any name.
                 models: vec![choice.model.clone().unwrap_or_else(|| "default".to_owned())],
                 ..ProviderConfig::default()
@@ -171,9 +189,9 @@ impl Config {
     }
 
     pub fn default_provider(&self) -> &str {
-        self.provider
-            .as_deref()
-            .unwrap_or_else(|| if key_in("DEEPSEEK_API_KEY").is_some() { "deepseek" } else { DEMO })
+        self.provider.as_deref().unwrap_or_else(|| {
+            if from_environment("DEEPSEEK_API_KEY").is_some() { "deepseek" } else { DEMO }
+        })
     }
 
     /// The presets and the file's providers, with the default model first in its list.
@@ -191,10 +209,13 @@ impl Config {
     }
 
     /// Every provider, having checked that the default one can be called.
-    pub fn build_providers(&self) -> anyhow::Result<Vec<Provider>> {
+    pub(crate) fn build_providers(
+        &self,
+        redactor: &Arc<Redactor>,
+    ) -> anyhow::Result<Vec<Provider>> {
         let mut providers = vec![Provider::demo()];
         for (name, config) in self.provider_configs() {
-            providers.push(config.build(&name, config.key())?);
+            providers.push(config.build(&name, &from_environment, redactor)?);
         }
         let name = self.default_provider();
         let Some(default) = providers.iter().rfind(|provider| provider.name == name) else {

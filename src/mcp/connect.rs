@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use rmcp::ServiceExt;
 use rmcp::service::{RoleClient, RunningService};
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
@@ -11,11 +11,42 @@ use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess};
 use super::paced::Paced;
 use crate::client::http_client;
 use crate::config::McpConfig;
+use crate::config::variables::{self, from_environment};
+use crate::redact::Redactor;
 
 /// A child gets only these of our variables, so that it cannot hand a provider's key to a model.
 const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR", "TERM"];
 
 pub(super) type Connection = RunningService<RoleClient, ()>;
+
+fn secret_variables(config: &McpConfig) -> impl Iterator<Item = &String> {
+    config.token_env.iter().chain(config.headers_env.values())
+}
+
+/// Tells `redactor` every secret that the server will be given.
+pub(super) fn register_secrets(config: &McpConfig, redactor: &Redactor) {
+    for value in secret_variables(config).filter_map(|name| from_environment(name)) {
+        redactor.add_header(&value);
+    }
+    if let Some(url) = &config.url {
+        redactor.add_setting("url", url);
+    }
+    for (name, value) in &config.env {
+        redactor.add_setting(name, value);
+    }
+    // An argument is `--name=value`, or the value of the option before it.
+    let mut option = "";
+    for argument in &config.args {
+        if !argument.starts_with('-') {
+            redactor.add_setting(std::mem::take(&mut option), argument);
+        } else if let Some((name, value)) = argument.split_once('=') {
+            redactor.add_setting(name, value);
+            option = "";
+        } else {
+            option = argument;
+        }
+    }
+}
 
 pub(super) async fn connect(config: &McpConfig) -> anyhow::Result<Connection> {
     match &config.url {
@@ -25,12 +56,14 @@ pub(super) async fn connect(config: &McpConfig) -> anyhow::Result<Connection> {
 }
 
 async fn over_http(url: &str, config: &McpConfig) -> anyhow::Result<Connection> {
-    let mut options = StreamableHttpClientTransportConfig::with_uri(url);
-    if let Some(variable) = &config.token_env {
-        options = options.auth_header(
-            std::env::var(variable).with_context(|| format!("{variable} is not set"))?,
-        );
+    if let Some(missing) = secret_variables(config).find(|name| from_environment(name).is_none()) {
+        bail!("{missing} is not set");
     }
+    let headers = variables::headers(&config.headers_env, &from_environment)?;
+    let mut options = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(
+        headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect(),
+    );
+    options.auth_header = config.token_env.as_deref().and_then(from_environment);
     let transport =
         StreamableHttpClientTransport::with_client(http_client(&url.parse()?)?, options);
     Ok(().serve(Paced::new(transport)).await?)

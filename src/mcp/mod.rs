@@ -12,6 +12,7 @@ use futures_util::future::join_all;
 pub use server::HostTool;
 
 use crate::config::McpConfig;
+use crate::redact::Redactor;
 use server::Server;
 
 /// Starts the name of every host tool, and of no client's.
@@ -20,8 +21,8 @@ pub const PREFIX: &str = "mcp__";
 pub struct McpServers(Vec<Arc<Server>>);
 
 impl McpServers {
-    pub fn new(configs: &BTreeMap<String, McpConfig>) -> Self {
-        Self(configs.iter().map(|(name, config)| Server::new(name, config)).collect())
+    pub fn new(configs: &BTreeMap<String, McpConfig>, redactor: &Arc<Redactor>) -> Self {
+        Self(configs.iter().map(|(name, config)| Server::new(name, config, redactor)).collect())
     }
 
     /// The tools to offer in a turn. A server that is slow to connect is left out.

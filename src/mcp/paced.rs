@@ -1,6 +1,7 @@
 //! Keeps an MCP server that floods us to a small share of one core. Reading pauses after each spell
 //! of work, so the server's own writes block, and no message is lost.
 
+use std::borrow::Cow;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::ready;
@@ -30,6 +31,11 @@ impl<T> Paced<T> {
 
 impl<T: Transport<RoleClient>> Transport<RoleClient> for Paced<T> {
     type Error = T::Error;
+
+    /// Errors quote this, and the default is the whole name of the type.
+    fn name() -> Cow<'static, str> {
+        "MCP".into()
+    }
 
     fn send(
         &mut self,

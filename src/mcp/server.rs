@@ -11,20 +11,23 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::PREFIX;
-use super::connect::{Connection, connect};
+use super::connect::{Connection, connect, register_secrets};
 use crate::agent::{Content, ContentPart};
 use crate::config::McpConfig;
 use crate::provider::{ToolSpec, portable_name};
+use crate::redact::Redactor;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 /// How long turns wait for the first connection, and for a later one, counted from its start.
 const FIRST_WAIT: Duration = Duration::from_millis(4500);
 const LATER_WAIT: Duration = Duration::from_millis(100);
+const LOGGED_ERROR_CHARS: usize = 2000;
 
 pub(super) struct Server {
     name: String,
     config: McpConfig,
+    redactor: Arc<Redactor>,
     link: watch::Sender<Link>,
 }
 
@@ -56,8 +59,14 @@ pub struct HostTool {
 }
 
 impl Server {
-    pub fn new(name: &str, config: &McpConfig) -> Arc<Self> {
-        Arc::new(Self { name: name.to_owned(), config: config.clone(), link: Default::default() })
+    pub fn new(name: &str, config: &McpConfig, redactor: &Arc<Redactor>) -> Arc<Self> {
+        register_secrets(config, redactor);
+        Arc::new(Self {
+            name: name.to_owned(),
+            config: config.clone(),
+            redactor: redactor.clone(),
+            link: Default::default(),
+        })
     }
 
     pub async fn tools(self: &Arc<Self>) -> Vec<Arc<HostTool>> {
@@ -109,7 +118,8 @@ impl Server {
         let outcome =
             timeout(CONNECT_WITHIN, connecting).await.context("it did not answer").flatten();
         self.link.send_replace(outcome.unwrap_or_else(|error| {
-            let error = format!("{error:#}");
+            let error = self.redactor.error(&format!("{error:#}"));
+            let error = format!("{error:.LOGGED_ERROR_CHARS$}");
             tracing::warn!(server = self.name, error, "an MCP server is unavailable");
             Link { stage: Stage::Down { since: Instant::now() }, tools: Vec::new() }
         }));
@@ -121,7 +131,7 @@ impl Server {
         HostTool {
             spec: ToolSpec {
                 name: portable_name(&format!("{PREFIX}{}__{}", self.name, tool.name)),
-                description: tool.description.unwrap_or_default().into_owned(),
+                description: self.redactor.output(&tool.description.unwrap_or_default()),
                 parameters: Value::Object(Arc::unwrap_or_clone(tool.input_schema)),
             },
             needs_approval: !is_allowed,
@@ -139,14 +149,29 @@ impl HostTool {
         server.connect_if_due();
         let connection = server.connection().await.ok_or(DOWN)?;
         let request = CallToolRequestParams::new(self.own_name.clone()).with_arguments(arguments);
-        let result =
-            connection.peer().call_tool(request).await.map_err(|error| error.to_string())?;
+        let result = connection
+            .peer()
+            .call_tool(request)
+            .await
+            .map_err(|error| server.redactor.error(&error.to_string()))?;
         let is_error = result.is_error == Some(true);
         let mut parts: Vec<_> = result.content.iter().map(content_part).collect();
         if let (true, Some(structured)) = (parts.is_empty(), &result.structured_content) {
             parts.push(ContentPart::Text { text: structured.to_string() });
         }
-        Ok((Content::of_result(parts).map_err(|error| error.message)?, is_error))
+        for part in &mut parts {
+            if let ContentPart::Text { text } = part {
+                *text = if is_error {
+                    server.redactor.error(text)
+                } else {
+                    server.redactor.output(text)
+                };
+            }
+        }
+        Ok((
+            Content::of_result(parts).map_err(|error| server.redactor.error(&error.message))?,
+            is_error,
+        ))
     }
 }
 

@@ -1,7 +1,7 @@
-//! The HTTP side of a provider. Its key goes into one header, and into nothing that is kept.
+//! The HTTP side of a provider. Its secrets go into requests, and into nothing that is kept.
 
 use std::error::Error;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use dsh_storage::model::Failure;
@@ -13,28 +13,38 @@ use tokio::time::timeout;
 
 use super::{Protocol, decode, failure, guard};
 use crate::client::http_client;
+use crate::redact::Redactor;
 use crate::runtime::ChunkStream;
 
 const MESSAGE_CHARS: usize = 2000;
 const REQUEST_ID_HEADERS: [&str; 5] =
     ["request-id", "x-request-id", "x-deepseek-request-id", "x-ds-trace-id", "x-generation-id"];
 
+#[derive(Debug, Default)]
+pub(crate) struct Credentials {
+    pub key: Option<SecretString>,
+    /// They replace any of the same name that the protocol would send.
+    pub headers: HeaderMap,
+    /// A variable that the config names and that is not set, so no call can be made.
+    pub missing_variable: Option<String>,
+}
+
 #[derive(Debug)]
 pub struct Endpoint {
     pub protocol: Protocol,
     url: Url,
-    key: Option<SecretString>,
-    key_variable: Option<String>,
+    credentials: Credentials,
+    redactor: Arc<Redactor>,
     /// Built on first use, as loading the system's certificates would slow every start.
     client: OnceLock<reqwest::Result<Client>>,
 }
 
 impl Endpoint {
-    pub fn new(
+    pub(crate) fn new(
         base_url: &Url,
         protocol: Protocol,
-        key: Option<SecretString>,
-        key_variable: Option<String>,
+        credentials: Credentials,
+        redactor: Arc<Redactor>,
     ) -> Self {
         let (mut url, base) = (base_url.clone(), base_url.path().trim_end_matches('/'));
         url.set_path(&match protocol {
@@ -43,11 +53,11 @@ impl Endpoint {
                 format!("{}/v1/messages", base.strip_suffix("/v1").unwrap_or(base))
             }
         });
-        Self { protocol, url, key, key_variable, client: OnceLock::new() }
+        Self { protocol, url, credentials, redactor, client: OnceLock::new() }
     }
 
-    pub(super) fn missing_key_variable(&self) -> Option<&str> {
-        self.key_variable.as_deref().filter(|_| self.key.is_none())
+    pub(super) fn missing_variable(&self) -> Option<&str> {
+        self.credentials.missing_variable.as_deref()
     }
 
     pub(super) async fn stream(
@@ -56,8 +66,11 @@ impl Endpoint {
         model: &str,
         idle: Duration,
     ) -> Result<ChunkStream, Failure> {
-        let response =
-            timeout(idle, self.send(body)).await.map_err(|_| guard::silent_for(idle))??;
+        let sent = timeout(idle, self.send(body)).await.map_err(|_| guard::silent_for(idle))?;
+        let response = sent.map_err(|failure| Failure {
+            message: redact(&failure.message, &self.redactor),
+            ..failure
+        })?;
         let annotate = self.annotator(response.headers());
         if !response.status().is_success() {
             let status = response.status().as_u16();
@@ -83,7 +96,7 @@ impl Endpoint {
         if self.protocol == Protocol::Messages {
             request = request.header("anthropic-version", "2023-06-01");
         }
-        if let Some(key) = self.key.as_ref().map(ExposeSecret::expose_secret) {
+        if let Some(key) = self.credentials.key.as_ref().map(ExposeSecret::expose_secret) {
             let (name, value) = match self.protocol {
                 Protocol::Messages => ("x-api-key", key.to_owned()),
                 Protocol::Chat => (AUTHORIZATION.as_str(), format!("Bearer {key}")),
@@ -97,10 +110,10 @@ impl Endpoint {
             value.set_sensitive(true);
             request = request.header(name, value);
         }
-        request.body(body).send().await.map_err(transport)
+        request.headers(self.credentials.headers.clone()).body(body).send().await.map_err(transport)
     }
 
-    /// Adds what the headers say to a failure, and takes the key out: providers echo bad ones.
+    /// Adds what the headers say to a failure, and takes secrets out of it.
     fn annotator(&self, headers: &HeaderMap) -> impl Fn(&mut Failure) + Send + use<> {
         let text = |name: &str| headers.get(name)?.to_str().ok();
         let request_id = REQUEST_ID_HEADERS
@@ -110,18 +123,18 @@ impl Endpoint {
             .map(str::to_owned);
         let retry_after =
             retry_after_ms(text("retry-after-ms"), text("retry-after"), SystemTime::now());
-        let key = self.key.clone();
+        let redactor = self.redactor.clone();
         move |failure| {
-            failure.message = redact(&failure.message, key.as_ref());
-            failure.request_id = request_id.as_deref().map(|id| redact(id, key.as_ref()));
+            failure.message = redact(&failure.message, &redactor);
+            failure.request_id = request_id.as_deref().map(|id| redact(id, &redactor));
             failure.provider_retry_after_ms = retry_after.map(Into::into);
         }
     }
 }
 
-fn redact(text: &str, key: Option<&SecretString>) -> String {
-    let text = key.map_or(text.to_owned(), |key| text.replace(key.expose_secret(), "[key]"));
-    text.chars().take(MESSAGE_CHARS).collect()
+/// It is cut only afterwards, since half a secret would not be recognised.
+fn redact(text: &str, redactor: &Redactor) -> String {
+    redactor.error(text).chars().take(MESSAGE_CHARS).collect()
 }
 
 fn retry_after_ms(
@@ -190,7 +203,14 @@ mod tests {
     #[test]
     fn paths_are_added_without_doubling() {
         let url = |base, protocol| {
-            Endpoint::new(&Url::parse(base).unwrap(), protocol, None, None).url.to_string()
+            Endpoint::new(
+                &Url::parse(base).unwrap(),
+                protocol,
+                Credentials::default(),
+                Arc::default(),
+            )
+            .url
+            .to_string()
         };
         assert_eq!(url("http://h/v1/", Protocol::Messages), "http://h/v1/messages");
         assert_eq!(url("http://h/anthropic", Protocol::Messages), "http://h/anthropic/v1/messages");

@@ -24,6 +24,7 @@ use utoipa::ToSchema;
 
 pub(crate) use call_ids::LoggedIds;
 pub use decode::decode;
+pub(crate) use endpoint::Credentials;
 pub use endpoint::Endpoint;
 
 use crate::runtime::ChunkStream;
@@ -178,7 +179,7 @@ impl Provider {
     }
 
     pub fn check_key(&self) -> Result<(), Failure> {
-        match self.endpoint.as_ref().and_then(Endpoint::missing_key_variable) {
+        match self.endpoint.as_ref().and_then(Endpoint::missing_variable) {
             Some(variable) => Err(Failure::new(
                 failure::MISSING_CREDENTIAL,
                 format!("provider {:?} needs a key; set {variable} and start dsh again", self.name),

@@ -66,6 +66,7 @@ impl Server {
             !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()),
             "the token must be printable ASCII with no spaces"
         );
+        service.redactor.add_secret(&token);
         let listener = listen_when_free(bind)
             .await
             .with_context(|| format!("cannot listen on {bind}; choose another --port"))?;

@@ -21,6 +21,7 @@ mod middleware;
 mod overload;
 mod providers;
 mod recorded;
+mod secrets;
 mod soak;
 mod support;
 mod tools;

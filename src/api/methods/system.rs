@@ -1,5 +1,7 @@
 //! The service and its store as a whole.
 
+use std::collections::BTreeMap;
+
 use dsh_storage::codec::Effort;
 use dsh_storage::store;
 use serde::{Deserialize, Serialize};
@@ -60,7 +62,8 @@ pub struct LendProvider {
     pub owner_key: String,
     #[schema(value_type = Object)]
     pub config: ProviderConfig,
-    pub api_key: Option<String>,
+    /// The values of the variables that `config` names.
+    pub variables: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -82,7 +85,8 @@ impl Method for LendProvider {
             dsh_storage::ContentId::of(dsh_storage::json::to_string(&self.config).as_bytes())
                 .to_string();
         let name = format!("lent-{}", &digest[digest.len() - 8..]);
-        let provider = self.config.build(&name, self.api_key.map(Into::into));
+        let provider =
+            self.config.build(&name, &|name| self.variables.get(name).cloned(), &service.redactor);
         service
             .runtime
             .add_provider(provider.map_err(|error| ErrorCode::BadRequest.because(error))?);

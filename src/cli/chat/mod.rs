@@ -13,7 +13,6 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustyline::error::ReadlineError;
-use secrecy::ExposeSecret;
 use serde_json::json;
 
 use super::args::{Chat, Global};
@@ -110,13 +109,13 @@ async fn model_change(
             // Our own server's default is the choice, and a URL's name means nothing to later ones.
             _ if server_is_ours && choice.base_url.is_some() => None,
             Some(config) if !is_served().await? => {
-                let api_key = config.key().map(|key| key.expose_secret().to_owned());
+                let variables = config.values_in_environment();
                 Some(
                     client
                         .call(LendProvider {
                             owner_key: client.address().owner_key.clone(),
                             config,
-                            api_key,
+                            variables,
                         })
                         .await?
                         .provider,
