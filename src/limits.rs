@@ -32,6 +32,8 @@ pub const CATCH_UP_BYTES: usize = 128 << 20;
 pub const TRANSFERS: usize = 16;
 /// One event of a provider's stream.
 pub const SSE_EVENT_BYTES: usize = 16 << 20;
+/// The comments and blank lines of a provider's stream, beyond a little for each event.
+pub const FILLER_BYTES: usize = 16 << 20;
 /// One attempt, as its event would be written.
 pub const ATTEMPT_BYTES: usize = 64 << 20;
 /// A history page, unless it is a single event.

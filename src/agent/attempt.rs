@@ -11,7 +11,7 @@ use dsh_storage::view::Position;
 use dsh_storage::{json, now_ms};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::live::Feed;
@@ -31,11 +31,11 @@ pub(super) struct Attempted {
     pub assembler: Assembler,
 }
 
-pub(crate) fn too_large() -> Failure {
-    Failure::new(
-        failure::RESPONSE_TOO_LARGE,
-        format!("the answer is larger than the limit of {} MiB", limits::ATTEMPT_BYTES >> 20),
-    )
+fn overdue(allowed: Duration) -> Failure {
+    let seconds = allowed.as_secs_f64();
+    let message =
+        format!("the answer did not end within {seconds} s; timeouts.attempt raises that limit");
+    Failure::new(failure::DEADLINE_EXCEEDED, message)
 }
 
 /// Fails only if the tokens so far cannot be saved, since the answer could not be either.
@@ -48,21 +48,29 @@ pub(super) async fn run(
     cancel: CancellationToken,
 ) -> Result<Attempted, ApiError> {
     let (session_id, checkpoint) = (request.session_id.clone(), request.checkpoint.0.clone());
-    let chunks = cancel.run_until_cancelled(service.runtime.open(request)).await;
+    let allowed = service.config.timeouts.attempt;
+    let deadline = Instant::now() + allowed;
+    let opening = timeout_at(deadline, service.runtime.open(request));
+    let opened = cancel.run_until_cancelled(opening).await;
     if let Some(checkpoint) = checkpoint {
         checkpoint.await?;
     }
     feed.start_attempt(at);
     let mut reader = Reader { call_ids, ..Reader::default() };
-    if let Some(mut chunks) = chunks {
+    if let Some(Ok(mut chunks)) = opened {
         // The set polls what it holds only when that is woken, and not for every token.
-        let saving = keep_saving(&service, &feed, &session_id);
+        let saving = timeout_at(deadline, keep_saving(&service, &feed, &session_id));
         let mut ended = FuturesUnordered::from_iter([cancel.run_until_cancelled(saving)]);
         tokio::select! {
             biased;
-            ended = ended.next() => ended.flatten().map_or(Ok(()), Err)?,
+            ended = ended.next() => if let Some(Some(Ok(unsaved))) = ended {
+                return Err(unsaved);
+            },
             () = reader.read(&mut chunks, &feed, &service) => {}
         }
+    }
+    if !reader.finished && !cancel.is_cancelled() {
+        reader.batch.push(TimedChunk { time: now_ms(), chunk: Chunk::failed(overdue(allowed)) });
     }
     reader.pass_on(&feed, &service);
     // Assembling from the records gives the same message as doing so live, at no cost a token.
@@ -101,8 +109,14 @@ impl Reader {
     async fn read(&mut self, chunks: &mut ChunkStream, feed: &Feed, service: &Service) {
         while !self.finished {
             self.fill_batch(chunks).await;
+            let is_flood = self.batch.len() == BATCH_CHUNKS;
             self.pass_on(feed, service);
-            tokio::task::coop::consume_budget().await;
+            if is_flood {
+                // Has the runtime look at other streams' sockets before this one goes on.
+                tokio::task::yield_now().await;
+            } else {
+                tokio::task::coop::consume_budget().await;
+            }
         }
     }
 
@@ -121,7 +135,7 @@ impl Reader {
                 let mut chunk = next.unwrap_or_else(|| Chunk::failed(failure::closed()));
                 self.call_ids.make_unique(&mut chunk);
                 let chunk = if self.size.add(&chunk) > limits::ATTEMPT_BYTES {
-                    Chunk::failed(too_large())
+                    Chunk::failed(failure::too_large())
                 } else {
                     chunk
                 };

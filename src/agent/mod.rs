@@ -17,7 +17,6 @@ use dsh_storage::model::Message;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-pub(crate) use attempt::too_large;
 pub use content::{Content, ContentPart};
 pub use settings::{Settings, SettingsChange};
 

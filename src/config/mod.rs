@@ -84,6 +84,9 @@ pub struct Timeouts {
     /// Silence from a provider, before or after its headers.
     #[serde(deserialize_with = "seconds")]
     pub provider_idle: Duration,
+    /// One call to a provider, from start to end, however lively it is.
+    #[serde(deserialize_with = "seconds")]
+    pub attempt: Duration,
     /// One run of an MCP tool.
     #[serde(deserialize_with = "seconds")]
     pub host_tool: Duration,
@@ -97,9 +100,9 @@ pub struct Timeouts {
 
 impl Default for Timeouts {
     fn default() -> Self {
-        let [provider_idle, host_tool, client, heartbeat] =
-            [300, 120, 3600, 15].map(Duration::from_secs);
-        Self { provider_idle, host_tool, client, heartbeat }
+        let [provider_idle, attempt, host_tool, client, heartbeat] =
+            [300, 7200, 120, 3600, 15].map(Duration::from_secs);
+        Self { provider_idle, attempt, host_tool, client, heartbeat }
     }
 }
 

@@ -9,11 +9,15 @@ use dsh_storage::model::{Chunk, Failure, FinishReason, Usage};
 use eventsource_stream::{EventStreamError, Eventsource};
 use futures_util::{Stream, StreamExt, stream};
 use serde_json::Value;
+use tokio::task::coop;
 
 use super::guard::Guard;
 use super::{Protocol, chat, failure, messages};
 use crate::limits;
 use crate::runtime::ChunkStream;
+
+/// What even an empty event counts as, so that a flood of them ends.
+const LEAST_EVENT_BYTES: usize = 256;
 
 /// Chunks that are decoded and not yet passed on.
 pub(super) type Out = VecDeque<Chunk>;
@@ -48,17 +52,21 @@ pub fn decode(
     let (mut out, mut unseen_bytes) = (Out::new(), 0);
     let chunks = stream::poll_fn(move |context| {
         while let (true, Some(source)) = (out.is_empty(), &mut events) {
+            let turn = ready!(coop::poll_proceed(context));
             let outcome = match ready!(source.poll_next_unpin(context)) {
                 Some(Ok(event)) => {
-                    decoder.event(&event.event, &event.data, &mut out).and_then(|finish| {
-                        // What yields no chunk escapes the attempt's own limit, yet may be kept.
-                        unseen_bytes += if out.is_empty() { event.data.len() } else { 0 };
-                        if unseen_bytes > limits::ATTEMPT_BYTES {
-                            Err(crate::agent::too_large())
-                        } else {
-                            Ok(finish)
-                        }
-                    })
+                    let outcome = decoder.event(&event.event, &event.data, &mut out);
+                    // An event that yields no chunk escapes the attempt's own limit, and its pauses
+                    // for other streams. Yet it may be kept, and it takes time.
+                    if out.is_empty() {
+                        unseen_bytes += event.data.len().max(LEAST_EVENT_BYTES);
+                        turn.made_progress();
+                    }
+                    if unseen_bytes > limits::ATTEMPT_BYTES {
+                        Err(failure::too_large())
+                    } else {
+                        outcome
+                    }
                 }
                 Some(Err(EventStreamError::Transport(failure))) => Err(failure),
                 Some(Err(_)) => Err(failure::malformed("it is not server-sent events")),

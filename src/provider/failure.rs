@@ -4,6 +4,8 @@ use dsh_storage::json;
 use dsh_storage::model::Failure;
 use serde_json::Value;
 
+use crate::limits;
+
 pub const AUTH: &str = "AUTH";
 pub const QUOTA: &str = "QUOTA";
 pub const RATE_LIMIT: &str = "RATE_LIMIT";
@@ -11,6 +13,7 @@ pub const CONTEXT_WINDOW_EXCEEDED: &str = "CONTEXT_WINDOW_EXCEEDED";
 pub const INVALID_REQUEST: &str = "INVALID_REQUEST";
 pub const SERVER: &str = "SERVER";
 pub const TIMEOUT: &str = "TIMEOUT";
+pub const DEADLINE_EXCEEDED: &str = "DEADLINE_EXCEEDED";
 pub const TRANSPORT: &str = "TRANSPORT";
 pub const STREAM_CLOSED: &str = "STREAM_CLOSED";
 pub const MALFORMED_RESPONSE: &str = "MALFORMED_RESPONSE";
@@ -54,6 +57,15 @@ pub(super) fn malformed(cause: impl std::fmt::Display) -> Failure {
 
 pub(crate) fn closed() -> Failure {
     Failure::new(STREAM_CLOSED, "the stream ended before the answer did")
+}
+
+pub(crate) fn too_large() -> Failure {
+    let limit = limits::ATTEMPT_BYTES >> 20;
+    Failure::new(RESPONSE_TOO_LARGE, format!("the answer is larger than the limit of {limit} MiB"))
+}
+
+pub(super) fn only_filler() -> Failure {
+    Failure::new(RESPONSE_TOO_LARGE, "the provider sent a flood of comments or blank lines")
 }
 
 pub(super) fn empty() -> Failure {

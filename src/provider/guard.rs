@@ -11,6 +11,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use dsh_storage::model::Failure;
 use futures_util::{Stream, StreamExt};
 use memchr::memmem::Finder;
+use tokio::task::coop;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
 use super::failure;
@@ -20,6 +21,10 @@ use crate::limits;
 const HANDOVER_BYTES: usize = 1024;
 /// The watchdog looks this often in each idle period, which costs less than a restart for each read.
 const CHECKS: u32 = 16;
+/// Comments and blank lines are counted by their bytes, but each handover as at least this many.
+const LEAST_FILLER_BYTES: usize = 64;
+/// Each event pays off this much filler, so that padding between tokens never adds up.
+const FILLER_PER_EVENT: usize = 256;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub(super) fn silent_for(idle: Duration) -> Failure {
@@ -28,6 +33,11 @@ pub(super) fn silent_for(idle: Duration) -> Failure {
 
 fn is_utf8(bytes: &[u8]) -> bool {
     bytes.is_ascii() || str::from_utf8(bytes).is_ok()
+}
+
+fn has_data(lines: &[u8]) -> bool {
+    static DATA_LINE: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("\ndata"));
+    lines.starts_with(b"data") || DATA_LINE.find(lines).is_some()
 }
 
 #[derive(PartialEq)]
@@ -53,6 +63,7 @@ pub(super) struct Guard<Body> {
     /// It ticks only while we wait, so time spent on our consumer does not count.
     watchdog: Interval,
     silent_checks: u32,
+    filler_bytes: usize,
 }
 
 impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
@@ -70,6 +81,7 @@ impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
             idle,
             watchdog,
             silent_checks: 0,
+            filler_bytes: 0,
         }
     }
 
@@ -78,6 +90,7 @@ impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
             || self.buffer.first().is_some_and(u8::is_ascii_whitespace)
         {
             self.buffer.advance(if self.buffer[0].is_ascii() { 1 } else { BYTE_ORDER_MARK.len() });
+            self.filler_bytes += LEAST_FILLER_BYTES;
         }
         if !BYTE_ORDER_MARK.starts_with(&self.buffer) {
             self.phase = if self.buffer[0] == b'{' { Phase::Json } else { Phase::Events };
@@ -122,6 +135,9 @@ impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
         loop {
             match self.phase {
                 Phase::Done => return Poll::Ready(Ok(None)),
+                _ if self.filler_bytes > limits::FILLER_BYTES => {
+                    return Poll::Ready(Err(failure::only_filler()));
+                }
                 Phase::Json if self.buffer.len() > failure::BODY_BYTES => {
                     return Poll::Ready(Err(self.json_failure()));
                 }
@@ -202,9 +218,19 @@ impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Stream for Guard<Body>
     type Item = Result<Bytes, Failure>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        // The parser swallows filler without returning, so this is where other streams get a turn.
+        let turn = ready!(coop::poll_proceed(context));
         let lines = ready!(self.poll_lines(context));
-        if lines.is_err() {
-            self.phase = Phase::Done;
+        match &lines {
+            Ok(Some(lines)) if has_data(lines) => {
+                self.filler_bytes = self.filler_bytes.saturating_sub(FILLER_PER_EVENT);
+            }
+            Ok(Some(filler)) => {
+                self.filler_bytes += filler.len().max(LEAST_FILLER_BYTES);
+                turn.made_progress();
+            }
+            Ok(None) => {}
+            Err(_) => self.phase = Phase::Done,
         }
         Poll::Ready(lines.transpose())
     }

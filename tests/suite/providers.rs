@@ -28,6 +28,10 @@ async fn each_fault_ends_the_turn_with_its_code() {
         (flood("an event that never ends ".repeat(9999)), "MALFORMED_RESPONSE"),
         (flood(delta("content")), "RESPONSE_TOO_LARGE"),
         (flood(delta("refusal")), "RESPONSE_TOO_LARGE"),
+        (flood(": still here\n\n".repeat(999)), "RESPONSE_TOO_LARGE"),
+        (flood("\n".repeat(9999)), "RESPONSE_TOO_LARGE"),
+        (flood("data: {}\n\n".repeat(999)), "RESPONSE_TOO_LARGE"),
+        (Reply::raw(200, "").then(Step::Flood("\n".repeat(9999).into())), "RESPONSE_TOO_LARGE"),
     ] {
         dsh.mock.script([reply]);
         dsh.prompt("s", "Hello.").await;
@@ -55,6 +59,18 @@ async fn the_watchdog_covers_the_wait_for_headers_and_is_fed_by_comments() {
     dsh.ok("session.configure", json!({"sessionId": "s", "provider": "silent"})).await;
     dsh.prompt("s", "Hello.").await;
     assert_eq!(viewer.turn_end().await["error"]["code"], "TIMEOUT");
+}
+
+#[tokio::test]
+async fn an_attempt_that_only_keeps_alive_meets_its_deadline_and_is_not_retried() {
+    let (dsh, mut viewer) = start(Chat, "timeouts.attempt = 1").await;
+    let mut reply = Answer::new(Chat).text(["So"]).unfinished();
+    reply.steps.extend(vec![Step::Send(": keep-alive\n\n".into()); 9999]);
+    dsh.mock.script([reply.paced(50)]);
+    dsh.prompt("s", "Hello.").await;
+    assert_eq!(viewer.turn_end().await["error"]["code"], "DEADLINE_EXCEEDED");
+    let attempts = of_type(&viewer.events, "assistant/attempt");
+    assert!(attempts.len() == 1 && attempts[0]["stream"][1]["texts"] == json!(["So"]));
 }
 
 #[tokio::test]
