@@ -15,7 +15,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use parking_lot::RwLock;
 
 use crate::ApiError;
-use crate::provider::{Provider, Request, failure};
+use crate::provider::{ImageSource, Provider, Request, failure};
 
 /// An attempt's chunks. The last is a `finish`, which also reports any failure.
 pub type ChunkStream = BoxStream<'static, Chunk>;
@@ -39,16 +39,11 @@ pub struct Next<'a> {
 impl Next<'_> {
     /// The provider is called when the stream is first polled.
     pub async fn run(self, request: Request) -> Result<ChunkStream, Failure> {
-        let Runtime { store, idle, .. } = self.runtime;
+        let Runtime { images, idle, .. } = self.runtime;
         if let Some((first, chain)) = self.chain.split_first() {
             return first.call(request, Next { chain, ..self }).await;
         }
-        let store = store.clone();
-        Ok(self.runtime.provider(&request.provider)?.stream(
-            request,
-            move |id| store.attachment(id).ok()?,
-            *idle,
-        ))
+        Ok(self.runtime.provider(&request.provider)?.stream(request, images.clone(), *idle))
     }
 }
 
@@ -77,7 +72,7 @@ impl Middleware for AwaitCheckpoint {
 pub(crate) struct Runtime {
     chain: Vec<Box<dyn Middleware>>,
     providers: RwLock<BTreeMap<String, Arc<Provider>>>,
-    store: Arc<Store>,
+    images: Arc<ImageSource>,
     idle: Duration,
 }
 
@@ -91,7 +86,12 @@ impl Runtime {
         let chain = std::iter::once(Box::new(AwaitCheckpoint) as Box<dyn Middleware>)
             .chain(middleware)
             .collect();
-        let runtime = Self { chain, providers: RwLock::default(), store, idle };
+        let runtime = Self {
+            chain,
+            providers: RwLock::default(),
+            images: ImageSource::new(store).into(),
+            idle,
+        };
         providers.into_iter().for_each(|provider| runtime.add_provider(provider));
         runtime
     }

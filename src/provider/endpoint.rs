@@ -6,11 +6,14 @@ use std::time::{Duration, SystemTime};
 
 use dsh_storage::model::Failure;
 use futures_util::TryStreamExt;
-use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{
+    ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderValue,
+};
 use reqwest::{Client, Response, Url};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 
+use super::body::Body;
 use super::{Protocol, decode, failure, guard};
 use crate::client::http_client;
 use crate::redact::Redactor;
@@ -62,7 +65,7 @@ impl Endpoint {
 
     pub(super) async fn stream(
         &self,
-        body: String,
+        body: Body,
         model: &str,
         idle: Duration,
     ) -> Result<ChunkStream, Failure> {
@@ -86,12 +89,13 @@ impl Endpoint {
         Ok(decode(self.protocol, model, response.bytes_stream().map_err(transport), idle, annotate))
     }
 
-    async fn send(&self, body: String) -> Result<Response, Failure> {
+    async fn send(&self, body: Body) -> Result<Response, Failure> {
         let client = self.client.get_or_init(|| http_client(&self.url)).as_ref();
         let client = client.map_err(|error| Failure::new(failure::TRANSPORT, causes(error)))?;
         let mut request = client
             .post(self.url.clone())
             .header(CONTENT_TYPE, "application/json")
+            .header(CONTENT_LENGTH, body.len())
             .header(ACCEPT, "text/event-stream");
         if self.protocol == Protocol::Messages {
             request = request.header("anthropic-version", "2023-06-01");

@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use dsh_storage::model::{Block, Message, Role, ToolCall};
 use dsh_storage::{ContentId, json};
 use serde_json::{Map, Value};
@@ -23,10 +22,12 @@ pub(super) enum Turn<'a> {
 pub(super) enum Part {
     /// Never blank.
     Text(String),
-    Image {
-        media_type: String,
-        base64: String,
-    },
+    Image(Image),
+}
+
+pub struct Image {
+    pub media_type: &'static str,
+    pub base64: String,
 }
 
 /// A tool call together with its result.
@@ -124,22 +125,11 @@ fn parts(content: &[Block], images: Images<'_>) -> Vec<Part> {
     let part = |block: &Block| match block {
         Block::Text { text } if !is_blank(text) => Some(Part::Text(text.clone())),
         Block::Image { attachment, offloaded } => {
-            let bytes =
-                ContentId::parse(&attachment.attachment_id).filter(|_| !offloaded).and_then(images);
-            Some(
-                match bytes
-                    .as_deref()
-                    .and_then(|bytes| crate::images::media_type(bytes).zip(Some(bytes)))
-                {
-                    Some((media_type, bytes)) => Part::Image {
-                        media_type: media_type.to_owned(),
-                        base64: BASE64_STANDARD.encode(bytes),
-                    },
-                    None => {
-                        Part::Text("[An image was here, and is no longer available.]".to_owned())
-                    }
-                },
-            )
+            let id = ContentId::parse(&attachment.attachment_id).filter(|_| !offloaded);
+            Some(match id.and_then(images) {
+                Some(image) => Part::Image(image),
+                None => Part::Text("[An image was here, and is no longer available.]".to_owned()),
+            })
         }
         Block::File { attachment } => Some(Part::Text(format!(
             "[The file {:?} was attached here.]",

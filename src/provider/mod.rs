@@ -1,6 +1,7 @@
 //! Adapters, one for each wire protocol. Each turns a [`Request`] into a body, and a stream of
 //! server-sent events into the neutral chunks.
 
+mod body;
 mod call_ids;
 mod chat;
 mod decode;
@@ -22,10 +23,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+pub(crate) use body::ImageSource;
 pub(crate) use call_ids::LoggedIds;
 pub use decode::decode;
 pub(crate) use endpoint::Credentials;
 pub use endpoint::Endpoint;
+pub use history::Image;
 
 use crate::runtime::ChunkStream;
 
@@ -128,8 +131,8 @@ impl Request {
     }
 }
 
-/// Fetches an image's bytes.
-pub type Images<'a> = &'a dyn Fn(ContentId) -> Option<Vec<u8>>;
+/// Gives an image as it is to be sent, or `None` if it is not to be had.
+pub type Images<'a> = &'a dyn Fn(ContentId) -> Option<Image>;
 
 /// The JSON body of a request.
 pub fn encode(
@@ -192,7 +195,7 @@ impl Provider {
     pub(crate) fn stream(
         self: Arc<Self>,
         request: Request,
-        images: impl Fn(ContentId) -> Option<Vec<u8>> + Send + 'static,
+        images: Arc<ImageSource>,
         idle: Duration,
     ) -> ChunkStream {
         let open = async move {
@@ -206,13 +209,7 @@ impl Provider {
                 ));
             };
             self.check_key()?;
-            let (protocol, dialect) = (endpoint.protocol, self.dialect);
-            // A long history takes milliseconds to encode, which other streams must not wait for.
-            let body = tokio::task::spawn_blocking(move || {
-                encode(protocol, dialect, &request, &images).to_string()
-            });
-            let body =
-                body.await.map_err(|error| Failure::new(failure::UNKNOWN, error.to_string()))?;
+            let body = body::Body::new(endpoint.protocol, self.dialect, request, images).await?;
             endpoint.stream(body, &model, idle).await
         };
         stream::once(open).flat_map(|opened| opened.unwrap_or_else(crate::runtime::failed)).boxed()

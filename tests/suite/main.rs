@@ -14,6 +14,7 @@ mod disk;
 #[path = "../../storage/tests/suite/generate.rs"]
 mod generate;
 mod history;
+mod images;
 mod intent;
 mod limits;
 mod mcp;

@@ -2,7 +2,7 @@ use dsh_storage::model::{Block, Message};
 use serde_json::{Value, json};
 
 use super::REPLAY_KIND;
-use crate::provider::history::{Call, Part, Turn, is_blank, replay_state};
+use crate::provider::history::{Call, Image, Part, Turn, is_blank, replay_state};
 use crate::provider::{Dialect, Request, with};
 
 pub fn body(request: &Request, dialect: Dialect, turns: Vec<Turn<'_>>) -> Value {
@@ -66,7 +66,7 @@ fn content(parts: Vec<Part>) -> Value {
         .collect();
     let part = |part| match part {
         Part::Text(text) => with(json!({"type": "text"}), "text", text),
-        Part::Image { media_type, base64 } => with(
+        Part::Image(Image { media_type, base64 }) => with(
             json!({"type": "image_url"}),
             "image_url",
             with(json!({}), "url", format!("data:{media_type};base64,{base64}")),

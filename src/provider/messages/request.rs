@@ -2,7 +2,7 @@ use dsh_storage::model::{Block, Message};
 use serde_json::{Value, json};
 
 use super::REPLAY_KIND;
-use crate::provider::history::{Call, Part, Turn, is_blank, replay_state};
+use crate::provider::history::{Call, Image, Part, Turn, is_blank, replay_state};
 use crate::provider::{Dialect, Request, with};
 
 pub fn body(request: &Request, dialect: Dialect, turns: Vec<Turn<'_>>) -> Value {
@@ -58,7 +58,7 @@ fn messages(request: &Request, dialect: Dialect, turns: Vec<Turn<'_>>) -> Value 
 fn part(part: Part) -> Value {
     match part {
         Part::Text(text) => with(json!({"type": "text"}), "text", text),
-        Part::Image { media_type, base64 } => {
+        Part::Image(Image { media_type, base64 }) => {
             let source = with(json!({"type": "base64", "media_type": media_type}), "data", base64);
             with(json!({"type": "image"}), "source", source)
         }
