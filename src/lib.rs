@@ -21,6 +21,7 @@ mod redact;
 pub mod runtime;
 mod server;
 mod service;
+mod token_thread;
 
 pub use agent::Settings;
 pub use dsh_storage as storage;

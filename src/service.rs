@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use dsh_storage::{Store, StoreError};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -17,6 +18,7 @@ use crate::metrics::Metrics;
 use crate::provider::Provider;
 use crate::redact::Redactor;
 use crate::runtime::{Middleware, Runtime};
+use crate::token_thread::TokenThread;
 use crate::{ApiError, limits};
 
 pub struct Service {
@@ -34,6 +36,8 @@ pub struct Service {
     pub(crate) reads: Lane,
     /// For work that reads the whole store.
     scans: Lane,
+    /// Where tokens are read and sent on. With `None`, that is the caller's own runtime.
+    token_runtime: Option<Handle>,
     pub(crate) agents: Agents,
     pub(crate) owners: TaskTracker,
     pub(crate) running_turns: Arc<Semaphore>,
@@ -50,6 +54,24 @@ impl Service {
         config: Config,
         middleware: Vec<Box<dyn Middleware>>,
     ) -> anyhow::Result<Arc<Self>> {
+        Self::with_providers(store, config, middleware).map(Arc::new)
+    }
+
+    /// As [`Self::new`], but with the work on each token kept apart from all the rest.
+    pub(crate) fn with_token_thread(
+        store: Store,
+        config: Config,
+        thread: &TokenThread,
+    ) -> anyhow::Result<Arc<Self>> {
+        let service = Self::with_providers(store, config, Vec::new())?;
+        Ok(Arc::new(Self { token_runtime: Some(thread.runtime()), ..service }))
+    }
+
+    fn with_providers(
+        store: Store,
+        config: Config,
+        middleware: Vec<Box<dyn Middleware>>,
+    ) -> anyhow::Result<Self> {
         let redactor = Arc::default();
         let providers = config.build_providers(&redactor)?;
         Ok(Self::assemble(store, config, redactor, providers, middleware))
@@ -57,7 +79,7 @@ impl Service {
 
     /// For commands that call no model, and so should not depend on how one is configured.
     pub(crate) fn without_providers(store: Store) -> Arc<Self> {
-        Self::assemble(store, Config::default(), Arc::default(), Vec::new(), Vec::new())
+        Self::assemble(store, Config::default(), Arc::default(), Vec::new(), Vec::new()).into()
     }
 
     fn assemble(
@@ -66,9 +88,10 @@ impl Service {
         redactor: Arc<Redactor>,
         providers: Vec<Provider>,
         middleware: Vec<Box<dyn Middleware>>,
-    ) -> Arc<Self> {
+    ) -> Self {
         let store = Arc::new(store);
-        Arc::new(Self {
+        Self {
+            token_runtime: None,
             calls_models: !providers.is_empty(),
             runtime: Runtime::new(
                 store.clone(),
@@ -93,7 +116,11 @@ impl Service {
             owner_key: uuid::Uuid::new_v4().to_string(),
             store,
             config,
-        })
+        }
+    }
+
+    pub(crate) fn token_runtime(&self) -> Handle {
+        self.token_runtime.clone().unwrap_or_else(Handle::current)
     }
 
     pub fn store(&self) -> &Store {

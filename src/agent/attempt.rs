@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use dsh_storage::model::{Assembler, Chunk, DeltaKind, Failure, Record, TimedChunk, assemble};
+use dsh_storage::model::{Chunk, DeltaKind, Failure, TimedChunk};
 use dsh_storage::view::Position;
 use dsh_storage::{json, now_ms};
 use futures_util::StreamExt;
@@ -25,12 +25,6 @@ const SAVE_EVERY: Duration = Duration::from_millis(700);
 const BATCH_CHUNKS: usize = 256;
 const BATCH_BYTES: usize = 64 << 10;
 
-pub(super) struct Attempted {
-    pub stream: Vec<Record>,
-    /// It has no `finish` if the attempt was cancelled.
-    pub assembler: Assembler,
-}
-
 fn overdue(allowed: Duration) -> Failure {
     let seconds = allowed.as_secs_f64();
     let message =
@@ -38,6 +32,7 @@ fn overdue(allowed: Duration) -> Failure {
     Failure::new(failure::DEADLINE_EXCEEDED, message)
 }
 
+/// Leaves the chunks in the feed, with no `finish` if the attempt was cancelled.
 /// Fails only if the tokens so far cannot be saved, since the answer could not be either.
 pub(super) async fn run(
     service: Arc<Service>,
@@ -46,7 +41,7 @@ pub(super) async fn run(
     at: Position,
     call_ids: LoggedIds,
     cancel: CancellationToken,
-) -> Result<Attempted, ApiError> {
+) -> Result<(), ApiError> {
     let (session_id, checkpoint) = (request.session_id.clone(), request.checkpoint.0.clone());
     let allowed = service.config.timeouts.attempt;
     let deadline = Instant::now() + allowed;
@@ -73,9 +68,7 @@ pub(super) async fn run(
         reader.batch.push(TimedChunk { time: now_ms(), chunk: Chunk::failed(overdue(allowed)) });
     }
     reader.pass_on(&feed, &service);
-    // Assembling from the records gives the same message as doing so live, at no cost a token.
-    let (stream, _) = feed.stream_from(0);
-    Ok(Attempted { assembler: assemble(&stream), stream })
+    Ok(())
 }
 
 /// Saves what is new at fixed instants, which all attempts share, as they then share a commit.

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use dsh_storage::model::{Failure, FinishReason, Message, ToolCall};
+use dsh_storage::model::{Failure, FinishReason, Message, Record, ToolCall, assemble};
 use dsh_storage::view::{Inbox, Settled, TurnEnd};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::attempt::{self, Attempted};
+use super::attempt;
 use super::request::Plan;
 use super::retry::Retries;
 use super::runner::Runner;
@@ -118,8 +118,8 @@ impl Runner<'_> {
     async fn call_model(&mut self, plan: &Plan) -> Result<Next, ApiError> {
         let mut retries = Retries::new(self.service.config.limits.retries);
         loop {
-            let attempted = self.attempt(plan).await?;
-            let mut failure = match self.settle(plan, &attempted) {
+            let stream = self.attempt(plan).await?;
+            let mut failure = match self.settle(plan, &stream) {
                 Ok(next) => return Ok(next),
                 Err(failure) => failure,
             };
@@ -149,7 +149,7 @@ impl Runner<'_> {
     }
 
     /// The stream is read by a task of its own, so no command or commit can delay a token.
-    async fn attempt(&mut self, plan: &Plan) -> Result<Attempted, ApiError> {
+    async fn attempt(&mut self, plan: &Plan) -> Result<Vec<Record>, ApiError> {
         let (checkpoint, state) = (self.save(), self.journal.state());
         let request = Request {
             session_id: self.id.clone(),
@@ -165,13 +165,13 @@ impl Runner<'_> {
             LoggedIds::new(state.call_ids().clone()),
             self.cancel.clone(),
         );
-        let mut task = AbortOnDropHandle::new(tokio::spawn(streaming));
+        let mut task = AbortOnDropHandle::new(self.service.token_runtime().spawn(streaming));
         let outcome = match checkpoint.await {
             Ok(()) => self.serving(&mut task).await,
             Err(error) => Err(error),
         };
         match outcome {
-            Ok(attempted) => attempted?,
+            Ok(streamed) => streamed?.map(|()| self.feed.stream_from(0).0),
             // It must have stopped before viewers are told that it is abandoned.
             Err(error) => {
                 self.cancel.cancel();
@@ -181,11 +181,9 @@ impl Runner<'_> {
         }
     }
 
-    fn settle(
-        &mut self,
-        plan: &Plan,
-        Attempted { stream, assembler }: &Attempted,
-    ) -> Result<Next, Failure> {
+    fn settle(&mut self, plan: &Plan, stream: &[Record]) -> Result<Next, Failure> {
+        // Assembling from the records gives the same message as doing so live, at no cost a token.
+        let assembler = assemble(stream);
         let Request { provider, model, .. } = &plan.request;
         let answer =
             |blocks, replay_state| Message::assistant(blocks, provider, model, replay_state);

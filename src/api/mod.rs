@@ -88,7 +88,11 @@ async fn metrics(State(api): Shared) -> impl IntoResponse {
     let Service { metrics, hub, store, .. } = &*api.service;
     metrics.running_turns.set(hub.running_count() as i64);
     metrics.sockets.set(api.socket_tasks.len() as i64);
-    metrics.tasks.set(tokio::runtime::Handle::current().metrics().num_alive_tasks() as i64);
+    let mut runtimes = vec![tokio::runtime::Handle::current(), api.service.token_runtime()];
+    runtimes.dedup_by_key(|runtime| runtime.id());
+    metrics
+        .tasks
+        .set(runtimes.iter().map(|runtime| runtime.metrics().num_alive_tasks() as i64).sum());
     metrics.store_writable.set(store.fault().is_none().into());
     (
         [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],

@@ -83,12 +83,14 @@ fn accept(
         .max_frame_size(Some(limits::CLIENT_FRAME_BYTES))
         .max_message_size(Some(limits::CLIENT_FRAME_BYTES));
     let upgrade = hyper::upgrade::on(&mut request);
-    api.socket_tasks.clone().spawn(async move {
+    let (tasks, runtime) = (api.socket_tasks.clone(), api.service.token_runtime());
+    let viewing = async move {
         let _slot = slot;
         let connection = TokioIo::new(upgrade.await.ok()?);
         let socket = WebSocketStream::from_raw_socket(connection, Role::Server, Some(config)).await;
         Viewer::new(&api, socket, host_news).serve().await
-    });
+    };
+    tasks.spawn_on(viewing, &runtime);
     Ok(response)
 }
 

@@ -12,6 +12,7 @@ use self::logging::Logging;
 use super::args::{Global, Serve};
 use super::backend::{Access, Holder, find_holder};
 use super::terminal::{Terminal, note};
+use crate::token_thread::TokenThread;
 use crate::{Server, Service};
 
 pub async fn run(global: &Global, args: Serve, out: &mut Terminal) -> anyhow::Result<()> {
@@ -38,7 +39,8 @@ pub async fn run(global: &Global, args: Serve, out: &mut Terminal) -> anyhow::Re
             address.url
         ),
     };
-    let service = Service::new(store, config, Vec::new())?;
+    let token_thread = TokenThread::start()?;
+    let service = Service::with_token_thread(store, config, &token_thread)?;
     let token = std::env::var("DSH_TOKEN").ok().filter(|token| !token.is_empty());
     let server = Server::start(service.clone(), &dir, bind, token).await?;
     service.resume()?;
