@@ -1,7 +1,7 @@
 //! Runs a request through a chain of middleware to a provider. Whatever goes wrong on the way
 //! becomes one final `finish` chunk, so the agent has no second path for errors.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::task::{Poll, ready};
@@ -43,7 +43,11 @@ impl Next<'_> {
         if let Some((first, chain)) = self.chain.split_first() {
             return first.call(request, Next { chain, ..self }).await;
         }
-        Ok(self.runtime.provider(&request.provider)?.stream(request, images.clone(), *idle))
+        Ok(self.runtime.provider_for(&request.session_id, &request.provider)?.stream(
+            request,
+            images.clone(),
+            *idle,
+        ))
     }
 }
 
@@ -72,6 +76,8 @@ impl Middleware for AwaitCheckpoint {
 pub(crate) struct Runtime {
     chain: Vec<Box<dyn Middleware>>,
     providers: RwLock<BTreeMap<String, Arc<Provider>>>,
+    /// By session: its default provider, which also stands in for any other of the same name.
+    lent: RwLock<HashMap<String, Arc<Provider>>>,
     images: Arc<ImageSource>,
     idle: Duration,
 }
@@ -89,6 +95,7 @@ impl Runtime {
         let runtime = Self {
             chain,
             providers: RwLock::default(),
+            lent: RwLock::default(),
             images: ImageSource::new(store).into(),
             idle,
         };
@@ -108,6 +115,22 @@ impl Runtime {
         self.providers.read().get(name).cloned().ok_or_else(|| {
             Failure::new(failure::NO_ADAPTER, format!("provider {name:?} is not configured here; add it to the config file, or choose another"))
         })
+    }
+
+    pub fn lend_to_session(&self, session_id: String, provider: Provider) {
+        self.lent.write().insert(session_id, provider.into());
+    }
+
+    pub fn lent_to(&self, session_id: &str) -> Option<Arc<Provider>> {
+        self.lent.read().get(session_id).cloned()
+    }
+
+    /// The provider that this session means by `name`.
+    pub fn provider_for(&self, session_id: &str, name: &str) -> Result<Arc<Provider>, Failure> {
+        match self.lent_to(session_id) {
+            Some(lent) if lent.name == name => Ok(lent),
+            _ => self.provider(name),
+        }
     }
 
     /// The stream always ends with exactly one `finish`.

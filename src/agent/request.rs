@@ -20,11 +20,18 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(service: &Service, settings: &Settings, host_tools: Vec<Arc<HostTool>>) -> Self {
+    pub fn new(
+        service: &Service,
+        session_id: &str,
+        settings: &Settings,
+        host_tools: Vec<Arc<HostTool>>,
+    ) -> Self {
         let mut chosen = settings.clone();
-        let name = chosen.provider.as_deref().unwrap_or(&service.default_provider);
+        let lent = service.runtime.lent_to(session_id);
+        let default = lent.as_ref().map_or(&service.default_provider, |lent| &lent.name);
+        let name = chosen.provider.as_deref().unwrap_or(default);
         // An unknown provider fails in the runtime, like any other call.
-        let provider = service.runtime.provider(name).ok();
+        let provider = service.runtime.provider_for(session_id, name).ok();
         let default_model = || provider.as_ref()?.models.first().cloned();
         let request = Request {
             provider: name.to_owned(),

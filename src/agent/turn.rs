@@ -41,7 +41,8 @@ impl Runner<'_> {
         if self.service.stopping.is_cancelled() || self.journal.state().waiting_prompts() == 0 {
             return Ok(());
         }
-        let plan = Plan::new(&self.service, &self.settings, host_tools.unwrap_or_default());
+        let plan =
+            Plan::new(&self.service, &self.id, &self.settings, host_tools.unwrap_or_default());
         self.journal.start_turn();
         let end = self.steps(&plan).await?;
         let (reason, code) = match &end {

@@ -40,7 +40,7 @@ pub async fn find_holder(dir: &Path, access: Access) -> anyhow::Result<Holder> {
             Access::Read => Store::open_for_reading(dir),
             Access::Write => Store::open(dir),
         };
-        match (opened, Address::read(dir)) {
+        match (opened, Address::visit(dir)) {
             (Ok(store), _) => {
                 Address::forget(dir);
                 return Ok(Holder::Us(store));

@@ -1,6 +1,9 @@
-//! How other `dsh` commands find a running server.
+//! How other `dsh` commands find a running server, and how it knows that they are using it: each
+//! holds a shared lock on the address file, which the system gives up even if the command is killed.
 
+use std::fs::{File, TryLockError};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +14,7 @@ use tokio::time::timeout;
 use super::private_files::PrivateFile;
 
 const ADDRESS_FILE: &str = "server.json";
+const LOCK_RETRY: Duration = Duration::from_millis(10);
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 
 /// Where a running server is, and what opens it.
@@ -21,12 +25,30 @@ pub struct Address {
     pub url: String,
     pub token: String,
     pub owner_key: String,
+    /// The server is inside a `dsh chat`, whose choice of model is no default for anyone else.
+    #[serde(default)]
+    pub(crate) is_temporary: bool,
+    #[serde(skip)]
+    pub(super) _visit: Option<Arc<File>>,
 }
 
 impl Address {
-    /// Meaningful only while something holds the directory's lock.
-    pub(crate) fn read(data_dir: &Path) -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(data_dir.join(ADDRESS_FILE)).ok()?).ok()
+    /// Meaningful only while something holds the directory's lock. A temporary server stays for as
+    /// long as the result, or a clone of it, is kept.
+    pub(crate) fn visit(data_dir: &Path) -> Option<Self> {
+        let file = File::open(data_dir.join(ADDRESS_FILE)).ok()?;
+        file.try_lock_shared().ok()?;
+        let address = serde_json::from_reader(std::io::BufReader::new(&file)).ok()?;
+        Some(Self { _visit: Some(file.into()), ..address })
+    }
+
+    /// Waits until no command is visiting. None can start to for as long as the result is kept.
+    pub(crate) async fn keep_visitors_out(data_dir: &Path) -> Option<File> {
+        let file = File::open(data_dir.join(ADDRESS_FILE)).ok()?;
+        while let Err(TryLockError::WouldBlock) = file.try_lock() {
+            tokio::time::sleep(LOCK_RETRY).await;
+        }
+        Some(file)
     }
 
     pub(super) fn file(&self) -> PrivateFile {

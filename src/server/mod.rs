@@ -50,6 +50,24 @@ impl Server {
         bind: SocketAddr,
         token: Option<String>,
     ) -> anyhow::Result<Self> {
+        Self::listen(service, data_dir, bind, token, false).await
+    }
+
+    /// A server for the length of one command, on a free loopback port.
+    pub(crate) async fn start_temporary(
+        service: Arc<Service>,
+        data_dir: &Path,
+    ) -> anyhow::Result<Self> {
+        Self::listen(service, data_dir, (Ipv4Addr::LOCALHOST, 0).into(), None, true).await
+    }
+
+    async fn listen(
+        service: Arc<Service>,
+        data_dir: &Path,
+        bind: SocketAddr,
+        token: Option<String>,
+        is_temporary: bool,
+    ) -> anyhow::Result<Self> {
         let mut files = Vec::new();
         let token = match token {
             Some(token) => token,
@@ -77,7 +95,13 @@ impl Server {
             ip => ip,
         };
         let url = format!("http://{}", SocketAddr::new(reachable, bound.port()));
-        let address = Address { url, token, owner_key: service.owner_key.clone() };
+        let address = Address {
+            url,
+            token,
+            owner_key: service.owner_key.clone(),
+            is_temporary,
+            _visit: None,
+        };
         files.push(address.file());
         let writing = private_files::write_when_possible(data_dir, files);
 

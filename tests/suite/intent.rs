@@ -1,6 +1,7 @@
 //! A call acts on what it names, or is refused.
 
 use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
 
@@ -87,4 +88,48 @@ async fn a_late_cancel_spares_the_turn_that_waits_for_an_mcp_server() {
         dsh.ok("session.cancel", json!({"sessionId": "s", "turn": named})).await;
         assert_eq!(viewer.turn_end().await["kind"], ending);
     }
+}
+
+#[tokio::test]
+async fn chats_at_once_with_no_server_all_finish_and_each_goes_to_its_own_provider() {
+    let (dsh, other) = (Dsh::new(Chat, "").await, Mock::start().await);
+    let chat = |args: &[&str]| dsh.command(&[&["chat"], args].concat()).spawn().unwrap();
+    let (first_reply, first_may_end) = Answer::saying(Chat, "The first.").held_at(1);
+    dsh.mock.script([first_reply]);
+    let first = chat(&["One.", "--base-url", &dsh.mock.url]);
+    eventually("the first request", async || dsh.mock.received().len() == 1).await;
+
+    let (replies, gates): (Vec<_>, Vec<_>) =
+        (0..6).map(|_| Answer::saying(Chat, "A later one.").held_at(1)).unzip();
+    other.script(replies);
+    let later: Vec<_> = (0..6).map(|_| chat(&["Two.", "--base-url", &other.url])).collect();
+    assert!(dsh.stdout(&["chat", "A private matter."]).await.contains("It is not a model"));
+    // It has its prompt still to come, and must not keep the first from ending.
+    let mut idle = chat(&["--base-url", &other.url]);
+    eventually("the later requests", async || other.received().len() == 6).await;
+    first_may_end.notify_one();
+    eventually("the first's end", async || {
+        dsh.stdout(&["list"]).await.matches("[running]").count() == 6
+    })
+    .await;
+    gates.iter().for_each(|gate| gate.notify_one());
+    for command in later {
+        assert_eq!(Output::of(command).await.stdout, "A later one.\n");
+    }
+    assert_eq!(Output::of(first).await.stdout, "The first.\n");
+    idle.stdin.take().unwrap().write_all(b"Three.\n").await.unwrap();
+    assert_eq!(Output::of(idle).await.stdout, "Fine.\n");
+    assert_eq!((dsh.mock.received().len(), other.received().len()), (1, 7));
+}
+
+#[tokio::test]
+async fn chats_that_start_and_end_over_each_other_all_get_their_answer() {
+    let dsh = Dsh::new(Chat, "").await;
+    let chats = async |_| {
+        for _ in 0..4 {
+            assert_eq!(dsh.stdout(&["chat", "Hi.", "--base-url", &dsh.mock.url]).await, "Fine.\n");
+        }
+    };
+    futures_util::future::join_all((0..8).map(chats)).await;
+    assert_eq!(dsh.stdout(&["list"]).await.lines().count(), 32);
 }

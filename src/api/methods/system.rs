@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use dsh_storage::codec::Effort;
-use dsh_storage::store;
+use dsh_storage::{ContentId, json, store};
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 use utoipa::ToSchema;
@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use super::{Context, Method};
 use crate::api::markdown::{self, Rendered};
 use crate::config::ProviderConfig;
-use crate::provider::Protocol;
+use crate::provider::{Protocol, Provider};
 use crate::{ApiError, ErrorCode};
 
 /// Lists the configured providers and their models.
@@ -60,10 +60,22 @@ impl Method for ListProviders {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct LendProvider {
     pub owner_key: String,
-    #[schema(value_type = Object)]
-    pub config: ProviderConfig,
+    /// Absent for the demo.
+    #[schema(value_type = Option<Object>)]
+    pub config: Option<ProviderConfig>,
     /// The values of the variables that `config` names.
+    #[serde(default)]
     pub variables: BTreeMap<String, String>,
+    /// Lends it to one session alone, as that session's default.
+    pub to: Option<Borrower>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Borrower {
+    pub session_id: String,
+    /// What the session calls the provider.
+    pub name: String,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -80,16 +92,25 @@ impl Method for LendProvider {
             return Err(ErrorCode::Forbidden
                 .because("only the owner of the data directory may add a provider"));
         }
-        // The same endpoint gets the same name, and never that of a configured provider.
-        let digest =
-            dsh_storage::ContentId::of(dsh_storage::json::to_string(&self.config).as_bytes())
-                .to_string();
-        let name = format!("lent-{}", &digest[digest.len() - 8..]);
-        let provider =
-            self.config.build(&name, &|name| self.variables.get(name).cloned(), &service.redactor);
-        service
-            .runtime
-            .add_provider(provider.map_err(|error| ErrorCode::BadRequest.because(error))?);
+        let name = match &self.to {
+            Some(borrower) => borrower.name.clone(),
+            None => {
+                // The same endpoint and keys get the same name, and never a configured provider's.
+                // The owner key is hashed too, so the name says nothing of the others.
+                let digest = ContentId::of(json::to_string(&self).as_bytes()).to_string();
+                format!("lent-{}", &digest[digest.len() - 8..])
+            }
+        };
+        let provider = match &self.config {
+            Some(config) => config
+                .build(&name, &|variable| self.variables.get(variable).cloned(), &service.redactor)
+                .map_err(|error| ErrorCode::BadRequest.because(format!("{error:#}")))?,
+            None => Provider { name: name.clone(), ..Provider::demo() },
+        };
+        match self.to {
+            Some(borrower) => service.runtime.lend_to_session(borrower.session_id, provider),
+            None => service.runtime.add_provider(provider),
+        }
         Ok(Lent { provider: name })
     }
 }

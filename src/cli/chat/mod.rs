@@ -3,27 +3,28 @@
 
 mod answer;
 mod calls;
+mod host;
+mod model;
 mod printer;
 
 use std::io::{IsTerminal, Read};
-use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustyline::error::ReadlineError;
-use serde_json::json;
 
+use self::host::Host;
 use super::args::{Chat, Global};
-use super::backend::{Access, Backend, Holder, find_holder};
+use super::backend::Backend;
 use super::serve::stop_signal;
 use super::terminal::{Terminal, note};
 use crate::agent::SettingsChange;
-use crate::api::methods::{Configure, ContentPart, Create, Fork, LendProvider, ListProviders};
+use crate::api::methods::{Configure, ContentPart, Create, Fork};
 use crate::client::Client;
-use crate::config::{Config, ModelChoice};
-use crate::{Server, Service, Settings, images};
+use crate::config::Config;
+use crate::{Settings, images};
 
 /// How long another client gets to answer one of the session's own tools.
 const TOOL_WAIT: Duration = Duration::from_secs(10);
@@ -37,42 +38,24 @@ pub async fn run(global: &Global, args: Chat, out: &mut Terminal) -> anyhow::Res
         ),
         prompt => prompt.map(str::to_owned),
     };
-    let (server, address) = match find_holder(&dir, Access::Write).await? {
-        Holder::Server(address) => (None, address),
-        Holder::Us(store) => {
-            let service = Service::new(store, config.clone(), Vec::new())?;
-            let server =
-                Server::start(service, &dir, (Ipv4Addr::LOCALHOST, 0).into(), None).await?;
-            let address = server.address().clone();
-            (Some(server), address)
-        }
+    let mut session = Session {
+        host: Host::new(dir, &config),
+        config: &config,
+        args: &args,
+        id: None,
+        applied: SettingsChange::new(),
+        images,
     };
-    let (client, is_ours, stop) = (Client::new(address)?, server.is_some(), stop_signal(false)?);
-    let conversation = async {
-        let mut change = model_change(&client, &config, &args.model, is_ours).await?;
-        change.extend(args.system.map(|system| ("system".to_owned(), system.into())));
-        let tool_wait = match args.tool_wait {
-            Some(seconds) => Duration::from_secs(seconds.into()),
-            // No other client is connected to a server that this command has just started.
-            None if is_ours => Duration::ZERO,
-            None => TOOL_WAIT,
-        };
-        let mut session = Session { client: &client, id: None, change, images, tool_wait };
-        if let Some(prefix) = &args.session {
-            session.resume(prefix).await?;
-        }
-        match prompt {
-            Some(prompt) => session.ask(prompt, out).await,
-            None => session.converse(out).await,
-        }
-    };
+    let terminated = stop_signal(false)?;
     let outcome = tokio::select! {
-        outcome = conversation => outcome,
-        () = stop => Err(anyhow::anyhow!("terminated")),
+        outcome = session.run(prompt, out) => outcome,
+        () = terminated => {
+            session.host.stop(async {}).await;
+            bail!("terminated");
+        }
     };
-    if let Some(server) = server {
-        server.stop().await;
-    }
+    out.flush().ok();
+    session.host.stop(stop_signal(true)?).await;
     outcome
 }
 
@@ -88,75 +71,41 @@ fn image(path: &Path) -> anyhow::Result<ContentPart> {
     })
 }
 
-/// The settings that put the command line's choice of model into effect.
-async fn model_change(
-    client: &Client,
-    config: &Config,
-    choice: &ModelChoice,
-    server_is_ours: bool,
-) -> anyhow::Result<SettingsChange> {
-    let mut change = SettingsChange::new();
-    if choice.provider.is_some() || choice.base_url.is_some() {
-        let name = config.default_provider();
-        let is_served = async || {
-            let listed = client.call(ListProviders {}).await?.providers;
-            anyhow::Ok(
-                choice.base_url.is_none()
-                    && listed.iter().any(|provider| provider.name == name && provider.ready),
-            )
-        };
-        let provider = match config.provider_configs().remove(name) {
-            // Our own server's default is the choice, and a URL's name means nothing to later ones.
-            _ if server_is_ours && choice.base_url.is_some() => None,
-            Some(config) if !is_served().await? => {
-                let variables = config.values_in_environment();
-                Some(
-                    client
-                        .call(LendProvider {
-                            owner_key: client.address().owner_key.clone(),
-                            config,
-                            variables,
-                        })
-                        .await?
-                        .provider,
-                )
-            }
-            _ => Some(name.to_owned()),
-        };
-        let model = provider.as_ref().and(config.model.as_ref());
-        change
-            .extend([("model".to_owned(), json!(model)), ("provider".to_owned(), json!(provider))]);
-    } else if let Some(model) = &choice.model {
-        change.insert("model".to_owned(), json!(model));
-    }
-    Ok(change)
-}
-
 struct Session<'a> {
-    client: &'a Client,
+    host: Host<'a>,
+    config: &'a Config,
+    args: &'a Chat,
     /// A new session is made only once there is something to say in it.
     id: Option<String>,
-    change: SettingsChange,
+    /// The settings that we last gave the session.
+    applied: SettingsChange,
     /// For the first prompt.
     images: Vec<ContentPart>,
-    tool_wait: Duration,
 }
 
 impl Session<'_> {
-    async fn resume(&mut self, prefix: &str) -> anyhow::Result<()> {
-        let found = Backend::Remote(self.client.clone()).find_to_change(prefix, "Continue").await?;
+    async fn run(&mut self, prompt: Option<String>, out: &mut Terminal) -> anyhow::Result<()> {
+        // Connecting first reports a wrong directory or config before the user has typed anything.
+        let client = self.host.connect().await?;
+        match &self.args.session {
+            Some(prefix) => self.resume(client, prefix).await?,
+            None => drop(client),
+        }
+        match prompt {
+            Some(prompt) => self.ask(prompt, out).await,
+            None => self.converse(out).await,
+        }
+    }
+
+    async fn resume(&mut self, client: Client, prefix: &str) -> anyhow::Result<()> {
+        let found = Backend::Remote(client.clone()).find_to_change(prefix, "Continue").await?;
         let mut session_id = found.session_id;
         if found.version < dsh_storage::log::CURRENT_VERSION {
-            session_id = self.client.call(Fork { session_id, at_seq: None }).await?.session_id;
+            session_id = client.call(Fork { session_id, at_seq: None }).await?.session_id;
             note(format_args!(
                 "That session has format v{}, so it continues in its fork {session_id}.",
                 found.version
             ));
-        }
-        if !self.change.is_empty() {
-            self.client
-                .call(Configure { session_id: session_id.clone(), change: self.change.clone() })
-                .await?;
         }
         self.id = Some(session_id);
         Ok(())
@@ -166,18 +115,40 @@ impl Session<'_> {
         if text.trim().is_empty() && self.images.is_empty() {
             bail!("the prompt is empty");
         }
-        let id = match &mut self.id {
-            Some(id) => id,
-            none => {
-                let settings = Settings::default().changed_by(self.change.clone())?;
-                let id = self.client.call(Create { session_id: None, settings }).await?.session_id;
-                note(format_args!("session {id}"));
-                none.insert(id)
-            }
+        let client = self.host.connect().await?;
+        let id = self.configure(&client).await?;
+        model::lend_if_temporary(&client, self.config, &id).await?;
+        let tool_wait = match self.args.tool_wait {
+            Some(seconds) => Duration::from_secs(seconds.into()),
+            // No other client is connected to a server that this command has just started.
+            None if self.host.is_own() => Duration::ZERO,
+            None => TOOL_WAIT,
         };
         let content =
             std::iter::once(ContentPart::Text { text }).chain(self.images.drain(..)).collect();
-        answer::stream(self.client, id, content, self.tool_wait, out).await
+        answer::stream(&client, &id, content, tool_wait, out).await
+    }
+
+    /// Makes the session if need be, and gives its id. The server may be another than for the last
+    /// prompt, and so need other settings for the same choice.
+    async fn configure(&mut self, client: &Client) -> anyhow::Result<String> {
+        let mut change = model::settings(client, self.config, &self.args.model).await?;
+        change.extend(self.args.system.clone().map(|system| ("system".to_owned(), system.into())));
+        let id = match &self.id {
+            Some(id) if change == self.applied => id.clone(),
+            Some(id) => {
+                client.call(Configure { session_id: id.clone(), change: change.clone() }).await?;
+                id.clone()
+            }
+            None => {
+                let settings = Settings::default().changed_by(change.clone())?;
+                let id = client.call(Create { session_id: None, settings }).await?.session_id;
+                note(format_args!("session {id}"));
+                id
+            }
+        };
+        (self.id, self.applied) = (Some(id.clone()), change);
+        Ok(id)
     }
 
     /// Each line is a prompt, until the input ends.
