@@ -7,6 +7,8 @@ pub const BODY_BYTES: usize = 48 << 20;
 pub const BODY_VALUES: usize = 250_000;
 /// All bodies being read or handled at one time.
 pub const BODIES_IN_FLIGHT_BYTES: usize = 192 << 20;
+/// All large replies that their clients have yet to read.
+pub const REPLIES_IN_FLIGHT_BYTES: usize = 192 << 20;
 /// The text of one prompt.
 pub const PROMPT_BYTES: usize = 8 << 20;
 /// The text of all the prompts that are waiting in one session.

@@ -7,6 +7,7 @@ pub mod methods;
 mod openapi;
 mod outbox;
 mod page;
+mod replies;
 mod rpc;
 mod sockets;
 mod transfer;
@@ -57,6 +58,7 @@ pub(crate) fn router(
         closing,
         socket_tasks,
     };
+    let replies = middleware::from_fn_with_state(Arc::default(), replies::within_budget);
     Router::new()
         .route("/healthz", get(health))
         .route("/metrics", get(metrics))
@@ -65,8 +67,11 @@ pub(crate) fn router(
         .route("/api/events.host", get(sockets::host))
         .route("/api/session.export", get(transfer::export))
         .route("/api/session.import", post(transfer::import))
-        .route("/api/attachment", get(transfer::attachment).post(transfer::supply_attachment))
-        .route("/api/{method}", post(rpc::call))
+        .route(
+            "/api/attachment",
+            get(transfer::attachment).post(transfer::supply_attachment).layer(replies.clone()),
+        )
+        .route("/api/{method}", post(rpc::call).layer(replies))
         .merge(page::routes())
         .fallback(async || ErrorCode::NotFound.because("there is nothing at this path"))
         .layer(DefaultBodyLimit::disable())

@@ -158,3 +158,24 @@ async fn viewers_who_hold_the_whole_budget_and_do_not_read_make_way() {
     assert!(dsh.follow("s").await.events == viewer.events);
     assert!(dsh.metric("dsh_sockets").await < stalled.len() as f64);
 }
+
+#[tokio::test]
+async fn replies_that_nobody_reads_share_one_budget_and_make_way() {
+    let (dsh, mut viewer) = start(Chat, "").await;
+    large_sessions(&dsh, &mut viewer, 0).await;
+    let call = json!({"payload": {"sessionId": "s", "afterSeq": -1}});
+    let (body, mut unread) = (call.to_string(), Vec::new());
+    for _ in 0..80 {
+        let mut caller =
+            begin_call(&dsh, "session.history", &format!("content-length: {}", body.len())).await;
+        caller.write_all(body.as_bytes()).await.unwrap();
+        caller.readable().await.unwrap();
+        unread.push(caller);
+    }
+    eventually("a whole page", async || {
+        let (_, result) = dsh.send("session.history", call.clone()).await;
+        result["value"]["events"].to_string().len() > dsh::limits::PROMPT_BYTES
+    })
+    .await;
+    assert!(dsh.memory("VmHWM") < 500 << 10, "{} KiB", dsh.memory("VmHWM"));
+}
