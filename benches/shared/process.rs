@@ -23,11 +23,15 @@ pub struct Running {
 }
 
 impl Running {
-    pub async fn start(mut command: Command) -> anyhow::Result<Self> {
+    pub async fn start(command: Command) -> anyhow::Result<Self> {
+        Self::start_with_errors(command, Stdio::null()).await
+    }
+
+    pub async fn start_with_errors(mut command: Command, stderr: Stdio) -> anyhow::Result<Self> {
         let mut child = command
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
-            .stderr(Stdio::null())
+            .stderr(stderr)
             .kill_on_drop(true)
             .spawn()?;
         let mut lines = BufReader::new(child.stdout.take().context("no output")?).lines();
@@ -41,15 +45,21 @@ impl Running {
         }
     }
 
+    pub fn id(&self) -> anyhow::Result<u32> {
+        self.child.id().context("it has exited")
+    }
+
+    /// Has `VmHWM` start again from the memory in use now.
+    pub fn reset_peak(&self) -> anyhow::Result<()> {
+        Ok(fs::write(format!("/proc/{}/clear_refs", self.id()?), "5")?)
+    }
+
     pub fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
     }
 
     pub async fn stop(mut self) -> anyhow::Result<()> {
-        Command::new("sh")
-            .args(["-c", &format!("kill {}", self.child.id().context("it has exited")?)])
-            .status()
-            .await?;
+        Command::new("sh").args(["-c", &format!("kill {}", self.id()?)]).status().await?;
         Ok(self.child.wait().await.map(drop)?)
     }
 
@@ -58,10 +68,7 @@ impl Running {
     }
 
     fn read(&self, name: &str) -> anyhow::Result<String> {
-        Ok(fs::read_to_string(format!(
-            "/proc/{}/{name}",
-            self.child.id().context("it has exited")?
-        ))?)
+        Ok(fs::read_to_string(format!("/proc/{}/{name}", self.id()?))?)
     }
 
     /// User and system time of all its threads.
