@@ -69,9 +69,11 @@ impl From<StoreError> for ApiError {
             StoreError::Conflict(_) => ErrorCode::Conflict,
             StoreError::Invalid(_) => ErrorCode::BadRequest,
             StoreError::Damaged { .. } => ErrorCode::SessionDamaged,
-            StoreError::NewerFormat(_) | StoreError::Locked(_) | StoreError::Unavailable(_) => {
-                ErrorCode::StorageUnavailable
-            }
+            StoreError::FileDamaged(_)
+            | StoreError::NewerFormat(_)
+            | StoreError::Locked(_)
+            | StoreError::Unavailable(_) => ErrorCode::StorageUnavailable,
+            StoreError::Internal(_) => ErrorCode::Internal,
         };
         code.because(error)
     }

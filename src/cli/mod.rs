@@ -11,6 +11,7 @@ mod serve;
 mod show;
 mod stats;
 mod terminal;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -21,7 +22,6 @@ use terminal::{Terminal, note};
 
 pub fn main(runtime: tokio::runtime::Runtime) -> ExitCode {
     let Args { global, command } = Args::parse();
-    quieten_caught_panics();
     let outcome = runtime.block_on(run(&global, command));
     // A thread may be waiting on the keyboard for good.
     runtime.shutdown_timeout(std::time::Duration::from_millis(200));
@@ -50,7 +50,7 @@ async fn run(global: &Global, command: Command) -> anyhow::Result<()> {
         Command::Fork { id, at_seq } => manage::fork(global, &id, at_seq, out).await,
         Command::Rename { id, title } => manage::rename(global, &id, title).await,
         Command::Delete { ids, yes } => manage::delete(global, &ids, yes, out).await,
-        Command::Verify => manage::verify(global, out).await,
+        Command::Verify => verify::run(global, out).await,
         Command::Compact { archive } => manage::compact(global, archive, out).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -60,14 +60,4 @@ async fn run(global: &Global, command: Command) -> anyhow::Result<()> {
     };
     let flushed = terminal.flush();
     outcome.and(Ok(flushed?))
-}
-
-/// redb panics on some damaged pages. The store catches that and reports the damage itself.
-fn quieten_caught_panics() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if !dsh_storage::store::is_catching_panics() {
-            report(panic);
-        }
-    }));
 }

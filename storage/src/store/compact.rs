@@ -1,12 +1,14 @@
 //! Making the file as small as it can be.
 
+use std::path::PathBuf;
+
 use rayon::prelude::*;
 use redb::ReadableTable;
 use serde::{Deserialize, Serialize};
 
 use super::engine::Engine;
 use super::tables::READERS;
-use super::{Commit, Result, Store, seal};
+use super::{Commit, Result, Store, StoreError, seal};
 use crate::codec::Effort;
 
 /// Rewriting holds up writers for as long as it takes to copy the file, so unasked it is done only
@@ -14,20 +16,44 @@ use crate::codec::Effort;
 const RECLAIM_UP_TO_BYTES: u64 = 64 << 20;
 const WASTE_ALLOWED_BYTES: u64 = 128 << 10;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Compaction {
     pub bytes_before: u64,
     pub bytes_after: u64,
     pub segments_rewritten: u64,
+    /// Where the old file was kept, if some of its pages could not be read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub damaged_file: Option<PathBuf>,
 }
 
 impl Store {
     /// Seals everything at `effort`, then moves it to a new file that holds nothing deleted.
     /// Reads go on throughout, writes wait only for the move, and a kill at any point loses nothing.
+    /// It also mends a damaged file, by leaving out the pages that cannot be read.
     pub fn compact(&self, effort: Effort) -> Result<Compaction> {
         let engine = &*self.engine;
+        let rewrite = || engine.submit_alone(Engine::rewrite_what_is_readable).wait();
         let bytes_before = engine.disk.size()?.on_disk;
+        let mut damaged_file = None;
+        let segments_rewritten = match self.seal_everything(effort) {
+            Err(StoreError::FileDamaged(_)) => {
+                damaged_file = rewrite()?;
+                self.seal_everything(effort)?
+            }
+            sealed => sealed?,
+        };
+        let damaged_file = rewrite()?.or(damaged_file);
+        if let Some(path) = &damaged_file {
+            tracing::warn!(path = %path.display(), "left out damaged pages, and kept the old file");
+        }
+        let bytes_after = engine.disk.size()?.on_disk;
+        Ok(Compaction { bytes_before, bytes_after, segments_rewritten, damaged_file })
+    }
+
+    /// Returns the number of segments written.
+    fn seal_everything(&self, effort: Effort) -> Result<u64> {
+        let engine = &*self.engine;
         let mut logs = engine.read(|txn| {
             txn.open_table(READERS)?
                 .iter()?
@@ -46,9 +72,7 @@ impl Store {
                 groups.par_iter().map(|group| group.seal(engine, effort)).collect::<Result<_>>()?;
             commits.into_iter().try_for_each(Commit::wait)?;
         }
-        engine.submit_alone(Engine::rewrite).wait()?;
-        let bytes_after = engine.disk.size()?.on_disk;
-        Ok(Compaction { bytes_before, bytes_after, segments_rewritten })
+        Ok(segments_rewritten)
     }
 
     /// Gives free pages back if the store is small and has many. An open store does this by itself

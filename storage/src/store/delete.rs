@@ -11,12 +11,16 @@ impl Store {
     /// Freed pages keep their old bytes until they are reused or the store is compacted.
     pub fn delete(&self, id: &str) -> Commit<()> {
         let id = id.to_owned();
+        let mut has_run = false;
         self.engine.submit_removal(move |tables| {
             let logs = match SessionRecord::load(&tables.sessions, &id) {
                 Ok(record) => tables.unlist(&record)?,
                 Err(StoreError::Damaged { .. }) => tables.unlist_by_search(id.as_bytes())?,
+                // A commit that reported a failure may have reached the disk all the same.
+                Err(StoreError::NotFound(_)) if has_run => return Ok(()),
                 Err(error) => return Err(error),
             };
+            has_run = true;
             tables.sessions.remove(id.as_bytes())?;
             tables.active.remove(id.as_bytes())?;
             for log in logs {

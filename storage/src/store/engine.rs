@@ -1,9 +1,8 @@
 //! The open database, as the store's threads share it.
 
-use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use parking_lot::{Mutex, RwLock};
@@ -13,13 +12,16 @@ use redb::{
 };
 
 use super::disk::{DataDir, Disk};
+use super::panics::{drop_as_if_panicking, guarded, guarded_against_bugs};
 use super::seal::Backlog;
-use super::tables::{LogId, READERS, STAGED, Tables};
+use super::tables::{self, LogId, READERS, STAGED, Tables};
 use super::writer::Job;
 use super::{Result, StoreError};
 
 enum Handle {
     Writable(Database),
+    /// A damaged file, opened so that nothing reaches it.
+    Overlaid(Database),
     ReadOnly(ReadOnlyDatabase),
     /// It could not be opened again after a failure.
     Closed(StoreError),
@@ -34,39 +36,44 @@ pub(super) struct Engine {
     pub fault: Mutex<Option<StoreError>>,
     pub backlog: Arc<Mutex<Backlog>>,
     next_log: AtomicU64,
-}
-
-/// Runs `work`, reporting a panic as damage: that is how redb meets some damaged pages.
-fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let outer = CATCHING.replace(true);
-    let outcome = catch_unwind(AssertUnwindSafe(work));
-    CATCHING.set(outer);
-    outcome.unwrap_or_else(|_| Err(StoreError::damaged("a page of the database cannot be read")))
-}
-
-thread_local! {
-    static CATCHING: Cell<bool> = const { Cell::new(false) };
-}
-
-/// For a panic hook: true if a panic on this thread is about to be reported as damage instead.
-pub fn is_catching_panics() -> bool {
-    CATCHING.get()
+    /// False while nothing can have freed a page since free pages were last given back.
+    may_have_free_pages: AtomicBool,
 }
 
 fn commit<T>(database: &Database, work: impl FnOnce(&mut Tables) -> Result<T>) -> Result<T> {
     let mut txn = database.begin_write()?;
     // Saves the allocator's state, without which opening after a crash reads the whole file.
     txn.set_quick_repair(true);
-    let value = work(&mut Tables::open(&txn)?)?;
+    let mut tables = Tables::open(&txn)?;
+    // redb rolls a transaction back after an error, but leaks its pages if a panic drops it.
+    let value = guarded_against_bugs(|| work(&mut tables))?;
+    drop(tables);
     txn.commit()?;
     Ok(value)
+}
+
+/// Commits to a copy of the database in memory, to learn whether the real one could take a write.
+pub(super) fn rehearse_write(disk: &dyn Disk) -> Result<()> {
+    guarded(|| {
+        let copy = disk.open_overlaid()?;
+        commit(&copy, |tables| tables.read_last_entries())?;
+        Ok(copy.close()?)
+    })
 }
 
 impl Engine {
     fn new(handle: Handle, disk: Box<dyn Disk>) -> (Self, Receiver<Job>) {
         let (queue, jobs) = channel();
-        let (fault, backlog, next_log) = Default::default();
-        (Self { handle: RwLock::new(handle), disk, queue, fault, backlog, next_log }, jobs)
+        let engine = Self {
+            handle: RwLock::new(handle),
+            disk,
+            queue,
+            fault: Mutex::default(),
+            backlog: Arc::default(),
+            next_log: AtomicU64::new(0),
+            may_have_free_pages: AtomicBool::new(true),
+        };
+        (engine, jobs)
     }
 
     /// `None` if the database is missing or needs a writer to repair it.
@@ -75,116 +82,250 @@ impl Engine {
         Some(Self::new(Handle::ReadOnly(database), Box::new(dir)).0)
     }
 
+    /// A file too damaged to write to is opened for reading, with the damage as its fault.
     pub fn writable(disk: Box<dyn Disk>) -> Result<(Self, Receiver<Job>)> {
         disk.discard_draft();
-        let database = guarded(|| match disk.open()? {
-            Some(database) => Ok(database),
+        if !disk.has_database()? {
             // By way of a draft, so that a crash cannot leave half a database.
-            None => {
-                write_draft(&*disk, |_| Ok(()))?;
-                disk.adopt_draft()?;
-                open_existing(&*disk)
-            }
-        })?;
-        let (engine, jobs) = Self::new(Handle::Writable(database), disk);
-        let last_log = engine.read(|txn| {
+            guarded(|| write_draft(&*disk, |_| Ok(())))?;
+            disk.adopt_draft()?;
+        }
+        let (handle, damage) = match rehearse_write(&*disk) {
+            Ok(()) => (Handle::Writable(guarded(|| disk.open())?), None),
+            Err(damage @ StoreError::FileDamaged(_)) => (open_damaged(&*disk)?, Some(damage)),
+            Err(error) => return Err(error),
+        };
+        disk.note_opened()?;
+        let (engine, jobs) = Self::new(handle, disk);
+        if let Some(damage) = damage {
+            engine.set_fault(&damage);
+        }
+        engine.next_log.store(engine.first_unused_log()?, Ordering::Relaxed);
+        Ok((engine, jobs))
+    }
+
+    fn first_unused_log(&self) -> Result<LogId> {
+        let last_log = self.read(|txn| {
             let read = txn.open_table(READERS)?.last()?.map(|(key, _)| key.value().0);
             Ok(read.max(txn.open_table(STAGED)?.last()?.map(|(key, _)| key.value())))
-        })?;
-        engine.next_log.store(last_log.map_or(0, |last| last + 1), Ordering::Relaxed);
-        Ok((engine, jobs))
+        });
+        match last_log {
+            Ok(last_log) => Ok(last_log.map_or(0, |last| last + 1)),
+            // Logs are counted one by one, and never catch up with a count of microseconds.
+            Err(StoreError::FileDamaged(_)) => Ok(crate::now_ms().unsigned_abs() * 1000),
+            Err(error) => Err(error),
+        }
     }
 
     pub fn new_log(&self) -> LogId {
         self.next_log.fetch_add(1, Ordering::Relaxed)
     }
 
+    /// Starts refusing writes. Damage stays the reason until a rewrite, whatever else goes wrong.
+    pub fn set_fault(&self, error: &StoreError) {
+        let mut fault = self.fault.lock();
+        match (&*fault, error) {
+            (Some(StoreError::FileDamaged(_)), _) => return,
+            (None, _) | (_, StoreError::FileDamaged(_)) => {
+                tracing::error!(%error, "refusing writes");
+            }
+            (Some(_), _) => {}
+        }
+        *fault = Some(error.clone());
+    }
+
+    /// The damage that has stopped all writing, if any has.
+    pub fn damage(&self) -> Option<StoreError> {
+        self.fault.lock().clone().filter(|fault| matches!(fault, StoreError::FileDamaged(_)))
+    }
+
     /// Reads from one snapshot. Keep it short: an open read stops freed pages from being reused.
     pub fn read<T>(&self, work: impl FnOnce(&ReadTransaction) -> Result<T>) -> Result<T> {
         let handle = self.handle.read();
         let outcome = guarded(|| match &*handle {
-            Handle::Writable(database) => work(&database.begin_read()?),
+            Handle::Writable(database) | Handle::Overlaid(database) => {
+                work(&database.begin_read()?)
+            }
             Handle::ReadOnly(database) => work(&database.begin_read()?),
             Handle::Closed(error) => Err(error.clone()),
         });
-        if let Err(StoreError::Damaged { .. } | StoreError::Unavailable(_)) = outcome {
+        if outcome.as_ref().is_err_and(StoreError::is_failure) {
             self.queue.send(Job::CheckHandle).ok();
         }
         outcome
     }
 
-    fn with_database<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
-        match &*self.handle.read() {
-            Handle::Writable(database) => guarded(|| work(database)),
-            Handle::ReadOnly(_) => Err(StoreError::Invalid("the store is read-only".to_owned())),
-            Handle::Closed(error) => Err(error.clone()),
-        }
-    }
-
     /// For the writer thread alone, as is everything below.
     pub fn commit<T>(&self, work: impl FnOnce(&mut Tables) -> Result<T>) -> Result<T> {
-        self.with_database(|database| commit(database, work))
+        self.writing(|| commit(self.handle.read().writable()?, work))
     }
 
     /// Looks at a write transaction that is then abandoned.
     pub fn inspect<T>(&self, look: impl FnOnce(&WriteTransaction) -> Result<T>) -> Result<T> {
-        self.with_database(|database| look(&database.begin_write()?))
+        self.writing(|| look(&self.handle.read().writable()?.begin_write()?))
+    }
+
+    /// Runs `work` only on a file that is sound and still ours, and lets it succeed only if the
+    /// file is still ours afterwards.
+    fn writing<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if let Some(damage) = self.damage() {
+            return Err(damage);
+        }
+        self.disk.check_in_place()?;
+        let outcome = guarded(work);
+        self.disk.note_own_write()?;
+        self.disk.check_in_place()?;
+        outcome
     }
 
     /// redb refuses all work after an I/O error until it is opened again.
     pub fn reopen(&self) -> Result<()> {
-        self.swap(|| Ok(()))
+        self.reopen_after(|_| Ok(()))
+    }
+
+    pub fn reopen_after(&self, while_closed: impl FnOnce(&dyn Disk) -> Result<()>) -> Result<()> {
+        if self.damage().is_none() {
+            return self.swap(while_closed);
+        }
+        // If this fails, the old handle is kept for whatever it can still read.
+        self.disk.check_in_place()?;
+        let mut handle = self.handle.write();
+        if matches!(*handle, Handle::Writable(_) | Handle::Closed(_)) {
+            drop_as_if_panicking(std::mem::replace(&mut *handle, open_damaged(&*self.disk)?));
+        }
+        Ok(())
     }
 
     /// Copies everything live into a new file that replaces the old one. That is the only way to
     /// be sure that deleted bytes are gone, and readers carry on meanwhile.
     pub fn rewrite(&self) -> Result<()> {
-        self.read(|source| write_draft(&*self.disk, |tables| tables.copy_from(source)))
-            .and_then(|()| self.swap(|| Ok(self.disk.adopt_draft()?)))
-            .inspect_err(|_| self.disk.discard_draft())
-    }
-
-    /// Moves pages off the end of the file, and cuts it short.
-    pub fn shrink(&self) -> Result<()> {
-        let Handle::Writable(database) = &mut *self.handle.write() else { return Ok(()) };
-        guarded(|| Ok(database.compact(CompactionMode::Balanced).map(drop)?))
-    }
-
-    fn swap(&self, while_closed: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut handle = self.handle.write();
-        handle.close();
-        let outcome = while_closed();
-        match guarded(|| open_existing(&*self.disk)) {
-            Ok(database) => *handle = Handle::Writable(database),
-            Err(error) => {
-                *handle = Handle::Closed(error.clone());
-                return Err(error);
+        self.replace_file(|tables, source| {
+            if tables.copy_from(source)? {
+                return Ok(());
             }
+            Err(StoreError::FileDamaged("a page cannot be read".to_owned()))
+        })
+    }
+
+    /// The same, but it leaves out pages that cannot be read, and mends the indexes. If there were
+    /// such pages, the old file is kept at the path returned.
+    pub fn rewrite_what_is_readable(&self) -> Result<Option<PathBuf>> {
+        let mut kept = None;
+        self.replace_file(|tables, source| {
+            if !tables.copy_from(source)? {
+                kept = Some(self.disk.keep_database()?);
+            }
+            tables.reindex()
+        })?;
+        Ok(kept)
+    }
+
+    fn replace_file(
+        &self,
+        fill: impl FnOnce(&mut Tables, &ReadTransaction) -> Result<()>,
+    ) -> Result<()> {
+        self.disk.check_in_place()?;
+        self.read(|source| write_draft(&*self.disk, |tables| fill(tables, source)))
+            .and_then(|()| self.swap(|disk| Ok(disk.adopt_draft()?)))
+            .inspect_err(|_| self.disk.discard_draft())?;
+        if self.fault.lock().take_if(|fault| matches!(fault, StoreError::FileDamaged(_))).is_some()
+        {
+            tracing::info!("the damaged file has been rewritten; accepting writes");
         }
+        Ok(())
+    }
+
+    pub fn note_freed_pages(&self) {
+        self.may_have_free_pages.store(true, Ordering::Relaxed);
+    }
+
+    pub fn take_may_have_free_pages(&self) -> bool {
+        self.may_have_free_pages.swap(false, Ordering::Relaxed)
+    }
+
+    /// Moves pages off the end of the file, and cuts it short. Readers wait meanwhile.
+    pub fn shrink(&self) -> Result<()> {
+        // If a damaged page stopped redb halfway, the next open would check the whole file, and
+        // refuse it.
+        self.read(tables::read_every_page)?;
+        self.writing(|| {
+            if let Handle::Writable(database) = &mut *self.handle.write() {
+                database.compact(CompactionMode::Balanced)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn swap(&self, while_closed: impl FnOnce(&dyn Disk) -> Result<()>) -> Result<()> {
+        // The handle to a removed file is the only way left to export what it holds.
+        self.disk.check_in_place()?;
+        let mut handle = self.handle.write();
+        self.close(&mut handle);
+        let outcome = while_closed(&*self.disk);
+        let opened = guarded(|| self.disk.open());
+        if let Err(error) = &opened {
+            *handle = Handle::Closed(error.clone());
+        }
+        self.disk.note_opened()?;
+        *handle = Handle::Writable(opened?);
         outcome
+    }
+
+    fn close(&self, handle: &mut Handle) {
+        let open = std::mem::replace(handle, Handle::Closed(closed()));
+        // Closing commits. That would spoil a file that is no longer ours, and after damage it
+        // leaves out the allocator's state, without which a damaged file does not open again.
+        if self.damage().is_some() || self.disk.check_in_place().is_err() {
+            return drop_as_if_panicking(open);
+        }
+        let close = || {
+            drop(open);
+            Ok(())
+        };
+        guarded(close).ok();
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.handle.get_mut().close();
+        self.close(&mut self.handle.write());
     }
 }
 
 impl Handle {
-    fn close(&mut self) {
-        let closed = Self::Closed(StoreError::Unavailable("the database is closed".to_owned()));
-        // Closing writes, and so may meet a damaged page.
-        guarded(|| {
-            drop(std::mem::replace(self, closed));
-            Ok(())
-        })
-        .ok();
+    fn writable(&self) -> Result<&Database> {
+        match self {
+            Self::Writable(database) => Ok(database),
+            Self::Overlaid(_) | Self::ReadOnly(_) => {
+                Err(StoreError::Invalid("the store is read-only".to_owned()))
+            }
+            Self::Closed(error) => Err(error.clone()),
+        }
     }
 }
 
-fn open_existing(disk: &dyn Disk) -> Result<Database> {
-    disk.open()?.ok_or_else(|| StoreError::Unavailable("the database file is gone".to_owned()))
+fn closed() -> StoreError {
+    StoreError::Unavailable("the database is closed".to_owned())
+}
+
+/// An overlay opens a file that was not closed, and a reader one whose record of free pages is
+/// what is damaged.
+fn open_damaged(disk: &dyn Disk) -> Result<Handle> {
+    let has_tables = |txn: ReadTransaction| Ok(txn.open_table(READERS).map(drop)?);
+    let overlaid = || {
+        let database = disk.open_overlaid()?;
+        has_tables(database.begin_read()?).map(|()| Handle::Overlaid(database))
+    };
+    let read_only = || {
+        let database = disk.open_tables_only()?;
+        has_tables(database.begin_read()?).map(|()| Handle::ReadOnly(database))
+    };
+    match guarded(overlaid).or_else(|error| guarded(read_only).or(Err(error))) {
+        Err(StoreError::FileDamaged(cause)) => {
+            Err(StoreError::damaged(format!("{cause}; it cannot be mended, so restore a backup")))
+        }
+        outcome => outcome,
+    }
 }
 
 fn write_draft(disk: &dyn Disk, fill: impl FnOnce(&mut Tables) -> Result<()>) -> Result<()> {

@@ -20,6 +20,9 @@ pub enum StoreError {
     /// Other sessions are not affected, and this one can still be deleted.
     #[error("{}: {cause}", place(.session, .seq))]
     Damaged { session: Option<String>, seq: Option<u64>, cause: String },
+    /// The database's own pages or indexes are damaged. A write that meets this stops all writes.
+    #[error("the database file is damaged ({0}); `dsh compact` rewrites all that can be read")]
+    FileDamaged(String),
     #[error("this store has format {0}, from a newer dsh; upgrade dsh to open it")]
     NewerFormat(u32),
     #[error("another dsh process is using {}", .0.display())]
@@ -27,6 +30,9 @@ pub enum StoreError {
     /// The disk is full or failing. Try again later.
     #[error("the disk cannot be used: {0}")]
     Unavailable(String),
+    /// A bug in this program. Nothing was changed, and nothing stored is at fault.
+    #[error("internal error, which is a bug in dsh: {0}")]
+    Internal(String),
 }
 
 fn place(session: &Option<String>, seq: &Option<u64>) -> String {
@@ -42,10 +48,18 @@ impl StoreError {
         Self::Damaged { session: None, seq: None, cause: cause.to_string() }
     }
 
-    /// Says where damage was met. Other errors stay as they are.
+    /// Whether the store failed, as opposed to turning a request down.
+    pub(super) fn is_failure(&self) -> bool {
+        matches!(
+            self,
+            Self::Damaged { .. } | Self::FileDamaged(_) | Self::Unavailable(_) | Self::Internal(_)
+        )
+    }
+
+    /// Says where a read met damage. Other errors stay as they are.
     pub(super) fn at(self, session: &str, seq: Option<u64>) -> Self {
         match self {
-            Self::Damaged { cause, .. } => {
+            Self::Damaged { cause, .. } | Self::FileDamaged(cause) => {
                 Self::Damaged { session: Some(session.to_owned()), seq, cause }
             }
             other => other,
@@ -57,14 +71,19 @@ impl StoreError {
         match error {
             // A damaged page number points past the end of the file.
             redb::Error::Io(io) if matches!(io.kind(), InvalidData | UnexpectedEof) => {
-                Self::damaged(io)
+                Self::FileDamaged(io.to_string())
             }
             redb::Error::Io(io) => io.into(),
             redb::Error::PreviousIo
             | redb::Error::Backend(_)
             | redb::Error::DatabaseClosed
             | redb::Error::DatabaseAlreadyOpen => Self::Unavailable(error.to_string()),
-            _ => Self::damaged(error),
+            redb::Error::TableAlreadyOpen(..)
+            | redb::Error::TransactionInProgress
+            | redb::Error::TransactionPoisoned
+            | redb::Error::LockPoisoned(_)
+            | redb::Error::ValueTooLarge(_) => Self::Internal(error.to_string()),
+            _ => Self::FileDamaged(error.to_string()),
         }
     }
 }

@@ -12,12 +12,25 @@ mod delete;
 mod disk;
 mod engine;
 mod error;
+#[cfg(test)]
+mod faults;
+#[cfg(test)]
+mod faulty_disk;
 mod fork;
+mod free_pages;
+mod identity;
 mod logs;
+mod overlay;
+mod ownership;
 mod page;
+mod panics;
 #[cfg(test)]
 mod power_loss;
 mod recover;
+mod reindex;
+mod reserve;
+mod room;
+mod salvage;
 mod seal;
 mod session;
 mod staging;
@@ -34,7 +47,6 @@ use std::thread::JoinHandle;
 pub use append::Append;
 pub use catalog::{Listing, SessionInfo};
 pub use compact::Compaction;
-pub use engine::is_catching_panics;
 pub use error::{Result, StoreError};
 pub use page::{Page, PageRequest};
 pub use session::{Cursor, Line, Session};
@@ -67,29 +79,58 @@ impl Store {
     }
 
     /// Opens `dir` for reading, beside other readers and without writing to it. A store that is
-    /// missing or needs repair is first opened for writing.
+    /// missing or needs repair is first opened for writing. Where that cannot be done, as on a
+    /// read-only mount, it is repaired in memory.
     pub fn open_for_reading(dir: &Path) -> Result<Self> {
         if let Some(engine) = DataDir::lock_shared(dir)?.and_then(Engine::read_only) {
             let store = Self { engine: Arc::new(engine), writer: None, sealer: None };
-            if store.active_sessions()?.is_empty() {
+            if store.active_sessions().is_ok_and(|active| active.is_empty()) {
                 return Ok(store);
             }
         }
-        Self::open_on(Box::new(DataDir::lock_exclusive(dir)?))
+        let error = match DataDir::lock_exclusive(dir).and_then(|dir| Self::open_on(Box::new(dir)))
+        {
+            Err(error @ (StoreError::Unavailable(_) | StoreError::Locked(_))) => error,
+            outcome => return outcome,
+        };
+        match DataDir::lock_shared(dir)? {
+            Some(shared) if shared.has_database()? => {
+                let mut store = Self::open_on(Box::new(shared))?;
+                // A later write would be acknowledged, and kept only in memory.
+                store.stop_writer();
+                Ok(store)
+            }
+            _ => Err(error),
+        }
     }
 
     fn open_on(disk: Box<dyn Disk>) -> Result<Self> {
         let (engine, queue) = Engine::writable(disk)?;
+        if let Err(error) = room::secure_reserve(&engine) {
+            writer::fail(&engine, &error);
+        }
         let engine = Arc::new(engine);
         let writing = engine.clone();
         let writer = std::thread::Builder::new().name("dsh-writer".to_owned());
         let writer = writer.spawn(move || writer::run(&writing, &queue))?;
         let store = Self { engine, writer: Some(writer), sealer: None };
-        store.recover()?;
+        match store.recover() {
+            // The store must open, or it could not be compacted.
+            Err(damage @ StoreError::FileDamaged(_)) => store.engine.set_fault(&damage),
+            outcome => outcome?,
+        }
         Ok(store)
     }
 
-    /// Why writes are being refused, if they are. The store keeps trying the disk by itself.
+    fn stop_writer(&mut self) {
+        if let Some(writer) = self.writer.take() {
+            self.engine.stop_writer();
+            writer.join().ok();
+        }
+    }
+
+    /// Why writes are being refused, if they are. The store keeps trying the disk by itself, but a
+    /// damaged file needs [`Store::compact`].
     pub fn fault(&self) -> Option<StoreError> {
         self.engine.fault.lock().clone()
     }
@@ -101,9 +142,8 @@ impl Drop for Store {
             drop(stop);
             sealer.join().ok();
         }
-        if let Some(writer) = self.writer.take() {
-            self.engine.stop_writer();
-            writer.join().ok();
+        if self.writer.is_some() {
+            self.stop_writer();
             compact::trim(&self.engine).ok();
         }
     }

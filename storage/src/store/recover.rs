@@ -75,7 +75,7 @@ impl Session<'_> {
             Ok(())
         });
         // Tokens before a damaged piece are still good.
-        if let Err(error @ StoreError::Unavailable(_)) = outcome {
+        if let Err(error @ (StoreError::Unavailable(_) | StoreError::Internal(_))) = outcome {
             return Err(error);
         }
         journal.repair(rescued.records());

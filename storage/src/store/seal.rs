@@ -77,6 +77,10 @@ pub(super) fn run(engine: &Engine, stop: &Receiver<()>) {
         Ok(()) => {}
     };
     while !stopped(TICK) {
+        // Nothing could be saved, and compressing it again and again would waste a core.
+        if engine.fault.lock().is_some() {
+            continue;
+        }
         let due = engine.backlog.lock().take_due();
         // In batches, which share a sync without holding many segments in memory.
         for logs in due.chunks(64) {

@@ -1,7 +1,10 @@
 //! The tables, and the framing of their values. `docs/storage.md` describes both.
 
+use std::mem::ManuallyDrop;
+
 use redb::{ReadTransaction, ReadableTable, Table, TableDefinition, WriteTransaction};
 
+use super::salvage::copy_table;
 use super::{Result, StoreError};
 
 pub(super) type LogId = u64;
@@ -25,17 +28,34 @@ macro_rules! tables {
 
         impl<'t> Tables<'t> {
             pub fn open(txn: &'t WriteTransaction) -> Result<Self> {
-                Ok(Self { $($field: txn.open_table($constant)?,)* })
+                // If redb panics on one table's definition, dropping a table that is already open
+                // panics again, and that would abort the process.
+                $(let $field = ManuallyDrop::new(txn.open_table($constant));)*
+                $(let $field = ManuallyDrop::into_inner($field);)*
+                Ok(Self { $($field: $field?,)* })
             }
 
-            /// Keys arrive in order, which leaves every page full.
-            pub fn copy_from(&mut self, source: &ReadTransaction) -> Result<()> {
-                $(for entry in source.open_table($constant)?.iter()? {
-                    let (key, value) = entry?;
-                    self.$field.insert(key.value(), value.value())?;
-                })*
+            /// Copies all that can be read, and returns whether that was everything.
+            pub fn copy_from(&mut self, source: &ReadTransaction) -> Result<bool> {
+                let mut is_whole = true;
+                $(is_whole &= copy_table(source, $constant, &mut self.$field)?;)*
+                Ok(is_whole)
+            }
+
+            /// Follows each table from its root to its end, where most writes go.
+            pub fn read_last_entries(&self) -> Result<()> {
+                $(self.$field.last()?;)*
                 Ok(())
             }
+        }
+
+        /// Fails if redb cannot make sense of some page. Values are not checked.
+        pub(super) fn read_every_page(txn: &ReadTransaction) -> Result<()> {
+            $(for entry in txn.open_table($constant)?.iter()? {
+                let (key, value) = entry?;
+                std::hint::black_box((key.value(), value.value()));
+            })*
+            Ok(())
         }
     };
 }

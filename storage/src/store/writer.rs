@@ -9,13 +9,13 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use super::engine::Engine;
-use super::tables::{Tables, put_pieces, remove_pieces};
-use super::{Result, StoreError};
+use super::panics::guarded;
+use super::tables::Tables;
+use super::{Result, StoreError, room};
 
 const MAX_BATCH: usize = 4096;
-const PROBE_EVERY: Duration = Duration::from_millis(500);
-/// Writes resume once this much fits: enough that a model is not called only to lose its answer.
-const PROBE_BYTES: usize = 512 << 10;
+/// How often a failed disk is tried again, and an idle store's file is looked for.
+const CHECK_EVERY: Duration = Duration::from_millis(500);
 
 /// A write on its way to disk. Wait for it, or await it; dropping it does not stop the write.
 #[must_use = "a write may fail, and is not durable until it is waited for"]
@@ -62,8 +62,8 @@ pub(super) enum Job {
 type Apply = Box<dyn FnMut(&mut Tables) -> Result<()> + Send>;
 
 pub(super) struct Change {
-    /// What it has written is committed even if it then refuses, so it checks first. It runs
-    /// again if a neighbour spoils the batch.
+    /// A change shares its transaction with the rest of the batch and cannot be rolled back alone,
+    /// so it must make every check before its first write. It runs again if the batch fails.
     apply: Apply,
     reply: oneshot::Sender<Result<()>>,
     /// Tried even while the disk is full.
@@ -96,7 +96,15 @@ impl Engine {
         work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
     ) -> Commit<T> {
         let (reply, outcome) = oneshot::channel();
-        self.queue.send(Job::Alone(Box::new(move |engine| drop(reply.send(work(engine)))))).ok();
+        let job = move |engine: &Engine| {
+            let outcome = guarded(|| work(engine));
+            match &outcome {
+                Err(damage @ StoreError::FileDamaged(_)) => fail(engine, damage),
+                _ => check_handle(engine),
+            }
+            reply.send(outcome).ok();
+        };
+        self.queue.send(Job::Alone(Box::new(job))).ok();
         Commit(outcome)
     }
 
@@ -107,15 +115,13 @@ impl Engine {
 
 pub(super) fn run(engine: &Engine, jobs: &Receiver<Job>) {
     let mut held_back = None;
-    let mut probed = Instant::now();
+    let mut checked = Instant::now();
     loop {
-        let faulty = engine.fault.lock().is_some();
-        if faulty && probed.elapsed() >= PROBE_EVERY {
-            probe(engine);
-            probed = Instant::now();
+        if checked.elapsed() >= CHECK_EVERY {
+            check_disk(engine);
+            checked = Instant::now();
         }
-        let patience = if faulty { PROBE_EVERY } else { Duration::MAX };
-        match held_back.take().map_or_else(|| jobs.recv_timeout(patience), Ok) {
+        match held_back.take().map_or_else(|| jobs.recv_timeout(CHECK_EVERY), Ok) {
             Ok(Job::Change(first)) => {
                 let mut batch = vec![first];
                 for job in jobs.try_iter().take(MAX_BATCH) {
@@ -127,10 +133,7 @@ pub(super) fn run(engine: &Engine, jobs: &Receiver<Job>) {
                 }
                 commit_unless_faulty(engine, batch);
             }
-            Ok(Job::Alone(work)) => {
-                work(engine);
-                check_handle(engine);
-            }
+            Ok(Job::Alone(work)) => work(engine),
             Ok(Job::CheckHandle) => check_handle(engine),
             Err(RecvTimeoutError::Timeout) => {}
             Ok(Job::Stop) | Err(RecvTimeoutError::Disconnected) => return,
@@ -139,47 +142,86 @@ pub(super) fn run(engine: &Engine, jobs: &Receiver<Job>) {
 }
 
 fn commit_unless_faulty(engine: &Engine, mut batch: Vec<Change>) {
+    if engine.fault.lock().is_none()
+        && let Err(error) = engine.disk.check_in_place().and_then(|()| room::hold_reserve(engine))
+    {
+        engine.set_fault(&error);
+    }
     let fault = engine.fault.lock().clone();
     if let Some(fault) = fault {
         for refused in batch.extract_if(.., |change| !change.frees_space) {
             refused.reply.send(Err(fault.clone())).ok();
         }
     }
-    if !batch.is_empty() {
-        commit(engine, batch);
+    if batch.is_empty() {
+        return;
+    }
+    match commit(engine, &mut batch) {
+        Ok(outcomes) => {
+            for (change, outcome) in batch.into_iter().zip(outcomes) {
+                change.reply.send(outcome).ok();
+            }
+        }
+        Err(error) => {
+            let had_neighbours = batch.len() > 1;
+            for mut change in batch {
+                let outcome = match error {
+                    StoreError::Unavailable(_) if change.frees_space => {
+                        commit_removal(engine, &mut change)
+                    }
+                    // One session's damage, or a bug in one change, must not fail its neighbours.
+                    StoreError::Damaged { .. } | StoreError::Internal(_) if had_neighbours => {
+                        commit_one(engine, &mut change)
+                    }
+                    _ => Err(error.clone()),
+                };
+                change.reply.send(outcome).ok();
+            }
+        }
     }
 }
 
-fn commit(engine: &Engine, mut batch: Vec<Change>) {
+/// Making room reads the whole file, so the room made for an earlier removal is tried first.
+fn commit_removal(engine: &Engine, removal: &mut Change) -> Result<()> {
+    match commit_one(engine, removal) {
+        Err(StoreError::Unavailable(_)) => {
+            room::make_room_for_removal(engine)?;
+            commit_one(engine, removal)
+        }
+        outcome => outcome,
+    }
+}
+
+fn commit_one(engine: &Engine, change: &mut Change) -> Result<()> {
+    commit(engine, std::slice::from_mut(change))?.into_iter().collect()
+}
+
+/// The outcome of each change, or else the failure that has undone them all.
+fn commit(engine: &Engine, batch: &mut [Change]) -> Result<Vec<Result<()>>> {
     let outcomes = engine.commit(|tables| {
         let apply = |change: &mut Change| match (change.apply)(tables) {
-            Err(error @ (StoreError::Unavailable(_) | StoreError::Damaged { .. })) => Err(error),
+            Err(error) if error.is_failure() => Err(error),
             outcome => Ok(outcome),
         };
         batch.iter_mut().map(apply).collect::<Result<Vec<_>>>()
     });
     engine.backlog.lock().note_commit();
+    engine.note_freed_pages();
     match &outcomes {
-        Err(error @ StoreError::Unavailable(_)) => fail(engine, error),
-        Err(_) => {
-            // Damage under one change must not fail its neighbours.
-            check_handle(engine);
-            if batch.len() > 1 {
-                return batch.into_iter().for_each(|change| commit(engine, vec![change]));
-            }
-        }
         Ok(_) => {}
+        Err(error @ (StoreError::Unavailable(_) | StoreError::FileDamaged(_))) => {
+            fail(engine, error);
+        }
+        Err(error) => {
+            tracing::error!(%error, "a write failed");
+            check_handle(engine);
+        }
     }
-    let outcomes = outcomes.unwrap_or_else(|error| vec![Err(error); batch.len()]);
-    for (change, outcome) in batch.into_iter().zip(outcomes) {
-        change.reply.send(outcome).ok();
-    }
+    outcomes
 }
 
-fn fail(engine: &Engine, error: &StoreError) {
-    if engine.fault.lock().replace(error.clone()).is_none() {
-        tracing::error!(%error, "refusing writes until the disk recovers");
-    }
+pub(super) fn fail(engine: &Engine, error: &StoreError) {
+    engine.set_fault(error);
     // Lets reads go on.
     engine.reopen().ok();
 }
@@ -190,12 +232,15 @@ fn check_handle(engine: &Engine) {
     }
 }
 
-fn probe(engine: &Engine) {
-    const NO_LOG: u64 = u64::MAX;
-    let fill =
-        |tables: &mut Tables| put_pieces(&mut tables.scratch, (NO_LOG, 0), &vec![1; PROBE_BYTES]);
-    let clear = |tables: &mut Tables| remove_pieces(&mut tables.scratch, NO_LOG, 0..=0);
-    match engine.commit(fill).and_then(|()| engine.commit(clear)) {
+fn check_disk(engine: &Engine) {
+    if let Err(error) = engine.disk.check_in_place() {
+        return engine.set_fault(&error);
+    }
+    // Damage does not pass by waiting.
+    if engine.fault.lock().is_none() || engine.damage().is_some() {
+        return;
+    }
+    match room::probe(engine) {
         Ok(()) => {
             engine.fault.lock().take();
             tracing::info!("the disk has recovered; accepting writes");

@@ -1,0 +1,232 @@
+//! A simulated disk for tests, which can lose power, fill up, or fail to read.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use redb::{BackendError, Database, ReadOnlyDatabase, StorageBackend};
+
+use super::disk::{Disk, FileSize, builder};
+use super::overlay::Overlay;
+use super::{Result, free_pages};
+
+const SECTOR: usize = 512;
+const BLOCK: u64 = 4096;
+
+#[derive(Clone, Debug, Default)]
+struct File {
+    synced: Vec<u8>,
+    cached: Vec<u8>,
+    /// The blocks that have been written. The rest are holes, which take no space.
+    blocks: BTreeSet<u64>,
+}
+
+/// Which sectors written since the last sync reach the platter anyway.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Survivors {
+    None,
+    All,
+    Random(u64),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Platter {
+    files: Vec<File>,
+    database: Option<usize>,
+    draft: Option<usize>,
+    pub writes: usize,
+    /// The write at which the power fails.
+    pub cut: Option<usize>,
+    pub capacity: Option<u64>,
+    pub fails_reads: bool,
+    reserve: u64,
+}
+
+impl Platter {
+    fn check_room_for(&self, more: u64) -> io::Result<()> {
+        let Some(capacity) = self.capacity else { return Ok(()) };
+        let files = [self.database, self.draft].into_iter().flatten();
+        let blocks: usize = files.map(|file| self.files[file].blocks.len()).sum();
+        if blocks as u64 * BLOCK + self.reserve + more > capacity {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        Ok(())
+    }
+
+    fn spend(&mut self) -> io::Result<()> {
+        self.writes += 1;
+        match self.cut {
+            Some(cut) if self.writes > cut => Err(io::Error::other("the power is off")),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct FaultyDisk(pub Arc<Mutex<Platter>>);
+
+impl FaultyDisk {
+    fn database(&self) -> Backend {
+        Backend(self.clone(), self.0.lock().database.unwrap())
+    }
+
+    pub fn after_power_loss(&self, survivors: Survivors) -> Self {
+        let platter = self.0.lock();
+        let settle = |File { synced, cached, blocks }: &File| {
+            let mut bytes =
+                if matches!(survivors, Survivors::All) { cached.clone() } else { synced.clone() };
+            if let Survivors::Random(seed) = survivors {
+                let mut rng = fastrand::Rng::with_seed(seed);
+                bytes.resize(if rng.bool() { cached.len() } else { synced.len() }, 0);
+                for (kept, written) in bytes.chunks_mut(SECTOR).zip(cached.chunks(SECTOR)) {
+                    if rng.bool() && kept.len() == written.len() {
+                        kept.copy_from_slice(written);
+                    }
+                }
+            }
+            File { synced: bytes.clone(), cached: bytes, blocks: blocks.clone() }
+        };
+        let files: Vec<_> =
+            platter.database.map(|file| settle(&platter.files[file])).into_iter().collect();
+        let database = platter.database.map(|_| 0);
+        Self(Arc::new(Mutex::new(Platter { files, database, ..Platter::default() })))
+    }
+}
+
+impl Disk for FaultyDisk {
+    fn has_database(&self) -> io::Result<bool> {
+        Ok(self.0.lock().database.is_some())
+    }
+
+    fn open(&self) -> Result<Database> {
+        Ok(builder().create_with_backend(self.database())?)
+    }
+
+    fn open_overlaid(&self) -> Result<Database> {
+        Ok(builder().create_with_backend(Overlay::new(self.database())?)?)
+    }
+
+    fn open_tables_only(&self) -> Result<ReadOnlyDatabase> {
+        Ok(builder().open_read_only_with_backend(self.database())?)
+    }
+
+    fn create_draft(&self) -> Result<Database> {
+        let file = {
+            let mut platter = self.0.lock();
+            platter.files.push(File::default());
+            let file = platter.files.len() - 1;
+            *platter.draft.insert(file)
+        };
+        Ok(builder().create_with_backend(Backend(self.clone(), file))?)
+    }
+
+    fn adopt_draft(&self) -> io::Result<()> {
+        let mut platter = self.0.lock();
+        platter.spend()?;
+        platter.database = platter.draft.take();
+        Ok(())
+    }
+
+    fn discard_draft(&self) {}
+
+    fn size(&self) -> io::Result<FileSize> {
+        // Sparse enough that closing trims it.
+        Ok(FileSize { len: 1 << 20, on_disk: 0 })
+    }
+
+    fn keep_database(&self) -> io::Result<PathBuf> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn set_reserve(&self, bytes: u64) -> io::Result<()> {
+        let mut platter = self.0.lock();
+        if bytes > platter.reserve {
+            platter.check_room_for(bytes - platter.reserve)?;
+        }
+        platter.reserve = bytes;
+        Ok(())
+    }
+
+    fn release_free_pages(&self) -> Result<()> {
+        let database = self.database();
+        database.sync_data().map_err(io::Error::from)?;
+        for range in free_pages::find(self.database())? {
+            let punch = |file: &mut File| {
+                file.cached[range.start as usize..range.end as usize].fill(0);
+                file.blocks.retain(|block| !range.contains(&(block * BLOCK)));
+            };
+            database.change(punch).map_err(io::Error::from)?;
+        }
+        Ok(())
+    }
+
+    // Files here have no limit on their length, and nobody else can reach them.
+
+    fn lengthen(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn note_opened(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn note_own_write(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn check_in_place(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+struct Backend(FaultyDisk, usize);
+
+impl Backend {
+    fn change(&self, change: impl FnOnce(&mut File)) -> Result<(), BackendError> {
+        let mut platter = self.0.0.lock();
+        platter.spend()?;
+        change(&mut platter.files[self.1]);
+        Ok(())
+    }
+}
+
+impl StorageBackend for Backend {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.0.0.lock().files[self.1].cached.len() as u64)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        let platter = self.0.0.lock();
+        if platter.fails_reads {
+            return Err(io::Error::other("the sector cannot be read").into());
+        }
+        let bytes = platter.files[self.1].cached.get(offset as usize..offset as usize + out.len());
+        out.copy_from_slice(bytes.ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?);
+        Ok(())
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), BackendError> {
+        self.change(|file| {
+            file.cached.resize(len as usize, 0);
+            file.blocks.retain(|block| block * BLOCK < len);
+        })
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        self.change(|file| file.synced.clone_from(&file.cached))
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        for block in offset / BLOCK..(offset + data.len() as u64).div_ceil(BLOCK) {
+            let mut platter = self.0.0.lock();
+            if !platter.files[self.1].blocks.contains(&block) {
+                platter.check_room_for(BLOCK)?;
+                platter.files[self.1].blocks.insert(block);
+            }
+        }
+        self.change(|file| file.cached[offset as usize..][..data.len()].copy_from_slice(data))
+    }
+}
