@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use anyhow::{bail, ensure};
+use anyhow::ensure;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
@@ -10,9 +10,7 @@ use serde_json::json;
 use super::Global;
 use super::backend::{Access, Backend, id_and_title, whole_id_needed};
 use super::terminal::{Terminal, can_ask, confirm, excerpt, note, size};
-use crate::api::methods::{
-    Compact, Compacted, Delete, Fork, List, Rename, Summary, Verified, Verify,
-};
+use crate::api::methods::{Compact, Compacted, Delete, Fork, List, Rename, Summary};
 use crate::limits;
 
 pub async fn list(global: &Global, limit: Option<usize>, out: &mut Terminal) -> anyhow::Result<()> {
@@ -114,26 +112,16 @@ pub async fn delete(
     outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))
 }
 
-pub async fn verify(global: &Global, out: &mut Terminal) -> anyhow::Result<()> {
-    let Verified(report) = Backend::open(global, Access::Read).await?.call(Verify {}).await?;
-    out.result(
-        &report,
-        format_args!("checked {} sessions and {} events", report.sessions, report.events),
-    )?;
-    out.flush()?;
-    report.faults.iter().for_each(note);
-    if !report.faults.is_empty() {
-        bail!(
-            "found {} faults; delete each damaged session, and import it again from a backup",
-            report.faults.len()
-        );
-    }
-    Ok(())
-}
-
 pub async fn compact(global: &Global, archive: bool, out: &mut Terminal) -> anyhow::Result<()> {
     let Compacted(report) =
         Backend::open(global, Access::Write).await?.call(Compact { archive }).await?;
+    if let Some(path) = &report.damaged_file {
+        note(format_args!(
+            "Damaged pages were left out, and the old file is kept as {}. `dsh verify` names any \
+             session that was hurt.",
+            path.display()
+        ));
+    }
     Ok(out.result(
         &report,
         format_args!(

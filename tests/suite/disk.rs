@@ -52,13 +52,9 @@ async fn a_failing_disk_refuses_writes_calls_no_model_and_recovers_by_itself() {
         (&end["frame"]["outcome"], health(&dsh).await.0),
         (&json!({"kind": "abandoned"}), 503)
     );
-    for (method, id) in
-        [("session.prompt", "s"), ("session.prompt", "other"), ("session.create", "new")]
-    {
-        assert_eq!(
-            dsh.refusal(method, json!({"sessionId": id, "content": text("Refused.")})).await,
-            "503 storage-unavailable"
-        );
+    let prompt = |id| ("session.prompt", json!({"sessionId": id, "content": text("Refused.")}));
+    for (method, payload) in [prompt("s"), prompt("other"), ("session.create", json!({}))] {
+        assert_eq!(dsh.refusal(method, payload).await, "503 storage-unavailable");
     }
     assert_eq!((dsh.mock.received().len(), dsh.metric("dsh_store_writable").await), (1, 0.0));
 
