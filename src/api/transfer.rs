@@ -202,7 +202,7 @@ pub(super) async fn attachment(
     let missing = || ErrorCode::NotFound.because("there is no such attachment");
     let id = ContentId::parse(&parameters(query)?.id).ok_or_else(missing)?;
     let bytes =
-        api.service.blocking(move |store| store.attachment(id)).await?.ok_or_else(missing)?;
+        api.service.blocking(move |store| store.public_attachment(id)).await?.ok_or_else(missing)?;
     // The type comes from the bytes, never from a log, so nothing is ever served as a page.
     let media_type = images::media_type(&bytes).unwrap_or("application/octet-stream");
     Ok(([(header::CONTENT_TYPE, media_type)], bytes).into_response())
@@ -213,6 +213,6 @@ pub(super) async fn supply_attachment(
     body: Body,
 ) -> Result<Response, ApiError> {
     let (bytes, _memory) = api.read_body(body, ATTACHMENT_BYTES).await?;
-    api.service.blocking(move |store| store.supply_attachment(&bytes).wait()).await?;
+    api.service.blocking(move |store| store.supply_attachment(&bytes)).await?;
     Ok(respond(None, Ok(Accepted { accepted: true })))
 }

@@ -21,7 +21,7 @@ pub struct Append {
     pub lines: Vec<String>,
     /// The bytes of the attachments that the events name.
     pub attachments: Vec<Vec<u8>>,
-    /// Replaces the session's settings, which mean nothing to the store.
+    /// Replaces the session's settings, which the store keeps as it is given them.
     pub settings: Option<String>,
     /// Whether work is under way, which must be taken up again after a crash.
     pub active: Option<bool>,
@@ -95,11 +95,9 @@ impl Prepared {
             tables.unsealed.insert(log, self.first_seq)?;
         }
         if let Some(settings) = &self.settings {
-            // No event refers to settings, so they go when the log's owner does.
-            tables.use_blob(log, settings.id, u64::MAX)?;
-            record.settings = Some(settings.id);
+            tables.set_settings(record, settings)?;
         }
-        for blob in self.attachments.iter().chain(&self.settings) {
+        for blob in &self.attachments {
             tables.put_blob(blob)?;
         }
         match self.active {

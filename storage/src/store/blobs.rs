@@ -2,9 +2,17 @@
 
 use redb::ReadableTable;
 
-use super::tables::{BLOBS, Bytes, LogId, PieceKey, Tables, get_pieces, put_pieces, remove_pieces};
-use super::{Commit, Result, Store, StoreError};
+use super::catalog::SessionRecord;
+use super::logs::segment_at;
+use super::tables::{
+    BLOB_USERS, BLOB_USES, BLOBS, Bytes, LogId, PieceKey, RECORDS, Tables, get_pieces, id_text,
+    put_pieces, remove_pieces,
+};
+use super::{Result, Store, StoreError};
 use crate::{ContentId, limits};
+
+/// No event refers to settings, so their use is recorded at a seq that no log reaches.
+const SETTINGS_SEQ: u64 = u64::MAX;
 
 /// A value made ready to write.
 pub(super) struct Blob {
@@ -91,18 +99,78 @@ impl Tables<'_> {
         let uses = (log, [0; 32])..=(log, [u8::MAX; 32]);
         let released = self.blob_uses.extract_if(uses, |_, first| first >= from)?;
         for hash in released.map(|entry| Ok(entry?.0.value().1)).collect::<Result<Vec<_>>>()? {
-            self.blob_users.remove((hash, log))?;
-            if !self.blob_is_used(ContentId(hash))? {
-                let (a, b) = name(ContentId(hash));
-                remove_pieces(&mut self.blobs, a, b..=b)?;
-            }
+            self.remove_user(ContentId(hash), log)?;
         }
         Ok(())
+    }
+
+    /// Removes the blob too, if that was its last user.
+    fn remove_user(&mut self, id: ContentId, log: LogId) -> Result<()> {
+        self.blob_users.remove((id.0, log))?;
+        if !self.blob_is_used(id)? {
+            let (a, b) = name(id);
+            remove_pieces(&mut self.blobs, a, b..=b)?;
+        }
+        Ok(())
+    }
+
+    /// Gives a session new settings, and lets go of its old ones. The caller saves `record`.
+    pub fn set_settings(&mut self, record: &mut SessionRecord, settings: &Blob) -> Result<()> {
+        self.release_settings(record)?;
+        self.use_blob(record.log, settings.id, SETTINGS_SEQ)?;
+        record.settings = Some(settings.id);
+        self.put_blob(settings)
+    }
+
+    /// Lets go of the settings of a record that is being replaced.
+    pub fn release_settings(&mut self, record: &SessionRecord) -> Result<()> {
+        match record.settings {
+            Some(id) => self.end_use_as_settings(record.log, id),
+            None => Ok(()),
+        }
+    }
+
+    fn end_use_as_settings(&mut self, log: LogId, id: ContentId) -> Result<()> {
+        // A lower seq means that an event refers to the same bytes, and still needs them.
+        if self.blob_uses.get((log, id.0))?.is_some_and(|first| first.value() == SETTINGS_SEQ) {
+            self.blob_uses.remove((log, id.0))?;
+            self.remove_user(id, log)?;
+        }
+        Ok(())
+    }
+
+    /// Version 0.1 kept every set of settings that a session had ever had.
+    pub fn release_replaced_settings(&mut self) -> Result<()> {
+        let mut replaced = Vec::new();
+        for entry in self.blob_uses.iter()? {
+            let (key, first_seq) = entry?;
+            let (log, hash) = key.value();
+            if first_seq.value() == SETTINGS_SEQ && !self.may_be_in_force(log, ContentId(hash))? {
+                replaced.push((log, ContentId(hash)));
+            }
+        }
+        replaced.into_iter().try_for_each(|(log, id)| self.end_use_as_settings(log, id))
+    }
+
+    /// True if the session that appends to `log` has these settings, or is too damaged to say.
+    fn may_be_in_force(&self, log: LogId, settings: ContentId) -> Result<bool> {
+        for reader in self.readers.range((log, &[][..])..(log.saturating_add(1), &[][..]))? {
+            let (key, needed) = reader?;
+            if needed.value() == u64::MAX {
+                return match SessionRecord::load(&self.sessions, &id_text(key.value().1)) {
+                    Ok(record) => Ok(record.settings == Some(settings)),
+                    Err(error @ StoreError::Unavailable(_)) => Err(error),
+                    Err(_) => Ok(true),
+                };
+            }
+        }
+        Ok(false)
     }
 }
 
 impl Store {
-    /// An attachment's bytes, if we have them. A log may name one that was never imported.
+    /// The bytes under an id that a log names, if we have them: they may never have been imported.
+    /// For an id from anywhere else, use [`Self::public_attachment`].
     pub fn attachment(&self, id: ContentId) -> Result<Option<Vec<u8>>> {
         self.engine.read(|txn| get(&txn.open_table(BLOBS)?, id))
     }
@@ -111,11 +179,80 @@ impl Store {
         self.engine.read(|txn| Ok(stored_len(&txn.open_table(BLOBS)?, id)? > 0))
     }
 
-    /// Supplies the bytes of an attachment that a stored log names. Any other is dropped.
-    pub fn supply_attachment(&self, content: &[u8]) -> Commit<()> {
-        match Blob::attachment(content) {
-            Ok(blob) => self.engine.submit(move |tables| tables.put_blob(&blob)),
-            Err(error) => Commit::refused(error),
+    /// Like [`Self::attachment`], but never settings, a system prompt or a tool list, which are
+    /// stored under the same kind of id.
+    pub fn public_attachment(&self, id: ContentId) -> Result<Option<Vec<u8>>> {
+        match self.attachment(id)? {
+            Some(content) if !self.is_internal(id, &content)? => Ok(Some(content)),
+            _ => Ok(None),
         }
+    }
+
+    /// True if some session holds these bytes as its settings, system prompt or tool list.
+    fn is_internal(&self, id: ContentId, content: &[u8]) -> Result<bool> {
+        // Those are all text, so an image needs no search through the logs that use it.
+        if str::from_utf8(content).is_err() {
+            return Ok(false);
+        }
+        self.engine.read(|txn| {
+            let (uses, records) = (txn.open_table(BLOB_USES)?, txn.open_table(RECORDS)?);
+            for user in txn.open_table(BLOB_USERS)?.range((id.0, 0)..=(id.0, LogId::MAX))? {
+                let (_, log) = user?.0.value();
+                let Some(first_seq) = uses.get((log, id.0))? else { continue };
+                let seq = first_seq.value();
+                if seq == SETTINGS_SEQ || segment_at(&records, log, seq)?.shared.contains(&id) {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        })
+    }
+
+    /// Supplies the bytes of an attachment that a stored log names. Any others are refused, since
+    /// nothing would keep them.
+    pub fn supply_attachment(&self, content: &[u8]) -> Result<()> {
+        let blob = Blob::attachment(content)?;
+        let unnamed = StoreError::Invalid(format!(
+            "no stored log names an attachment with these bytes ({}); import the log first",
+            blob.id
+        ));
+        if self.is_internal(blob.id, content)? {
+            return Err(unnamed);
+        }
+        let commit = self.engine.submit(move |tables| {
+            if !tables.blob_is_used(blob.id)? {
+                return Err(unnamed.clone());
+            }
+            tables.put_blob(&blob)
+        });
+        commit.wait()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::Effort;
+    use crate::log::Header;
+
+    #[test]
+    fn compaction_removes_the_replaced_settings_that_0_1_kept() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
+        store.create(Header::new("s", 1), Some("in force".to_owned())).wait().unwrap();
+        let log = store.session("s").unwrap().record.log;
+        let keep_as_0_1_did = move |tables: &mut Tables| {
+            let replaced = Blob::new(b"replaced");
+            tables.use_blob(log, replaced.id, SETTINGS_SEQ)?;
+            tables.put_blob(&replaced)
+        };
+        store.engine.submit(keep_as_0_1_did).wait().unwrap();
+        let replaced = ContentId::of(b"replaced");
+        assert!(store.has_attachment(replaced).unwrap());
+        assert_eq!(store.public_attachment(replaced).unwrap(), None);
+
+        store.compact(Effort::Quick).unwrap();
+        assert!(!store.has_attachment(replaced).unwrap());
+        assert_eq!(store.session("s").unwrap().settings().unwrap().unwrap(), "in force");
     }
 }

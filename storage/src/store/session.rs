@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use redb::ReadableTable;
+use redb::{ReadTransaction, ReadableTable};
 
 use super::blobs;
 use super::catalog::SessionRecord;
@@ -49,9 +49,31 @@ impl<'s> Session<'s> {
     /// The text last given as [`super::Append::settings`].
     pub fn settings(&self) -> Result<Option<String>> {
         let Some(id) = self.record.settings else { return Ok(None) };
-        let settings = self.engine.read(|txn| blobs::require(&txn.open_table(BLOBS)?, id));
+        let settings = self.engine.read(|txn| {
+            let stored = txn.open_table(BLOBS)?;
+            if let Some(settings) = blobs::get(&stored, id)? {
+                return Ok(Some(settings));
+            }
+            // Replaced settings are removed at once, perhaps since the session was looked up.
+            self.current_record(txn)?.settings.map(|id| blobs::require(&stored, id)).transpose()
+        });
         let settings = settings.map_err(|error| error.at(&self.info().id, None))?;
-        String::from_utf8(settings).map(Some).map_err(|error| self.damaged(error, None))
+        settings.map(String::from_utf8).transpose().map_err(|error| self.damaged(error, None))
+    }
+
+    /// The session's record as it is now. One that has since taken its id is another session.
+    fn current_record(&self, txn: &ReadTransaction) -> Result<SessionRecord> {
+        let id = &self.info().id;
+        let now = SessionRecord::load(&txn.open_table(SESSIONS)?, id)?;
+        if now.parts().all(|part| part.log != self.record.log) {
+            return Err(StoreError::NotFound(id.clone()));
+        }
+        Ok(now)
+    }
+
+    /// Fails with [`StoreError::NotFound`] if the session has been deleted since it was looked up.
+    pub fn check_exists(&self) -> Result<()> {
+        self.engine.read(|txn| self.current_record(txn).map(drop))
     }
 
     pub fn is_active(&self) -> Result<bool> {
@@ -207,16 +229,11 @@ impl<'s> Session<'s> {
             .part_at(seq)
             .ok_or_else(|| StoreError::Invalid(format!("there is no seq {seq}")))?;
         let loaded = self.engine.read(|txn| {
-            Loaded::at(&txn.open_table(RECORDS)?, &txn.open_table(BLOBS)?, log, seq).or_else(
-                |error| {
-                    // It may have been deleted since it was looked up.
-                    match SessionRecord::load(&txn.open_table(SESSIONS)?, id) {
-                        Ok(now) if now.parts().all(|part| part.log != log) => {
-                            Err(StoreError::NotFound(id.clone()))
-                        }
-                        Err(gone @ StoreError::NotFound(_)) => Err(gone),
-                        _ => Err(error),
-                    }
+            Loaded::at(&txn.open_table(RECORDS)?, &txn.open_table(BLOBS)?, log, seq).map_err(
+                // What is missing from a session that has just been deleted is not damage.
+                |error| match self.current_record(txn) {
+                    Err(gone @ StoreError::NotFound(_)) => gone,
+                    _ => error,
                 },
             )
         });
