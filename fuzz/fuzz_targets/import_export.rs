@@ -32,6 +32,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             line.starts_with(b"{")
                 && line.ends_with(b"}\n")
                 && !line.starts_with(br#"{"type":"attachment"#)
+                // A settings line is written anew, and not at all if the log shows the same.
+                && !String::from_utf8_lossy(line).contains(r#""settings""#)
         };
         if notes.is_empty() && input.split_inclusive(|byte| *byte == b'\n').all(is_unframed) {
             assert_eq!(String::from_utf8_lossy(&exported), String::from_utf8_lossy(input));

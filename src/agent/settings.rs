@@ -1,17 +1,16 @@
 //! What a session has chosen. Whatever it has not follows the service's defaults.
 
+use dsh_storage::interchange::{fits_in_a_log, logged_settings};
 use dsh_storage::view::State;
 use dsh_storage::{Session, StoreError, json};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use crate::provider::{ToolSpec, portable_name};
 use crate::{ApiError, ErrorCode, Service, limits, mcp};
 
-/// The key of a `request/header`'s data that tells chosen settings from defaults, so that they
-/// travel with an export.
-pub(super) const CHOSEN_KEY: &str = "chosen";
+pub(super) use dsh_storage::interchange::CHOSEN_KEY;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -42,27 +41,21 @@ pub struct Settings {
 pub type SettingsChange = Map<String, Value>;
 
 impl Settings {
-    /// `None` for a session that was imported, or has never chosen anything.
+    /// `None` for a session that was imported without any, or has never chosen anything.
     pub(crate) fn stored(session: &Session<'_>) -> Result<Option<Self>, StoreError> {
         Ok(session.settings()?.and_then(|stored| json::parse(&stored).ok()))
     }
 
     /// The settings that a log shows.
     pub(crate) fn logged(state: &State, service: &Service) -> Self {
-        let data = state.request_header.as_ref().unwrap_or(&Value::Null);
-        let mut settings: Self =
-            serde_json::from_value(data[CHOSEN_KEY].clone()).unwrap_or_default();
-        // Only a log of ours has clients that would answer its tools.
-        let tools = serde_json::from_value::<Vec<ToolSpec>>(data["header"]["tools"].clone()).ok();
-        settings.tools = tools.filter(|_| data.get(CHOSEN_KEY).is_some());
-        settings
-            .tools
-            .iter_mut()
-            .for_each(|tools| tools.retain(|tool| !tool.name.starts_with(mcp::PREFIX)));
+        // An export leaves out settings that equal these, so both must read a log in the same way.
+        let mut logged = logged_settings(state);
+        // A member that cannot be read must not cost the others.
+        logged.retain(|key, value| Self::deserialize(json!({key: value})).is_ok());
+        let mut settings = Self::deserialize(Value::Object(logged)).unwrap_or_default();
         if settings.provider.as_ref().is_some_and(|name| service.runtime.provider(name).is_err()) {
             (settings.provider, settings.model) = (None, None);
         }
-        settings.system = Some(state.system_prompt()).filter(|prompt| !prompt.is_empty());
         settings
     }
 
@@ -75,7 +68,7 @@ impl Settings {
                 KEYS.join(", ")
             )));
         }
-        let mut members = serde_json::json!(self);
+        let mut members = json!(self);
         // A model's name means nothing to another provider.
         if change.get("provider").is_some_and(|provider| *provider != members["provider"]) {
             members["model"] = Value::Null;
@@ -126,10 +119,8 @@ impl Settings {
                     mcp::PREFIX
                 ),
             )?;
-            let fits =
-                parameters.is_object() && depth(parameters) <= dsh_storage::limits::NESTING / 2;
             require(
-                fits,
+                parameters.is_object() && fits_in_a_log(parameters),
                 &format!(
                     "the parameters of tool {name:?} must be a JSON Schema object, nested at most 50 deep"
                 ),
@@ -146,10 +137,13 @@ impl Settings {
     }
 }
 
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
-        _ => 0,
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_import_holds_settings_to_the_same_rules_as_the_service() {
+        assert_eq!(dsh_storage::interchange::HOST_TOOL_PREFIX, mcp::PREFIX);
+        assert_eq!(dsh_storage::limits::SETTINGS_BYTES, limits::SETTINGS_BYTES);
     }
 }

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::methods::{self, Method};
+use super::transfer::{ATTACHMENT_PARAMETERS, EXPORT_PARAMETERS, IMPORT_PARAMETERS};
 use crate::ApiError;
 
 #[derive(Default)]
@@ -84,34 +85,26 @@ pub(super) fn document() -> Value {
     let gives = |status: &str, description: &str| json!({status: {"description": description}});
     let (imported, accepted) =
         (document.responses::<super::Imported>(), document.responses::<methods::Accepted>());
-    let export = [
-        ("sessionId", "string"),
-        ("all", "boolean"),
-        ("format", "string"),
-        ("subagents", "boolean"),
-    ];
-    let import =
-        [("name", "string"), ("dryRun", "boolean"), ("salvage", "boolean"), ("newId", "boolean")];
     for (verb, path, summary, query, responses) in [
         (
             "get",
             "/api/session.export",
             "Streams sessions as jsonl, zstd or zip.",
-            &export[..],
+            EXPORT_PARAMETERS,
             gives("200", "The file"),
         ),
         (
             "post",
             "/api/session.import",
             "Imports a log, a bundle or a ZIP archive.",
-            &import,
+            IMPORT_PARAMETERS,
             imported,
         ),
         (
             "get",
             "/api/attachment",
             "Gives an attachment's bytes.",
-            &[("id", "string")],
+            ATTACHMENT_PARAMETERS,
             gives("200", "The bytes"),
         ),
         (

@@ -1,141 +1,184 @@
-use std::io::{self, IsTerminal, Write};
-use std::path::Path;
+use std::fs::File;
+use std::io::{self, BufReader, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use dsh_storage::Store;
 use dsh_storage::interchange::{
-    self, ExportError, Format, Home, ImportOptions, Importer, Selection,
+    Draft, ExportError, ExportedBundle, Exporter, Format, Home, Item, Reason, Selection,
 };
-use tempfile::NamedTempFile;
+use futures_util::TryStreamExt;
+use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::args::{Export, ExportFormat, Global};
 use super::backend::{Access, Backend};
 use super::terminal::{note, printable};
 
+/// Extensions that promise something that no export is. Any name not listed is left to the user:
+/// backups are called `monday`, `dsh.2027-01-01` and `all.jsonl.bak`.
+const OTHER_FORMATS: &[&str] = &[
+    "7z", "arrow", "avro", "br", "bz2", "csv", "db", "doc", "docx", "gz", "htm", "html", "json",
+    "lz4", "markdown", "md", "ods", "odt", "parquet", "pdf", "rar", "redb", "rtf", "sql", "sqlite",
+    "sqlite3", "tar", "tgz", "toml", "tsv", "xls", "xlsx", "xml", "xz", "yaml", "yml",
+];
+
+enum Destination {
+    Stdout(Format),
+    File(PathBuf, Format),
+    Home(PathBuf),
+}
+
+/// Each session in turn, from the store or from a server.
+type Items<'a> = &'a mut dyn Iterator<Item = Result<Item, ExportError>>;
+
 pub async fn run(global: &Global, args: Export) -> anyhow::Result<()> {
-    let output = args.output.as_deref().filter(|path| *path != Path::new("-"));
-    let format = args.format.unwrap_or_else(|| output.map_or(ExportFormat::Jsonl, infer_format));
+    let output = args.output.filter(|path| path != Path::new("-"));
+    let format = match (args.format, &output) {
+        (Some(format), _) => format,
+        (None, Some(path)) => infer_format(path)?,
+        (None, None) => ExportFormat::Jsonl,
+    };
+    let destination = Destination::new(output, format)?;
     let backend = Backend::open(global, Access::Read).await?;
     let descendants = args.subagents.unwrap_or(format == ExportFormat::Zip);
     let mut selection = Selection { ids: Vec::new(), all: args.all, descendants };
     for id in &args.ids {
         selection.ids.push(backend.find(id).await?.session_id);
     }
-    let format = match format {
-        ExportFormat::Dir => {
-            return into_home(
-                &backend,
-                &selection,
-                output.context("--format dir needs -o with a directory")?,
-            )
-            .await;
+    match backend {
+        Backend::Local(service) => {
+            destination.save(&mut selection.read(service.store())?, &selection)
         }
-        ExportFormat::Jsonl => Format::Jsonl,
-        ExportFormat::Zstd => Format::Zstd,
-        ExportFormat::Zip => Format::Zip,
+        // The server does not write where clients say, so every format is made here.
+        Backend::Remote(client) => {
+            let broke_off = |error| io::Error::other(format!("the export broke off: {error}"));
+            let body = client.export(&selection).await?.bytes_stream().map_err(broke_off);
+            let body =
+                BufReader::with_capacity(64 << 10, SyncIoBridge::new(StreamReader::new(body)));
+            let save = move || destination.save(&mut ExportedBundle::new(body)?, &selection);
+            tokio::task::spawn_blocking(save).await?
+        }
+    }
+}
+
+fn extension_of(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}
+
+fn infer_format(path: &Path) -> anyhow::Result<ExportFormat> {
+    if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        return Ok(ExportFormat::Dir);
+    }
+    let (format, content) = match extension_of(path).as_str() {
+        "zip" => return Ok(ExportFormat::Zip),
+        "zstd" | "zst" => (ExportFormat::Zstd, extension_of(&path.with_extension(""))),
+        other => (ExportFormat::Jsonl, other.to_owned()),
     };
-    match output {
-        // A device or a pipe must be written to, not replaced.
-        Some(path) if path.metadata().is_ok_and(|found| !found.is_file()) => {
-            write(&backend, &selection, format, std::fs::File::create(path)?).await
-        }
-        Some(path) => {
-            let cannot_write = || format!("cannot write {}", path.display());
-            let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-            let mut file = NamedTempFile::new_in(target.parent().unwrap_or(&target))
-                .with_context(cannot_write)?;
-            write(&backend, &selection, format, &mut file).await?;
-            file.as_file().sync_all().with_context(cannot_write)?;
-            file.persist(&target).map(drop).with_context(cannot_write)
-        }
-        None if io::stdout().is_terminal() => {
-            ensure!(
-                format == Format::Jsonl,
-                "this format is binary; give -o PATH, or redirect the output"
-            );
-            write(&backend, &selection, format, Escaping(Vec::new())).await
-        }
-        None => write(&backend, &selection, format, io::stdout()).await,
+    ensure!(
+        !OTHER_FORMATS.contains(&content.as_str()),
+        "an export is not a .{content} file; end the name in .jsonl, .jsonl.zstd or .zip, \
+         or give --format to keep the name {}",
+        path.display()
+    );
+    Ok(format)
+}
+
+impl Destination {
+    fn new(output: Option<PathBuf>, format: ExportFormat) -> anyhow::Result<Self> {
+        let format = match format {
+            ExportFormat::Dir => {
+                return output.map(Self::Home).context("--format dir needs -o with a directory");
+            }
+            ExportFormat::Jsonl => Format::Jsonl,
+            ExportFormat::Zstd => Format::Zstd,
+            ExportFormat::Zip => Format::Zip,
+        };
+        Ok(match output {
+            Some(path) => Self::File(path, format),
+            None => Self::Stdout(format),
+        })
+    }
+
+    fn save(self, items: Items<'_>, selection: &Selection) -> anyhow::Result<()> {
+        let damaged = match self {
+            Self::Home(path) => return write_home(items, selection, &path),
+            // A device or a pipe must be written to, not replaced.
+            Self::File(path, format) if path.metadata().is_ok_and(|found| !found.is_file()) => {
+                write(items, selection, format, File::create(path)?)?
+            }
+            Self::File(path, format) => {
+                let cannot_write = || format!("cannot write {}", path.display());
+                let target = path.canonicalize().or_else(|_| std::path::absolute(&path))?;
+                let mut file =
+                    Draft::new_in(target.parent().unwrap_or(&target)).with_context(cannot_write)?;
+                let damaged = write(items, selection, format, &mut file)?;
+                file.replace(&target).with_context(cannot_write)?;
+                damaged
+            }
+            Self::Stdout(format) if io::stdout().is_terminal() => {
+                ensure!(
+                    format == Format::Jsonl,
+                    "this format is binary; give -o PATH, or redirect the output"
+                );
+                write(items, selection, format, Escaping(Vec::new()))?
+            }
+            Self::Stdout(format) => write(items, selection, format, io::stdout())?,
+        };
+        ensure!(
+            damaged == 0,
+            "{damaged} damaged sessions were left out; all the others were saved"
+        );
+        Ok(())
     }
 }
 
-fn infer_format(path: &Path) -> ExportFormat {
-    match path
-        .extension()
-        .map(|extension| extension.to_ascii_lowercase())
-        .as_ref()
-        .and_then(|extension| extension.to_str())
-    {
-        _ if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-            ExportFormat::Dir
-        }
-        Some("zstd" | "zst") => ExportFormat::Zstd,
-        Some("zip") => ExportFormat::Zip,
-        _ => ExportFormat::Jsonl,
-    }
-}
-
-async fn write(
-    backend: &Backend,
+/// Returns how many sessions were left out as damaged. One that was asked for by id cannot be.
+fn write(
+    items: Items<'_>,
     selection: &Selection,
     format: Format,
-    mut out: impl Write,
-) -> anyhow::Result<()> {
-    match backend {
-        Backend::Local(service) => match interchange::export(
-            service.store(),
-            &selection.resolve(service.store())?,
-            format,
-            out,
-        ) {
-            Err(ExportError::Output(error)) => Err(error.into()),
-            outcome => Ok(outcome?),
-        },
-        Backend::Remote(client) => {
-            let mut response = client.export(selection, format).await?;
-            while let Some(bytes) = response
-                .chunk()
-                .await
-                .context("the export broke off; `dsh verify` finds damaged sessions")?
-            {
-                out.write_all(&bytes)?;
+    out: impl Write,
+) -> anyhow::Result<usize> {
+    let (mut exporter, mut damaged) = (Exporter::new(format, out)?, 0);
+    for item in items {
+        let item = item?;
+        if let Item::LeftOut(left_out) = &item {
+            if selection.ids.contains(&left_out.session_id) {
+                bail!("{left_out}");
             }
-            Ok(out.flush()?)
+            note(format_args!("left out: {left_out}"));
+            damaged += usize::from(left_out.reason == Reason::Damaged);
+        }
+        exporter.add(item)?;
+    }
+    exporter.finish()?;
+    Ok(damaged)
+}
+
+fn write_home(items: Items<'_>, selection: &Selection, path: &Path) -> anyhow::Result<()> {
+    let (home, mut written, mut failures) = (Home::new(path), 0, 0);
+    for item in items {
+        match item? {
+            Item::Whole(parcel) => {
+                let id = parcel.id().to_owned();
+                match home.write(*parcel) {
+                    Ok(_) => written += 1,
+                    Err(error) => {
+                        note(format_args!("{id}: {error}"));
+                        failures += 1;
+                    }
+                }
+            }
+            Item::LeftOut(left_out) => {
+                note(format_args!("left out: {left_out}"));
+                if left_out.reason == Reason::Damaged
+                    || selection.ids.contains(&left_out.session_id)
+                {
+                    failures += 1;
+                }
+            }
         }
     }
-}
-
-async fn into_home(backend: &Backend, selection: &Selection, path: &Path) -> anyhow::Result<()> {
-    if let Backend::Local(service) = backend {
-        return add_to_home(service.store(), &selection.resolve(service.store())?, path);
-    }
-    // The server does not write where clients say, so the sessions come here first.
-    let (mut bundle, dir) = (NamedTempFile::new()?, tempfile::tempdir()?);
-    write(backend, selection, Format::Zstd, &mut bundle).await?;
-    let (copy, mut outcomes) = (Store::open(dir.path())?, Vec::new());
-    if bundle.as_file().metadata()?.len() > 0 {
-        let mut importer =
-            Importer::new(&copy, ImportOptions::default(), |outcome| outcomes.push(outcome));
-        importer.import("the export", bundle.reopen()?, None);
-        importer.finish();
-    }
-    if let Some(error) = outcomes.iter().find_map(|outcome| outcome.error.as_ref()) {
-        bail!("{error}");
-    }
-    add_to_home(
-        &copy,
-        &outcomes.into_iter().filter_map(|outcome| outcome.session_id).collect::<Vec<_>>(),
-        path,
-    )
-}
-
-fn add_to_home(store: &Store, ids: &[String], path: &Path) -> anyhow::Result<()> {
-    let home = Home::new(path);
-    let failures = ids
-        .iter()
-        .filter_map(|id| home.add(store, id).err().map(|error| note(format_args!("{id}: {error}"))))
-        .count();
-    note(format_args!("wrote {} sessions into {}", ids.len() - failures, path.display()));
+    note(format_args!("wrote {written} sessions into {}", path.display()));
     ensure!(failures == 0, "{failures} sessions were not written");
     Ok(())
 }

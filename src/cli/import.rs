@@ -1,12 +1,13 @@
-use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::Path;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use dsh_storage::ContentId;
 use dsh_storage::interchange::{
-    ImportOptions, Importer, Outcome, Source, Status, discover, find_in_home,
+    Conflicts, EarlierParent, ImportOptions, Importer, Outcome, Source, Status, discover,
+    find_in_home,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio_util::io::ReaderStream;
@@ -40,19 +41,27 @@ pub async fn run(global: &Global, args: Import, out: &mut Terminal) -> anyhow::R
         let input: io::Result<Box<dyn Read + Send>> = if is_stdin {
             Ok(Box::new(io::stdin()))
         } else {
-            File::open(&source.path).map(|file| Box::new(file) as _)
+            source.open().map(|file| Box::new(file) as _)
         };
         (name, input.map(|input| Progress { input, bar: bar.clone(), reported: Instant::now() }))
     };
+    let mut conflicts = Conflicts::default();
     match Backend::open(global, if args.dry_run { Access::Read } else { Access::Write }).await? {
         Backend::Local(service) => {
-            let mut importer =
-                Importer::new(service.store(), options, |outcome| report.add(&outcome));
+            let (parents, reported_parents) = mpsc::channel();
+            let mut importer = Importer::new(service.store(), options, |outcome| {
+                report.add(&outcome);
+                if let Some(parent) = outcome.as_parent() {
+                    parents.send(parent).ok();
+                }
+            });
             for source in &sources {
+                let (parent, home) = (conflicts.parent_of(source), source.home.as_deref());
                 match opened(source) {
-                    (name, Ok(input)) => importer.import(&name, input, source.home.as_deref()),
+                    (name, Ok(input)) => importer.import_after(parent, &name, input, home),
                     (name, Err(error)) => importer.fail(&name, error),
                 }
+                reported_parents.try_iter().for_each(|parent| conflicts.record(source, parent));
             }
             importer.finish();
             // Only tidying: the import itself is safe on disk.
@@ -61,14 +70,16 @@ pub async fn run(global: &Global, args: Import, out: &mut Terminal) -> anyhow::R
         Backend::Remote(client) => {
             for source in &sources {
                 let (name, input) = opened(source);
-                let outcomes =
-                    async { upload(&client, &name, input?, source, options).await }.await;
-                outcomes
-                    .unwrap_or_else(|error| {
-                        vec![Outcome::failed(&name, None, format!("{error:#}"))]
-                    })
-                    .iter()
-                    .for_each(|outcome| report.add(outcome));
+                let parent = conflicts.parent_of(source);
+                let uploading =
+                    async { upload(&client, &name, input?, source, options, parent).await };
+                let failed = |error| vec![Outcome::failed(&name, None, format!("{error:#}"))];
+                for outcome in uploading.await.unwrap_or_else(failed) {
+                    report.add(&outcome);
+                    if let Some(parent) = outcome.as_parent() {
+                        conflicts.record(source, parent);
+                    }
+                }
             }
         }
     }
@@ -81,6 +92,7 @@ async fn upload(
     mut input: Progress,
     source: &Source,
     options: ImportOptions,
+    parent: Option<&EarlierParent>,
 ) -> anyhow::Result<Vec<Outcome>> {
     const PIPE_BYTES: usize = 256 << 10;
     let (reader, writer) = tokio::io::duplex(PIPE_BYTES);
@@ -92,7 +104,8 @@ async fn upload(
     let ending = futures_util::stream::once(async { copying.await?.map(|()| bytes::Bytes::new()) });
     let body =
         futures_util::StreamExt::chain(ReaderStream::with_capacity(reader, PIPE_BYTES), ending);
-    let mut outcomes = client.import(name, options, reqwest::Body::wrap_stream(body)).await?;
+    let mut outcomes =
+        client.import(name, options, parent, reqwest::Body::wrap_stream(body)).await?;
     for outcome in outcomes.iter_mut().filter(|outcome| outcome.status != Status::Failed) {
         for id in std::mem::take(&mut outcome.missing_attachments) {
             match source
@@ -138,7 +151,7 @@ struct Report<'a> {
 
 impl Report<'_> {
     fn add(&mut self, outcome: &Outcome) {
-        self.counts[outcome.status as usize] += 1;
+        self.counts[outcome.status as usize] += outcome.unlisted.unwrap_or(1);
         let Outcome { source, events, .. } = outcome;
         let id = outcome.session_id.as_deref().unwrap_or_default();
         let verb = match (outcome.status, self.dry_run) {
@@ -150,7 +163,7 @@ impl Report<'_> {
         };
         self.bar.suspend(|| {
             // A closed pipe must not stop an import half way.
-            if self.out.json || outcome.error.is_none() {
+            if self.out.json || (outcome.error.is_none() && outcome.unlisted.is_none()) {
                 self.out
                     .result(outcome, format_args!("{verb} {id} ({events} events)"))
                     .and_then(|()| self.out.flush())

@@ -3,7 +3,7 @@
 mod socket;
 
 use anyhow::Context;
-use dsh_storage::interchange::{Format, ImportOptions, Outcome, Selection};
+use dsh_storage::interchange::{EarlierParent, Fate, ImportOptions, Outcome, Selection};
 use reqwest::{Body, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -70,14 +70,15 @@ impl Client {
         value_of(self.send(self.post(M::NAME).json(&body)).await?).await
     }
 
-    /// The response, whose body is the export.
-    pub async fn export(&self, selection: &Selection, format: Format) -> anyhow::Result<Response> {
+    /// The response, whose body is a JSONL bundle. A session that cannot be read does not fail it,
+    /// but is named in it.
+    pub async fn export(&self, selection: &Selection) -> anyhow::Result<Response> {
         let ids: Vec<_> = selection.ids.iter().map(|id| ("sessionId", id)).collect();
         let request = self
             .http
             .get(format!("{}/api/session.export", self.address.url))
             .query(&ids)
-            .query(&[("format", format)]);
+            .query(&[("skipDamaged", true)]);
         let response = self
             .send(request.query(&[("all", selection.all), ("subagents", selection.descendants)]))
             .await?;
@@ -92,10 +93,22 @@ impl Client {
         &self,
         name: &str,
         options: ImportOptions,
+        parent: Option<&EarlierParent>,
         body: Body,
     ) -> anyhow::Result<Vec<Outcome>> {
-        let request =
-            self.post("session.import").query(&[("name", name)]).query(&options).body(body);
+        let parent = match parent {
+            Some(EarlierParent { id, fate: Fate::Renamed(new_id) }) => {
+                vec![("differingParent", id), ("newParentId", new_id)]
+            }
+            Some(EarlierParent { id, fate: Fate::Refused }) => vec![("differingParent", id)],
+            Some(EarlierParent { fate: Fate::Kept, .. }) | None => Vec::new(),
+        };
+        let request = self
+            .post("session.import")
+            .query(&[("name", name)])
+            .query(&options)
+            .query(&parent)
+            .body(body);
         let imported: Imported =
             match value_of(self.send(request).await?).await.map_err(anyhow::Error::downcast) {
                 Ok(imported) => imported,

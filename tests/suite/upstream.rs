@@ -89,7 +89,11 @@ async fn eventful_session() -> Dsh {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs DSH_TEST_PYTHON"]
 async fn upstream_resumes_our_sessions_twice_and_we_import_what_it_added() {
-    let dsh = eventful_session().await;
+    let mut dsh = eventful_session().await;
+    // No turn uses this, so the export puts a file of ours beside the log.
+    dsh.serve().await;
+    dsh.ok("session.configure", json!({"sessionId": "s", "temperature": 1.5})).await;
+    dsh.stop("TERM").await;
     let call_seq = dsh
         .events("s")
         .await
@@ -100,6 +104,7 @@ async fn upstream_resumes_our_sessions_twice_and_we_import_what_it_added() {
         dsh.stdout(&["fork", "s", "--at-seq", &call_seq.to_string()]).await.trim().to_owned();
     let home = plain_home(&dsh, "home");
     dsh.stdout(&["export", "--all", "-o", "home"]).await;
+    assert!(home.join("sessions/_no-cwd/s/extras.ndjson").exists());
     for (id, heard) in [
         ("s", &["a.txt", "After a retry.", "Until cancelled", "Crash in an answer."][..]),
         (&fork, &["Use a tool.", "c2"]),

@@ -1,13 +1,14 @@
 //! Attachments outside the store: how logs name them, and where bundles and homes keep them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde::de::{DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::log::LineError;
 use crate::{ContentId, json, limits};
@@ -33,29 +34,87 @@ pub(super) struct Named(pub BTreeMap<ContentId, Kind>);
 
 impl Named {
     pub fn add_from(&mut self, line: &str) {
-        if line.contains(r#""attachmentId""#)
-            && let Ok(event) = json::parse(line)
-        {
-            self.walk(&event);
+        if line.contains(r#""attachmentId""#) {
+            let line = json::well_formed(line);
+            // The line is known to be JSON. Only a number too large to read can end the walk early.
+            Walk(self).deserialize(&mut serde_json::Deserializer::from_str(&line)).ok();
         }
     }
+}
 
-    fn walk(&mut self, value: &Value) {
-        if let Some(id) = value["attachmentId"].as_str().and_then(ContentId::parse) {
-            let kind = match value["mediaType"].as_str() {
+/// The longest name that a file can have.
+const NAME_BYTES: usize = 255;
+
+/// Finds the attachments in a JSON value without building it, which could take 30 times the memory
+/// of its text. For a string, it gives the start of that string.
+struct Walk<'a>(&'a mut Named);
+
+impl<'de> DeserializeSeed<'de> for Walk<'_> {
+    type Value = Option<String>;
+
+    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Self::Value, D::Error> {
+        json.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Walk<'_> {
+    type Value = Option<String>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any JSON value")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+        let (mut id, mut media_type, mut name) = (None, None, None);
+        while let Some(key) = members.next_key_seed(Walk(self.0))? {
+            let text = members.next_value_seed(Walk(self.0))?;
+            match key.as_deref() {
+                Some("attachmentId") => id = text.as_deref().and_then(ContentId::parse),
+                Some("mediaType") => media_type = text,
+                Some("name") => name = text,
+                _ => {}
+            }
+        }
+        if let Some(id) = id {
+            let kind = match media_type.as_deref() {
                 Some("image/png") => Kind::Image { extension: "png" },
                 Some("image/jpeg") => Kind::Image { extension: "jpg" },
                 Some("image/webp") => Kind::Image { extension: "webp" },
                 Some("image/gif") => Kind::Image { extension: "gif" },
-                _ => Kind::File { name: safe_name(value["name"].as_str().unwrap_or_default()) },
+                _ => Kind::File { name: safe_name(&name.unwrap_or_default()) },
             };
-            self.0.entry(id).or_insert(kind);
+            self.0.0.entry(id).or_insert(kind);
         }
-        match value {
-            Value::Array(items) => items.iter().for_each(|item| self.walk(item)),
-            Value::Object(members) => members.values().for_each(|member| self.walk(member)),
-            _ => {}
-        }
+        Ok(None)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        while items.next_element_seed(Walk(self.0))?.is_some() {}
+        Ok(None)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+        Ok(Some(text[..text.floor_char_boundary(NAME_BYTES)].to_owned()))
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Self::Value, E> {
+        Ok(None)
+    }
+
+    fn visit_unit<E>(self) -> Result<Self::Value, E> {
+        Ok(None)
     }
 }
 
@@ -80,13 +139,14 @@ pub(super) fn to_line(id: ContentId, content: &[u8]) -> String {
     json::to_string(&Line { kind: LINE_TYPE.to_owned(), attachment_id, data })
 }
 
-pub(super) fn from_line(line: &str) -> Result<Vec<u8>, LineError> {
+pub(super) fn from_line(line: &str) -> Result<(ContentId, Vec<u8>), LineError> {
     let line: Line = serde_json::from_str(line)?;
     let content = BASE64_STANDARD.decode(line.data).map_err(|_| "the attachment is not base64")?;
-    if ContentId::parse(&line.attachment_id) != Some(ContentId::of(&content)) {
+    let id = ContentId::of(&content);
+    if ContentId::parse(&line.attachment_id) != Some(id) {
         return Err("the attachment does not match its id".into());
     }
-    Ok(content)
+    Ok((id, content))
 }
 
 /// `<home>/attachments/v1/<shelf>/<first two digits>/<hash>`

@@ -1,16 +1,13 @@
 //! Sessions as a stream of bytes: a JSONL bundle, the same in zstd frames, or a ZIP archive.
 
-use std::collections::HashSet;
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use zip::write::SimpleFileOptions;
 
-use super::attachments::{self, Kind, Named};
-use super::home::log_name;
-use crate::codec::Streams;
-use crate::{Session, Store, StoreError};
+use super::zip_writer::ZipWriter;
+use super::{Item, Parcel, attachments};
+use crate::{Store, StoreError};
 
 /// Lines are gathered to about this size before they are written or compressed.
 const BATCH_BYTES: usize = 256 << 10;
@@ -34,159 +31,110 @@ pub enum ExportError {
     WouldOverwrite(PathBuf),
 }
 
-/// Writes the sessions in order. In a ZIP the first is the root and the others are its subagents.
+/// Writes the sessions in order, and fails if any one cannot be read. To save whatever can be
+/// saved, give an [`Exporter`] the items of [`super::Selection::read`].
 pub fn export(
     store: &Store,
     ids: &[String],
     format: Format,
     out: impl Write,
 ) -> Result<(), ExportError> {
-    match format {
-        Format::Jsonl => write_bundle(store, ids, Plain(out)),
-        Format::Zstd => write_bundle(store, ids, Zstd::new(out)?),
-        Format::Zip => write_zip(store, ids, out),
+    let mut exporter = Exporter::new(format, out)?;
+    for id in ids {
+        exporter.add(Item::Whole(Box::new(Parcel::read(store, id)?)))?;
     }
+    Ok(exporter.finish()?)
 }
 
-/// Which sessions to export.
-#[derive(Clone, Debug, Default)]
-pub struct Selection {
-    pub ids: Vec<String>,
-    /// Every session, oldest first, so that an import meets parents before their forks.
-    pub all: bool,
-    /// Follow each of `ids` with its forks and subagents, depth first.
-    pub descendants: bool,
+/// Writes one file. In a ZIP the first session is the root, and the others are its subagents.
+pub struct Exporter<W: Write>(Layout<W>);
+
+enum Layout<W: Write> {
+    Bundle(LineWriter<W>),
+    Zip(Box<ZipWriter<W>>),
 }
 
-impl Selection {
-    /// The ids in order, none repeated. It fails if one of them does not exist.
-    pub fn resolve(&self, store: &Store) -> Result<Vec<String>, StoreError> {
-        if self.all {
-            let mut sessions = store.list(None, usize::MAX)?.sessions;
-            sessions.sort_unstable_by(|a, b| (a.created_at, &a.id).cmp(&(b.created_at, &b.id)));
-            return Ok(sessions.into_iter().map(|info| info.id).collect());
-        }
-        let mut found = indexmap::IndexSet::new();
-        let mut next: Vec<String> = self.ids.iter().rev().cloned().collect();
-        while let Some(id) = next.pop() {
-            store.session(&id)?;
-            if found.insert(id.clone()) && self.descendants {
-                next.extend(store.children(&id)?.into_iter().rev());
+impl<W: Write> Exporter<W> {
+    pub fn new(format: Format, out: W) -> io::Result<Self> {
+        Ok(Self(match format {
+            Format::Jsonl => Layout::Bundle(LineWriter::plain(out)),
+            Format::Zstd => Layout::Bundle(LineWriter::compressed(out)?),
+            Format::Zip => Layout::Zip(Box::new(ZipWriter::new(out))),
+        }))
+    }
+
+    pub fn add(&mut self, item: Item) -> io::Result<()> {
+        match (&mut self.0, item) {
+            (Layout::Bundle(lines), Item::Whole(mut parcel)) => lines.write_session(&mut parcel),
+            (Layout::Bundle(lines), Item::LeftOut(left_out)) => {
+                lines.write_batch(left_out.to_line().as_bytes())
+            }
+            (Layout::Zip(zip), Item::Whole(parcel)) => zip.add(*parcel),
+            (Layout::Zip(zip), Item::LeftOut(left_out)) => {
+                zip.leave_out(&left_out);
+                Ok(())
             }
         }
-        Ok(found.into_iter().collect())
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        match self.0 {
+            Layout::Bundle(mut lines) => lines.out.flush(),
+            Layout::Zip(zip) => zip.finish(),
+        }
     }
 }
 
-fn safe_id(id: &str) -> String {
-    id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+/// Writes batches of whole lines, each as it is or as one checksummed zstd frame.
+pub(super) struct LineWriter<W> {
+    out: W,
+    compressor: Option<zstd::bulk::Compressor<'static>>,
 }
 
-/// What upstream calls a session's archive, less the `.zip`. Safe in a path or a header.
-pub fn zip_name(id: &str) -> String {
-    format!("dsh-session-{:.200}", safe_id(id))
-}
-
-/// Takes batches of whole lines.
-pub(super) trait Sink {
-    fn write_batch(&mut self, lines: &[u8]) -> io::Result<()>;
-    fn flush(&mut self) -> io::Result<()>;
-}
-
-pub(super) struct Plain<W>(pub W);
-
-impl<W: Write> Sink for Plain<W> {
-    fn write_batch(&mut self, lines: &[u8]) -> io::Result<()> {
-        self.0.write_all(lines)
+impl<W: Write> LineWriter<W> {
+    pub fn plain(out: W) -> Self {
+        Self { out, compressor: None }
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        self.0.flush()
-    }
-}
-
-/// One checksummed frame for each batch.
-pub(super) struct Zstd<W>(zstd::bulk::Compressor<'static>, W);
-
-impl<W> Zstd<W> {
-    pub fn new(out: W) -> io::Result<Self> {
+    pub fn compressed(out: W) -> io::Result<Self> {
         let mut compressor = zstd::bulk::Compressor::new(zstd::DEFAULT_COMPRESSION_LEVEL)?;
         compressor.include_checksum(true)?;
-        Ok(Self(compressor, out))
+        Ok(Self { out, compressor: Some(compressor) })
     }
-}
 
-impl<W: Write> Sink for Zstd<W> {
     fn write_batch(&mut self, lines: &[u8]) -> io::Result<()> {
-        self.1.write_all(&self.0.compress(lines)?)
+        match &mut self.compressor {
+            _ if lines.is_empty() => Ok(()),
+            Some(compressor) => self.out.write_all(&compressor.compress(lines)?),
+            None => self.out.write_all(lines),
+        }
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        self.1.flush()
-    }
-}
-
-/// Writes one log, and returns the attachments that it names.
-pub(super) fn write_log(session: &Session<'_>, sink: &mut impl Sink) -> Result<Named, ExportError> {
-    // Upstream requires the header to be a frame of its own.
-    sink.write_batch(format!("{}\n", session.header_line()).as_bytes())?;
-    let (mut cursor, mut named) = (session.cursor(Streams::Include), Named::default());
-    let (mut batch, mut seq) = (Vec::new(), 0);
-    while seq < session.info().events {
-        let line = cursor.line(seq)?;
-        named.add_from(line.text);
-        batch.extend_from_slice(line.text.as_bytes());
-        batch.push(b'\n');
-        seq = line.seqs.end;
-        if batch.len() >= BATCH_BYTES || seq == session.info().events {
-            sink.write_batch(&batch)?;
+    /// Writes the log alone, which is upstream's file.
+    pub fn write_log(&mut self, parcel: &mut Parcel) -> io::Result<()> {
+        let mut log = BufReader::new(parcel.spool.read(parcel.log.clone())?);
+        let mut batch = Vec::new();
+        // Upstream requires the header to be a frame of its own.
+        log.read_until(b'\n', &mut batch)?;
+        while !batch.is_empty() {
+            self.write_batch(&batch)?;
             batch.clear();
-        }
-    }
-    sink.flush()?;
-    Ok(named)
-}
-
-fn write_bundle(store: &Store, ids: &[String], mut sink: impl Sink) -> Result<(), ExportError> {
-    for id in ids {
-        for attachment in write_log(&store.session(id)?, &mut sink)?.0.into_keys() {
-            if let Some(content) = store.attachment(attachment)? {
-                sink.write_batch((attachments::to_line(attachment, &content) + "\n").as_bytes())?;
+            log.by_ref().take(BATCH_BYTES as u64).read_to_end(&mut batch)?;
+            if !batch.ends_with(b"\n") {
+                log.read_until(b'\n', &mut batch)?;
             }
         }
+        Ok(())
     }
-    Ok(sink.flush()?)
-}
 
-fn write_zip(store: &Store, ids: &[String], out: impl Write) -> Result<(), ExportError> {
-    let mut zip = zip::ZipWriter::new_stream(out);
-    // Deflate takes nearly all the time of this export, so it runs at a fast level.
-    let options = SimpleFileOptions::default().compression_level(Some(2)).unix_permissions(0o600);
-    let (mut named, mut folders) = (Named::default(), HashSet::new());
-    for (position, id) in ids.iter().enumerate() {
-        let session = store.session(id)?;
-        let mut entry = log_name(session.info().version);
-        if position > 0 {
-            let mut folder = safe_id(id);
-            // Ids that differ only in unsafe characters must not share an entry.
-            while !folders.insert(folder.clone()) {
-                folder.push('_');
-            }
-            entry = format!("subagents/{folder}/{entry}");
+    fn write_session(&mut self, parcel: &mut Parcel) -> io::Result<()> {
+        self.write_log(parcel)?;
+        self.write_batch(parcel.extras.as_bytes())?;
+        for attachment in &parcel.attachments {
+            let mut content = Vec::new();
+            parcel.spool.read(attachment.bytes.clone())?.read_to_end(&mut content)?;
+            self.write_batch((attachments::to_line(attachment.id, &content) + "\n").as_bytes())?;
         }
-        zip.start_file(entry, options.large_file(true)).map_err(io::Error::from)?;
-        named.0.append(&mut write_log(&session, &mut Plain(&mut zip))?.0);
+        Ok(())
     }
-    let (images, files): (Vec<_>, Vec<_>) =
-        named.0.into_iter().partition(|(_, kind)| matches!(kind, Kind::Image { .. }));
-    for (id, kind) in images.into_iter().chain(files) {
-        let Some(content) = store.attachment(id)? else { continue };
-        let entry = match kind {
-            Kind::Image { extension } => format!("media/{id}.{extension}"),
-            Kind::File { name } => format!("files/{0:.2}/{0}/{name}", id.hex()),
-        };
-        zip.start_file(entry, options).map_err(io::Error::from)?;
-        zip.write_all(&content)?;
-    }
-    Ok(zip.finish().map_err(io::Error::from)?.flush()?)
 }

@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
 use super::lines::{ZSTD_MAGIC, too_large};
+use super::reports::Notes;
 use crate::limits;
 
 /// Decompresses what can be trusted into a temporary file, and says what could not.
-pub(super) fn rescue(input: impl Read) -> io::Result<(File, Vec<String>)> {
-    let (mut spool, mut plain) = (tempfile::tempfile()?, tempfile::tempfile()?);
-    let len = io::copy(&mut input.take(limits::DECOMPRESSED_BYTES), &mut spool)?;
-    let (mut compressed, mut notes) = (BufReader::new(spool), Vec::new());
+pub(super) fn rescue(input: impl Read + Seek, notes: &mut Notes) -> io::Result<File> {
+    let (mut compressed, mut plain) = (BufReader::new(input), tempfile::tempfile()?);
+    let len = compressed.seek(SeekFrom::End(0))?;
     compressed.rewind()?;
     let mut context = zstd::zstd_safe::DCtx::create();
     let mut start = 0;
@@ -41,11 +41,11 @@ pub(super) fn rescue(input: impl Read) -> io::Result<(File, Vec<String>)> {
         start = next.unwrap_or(len);
     }
     plain.rewind()?;
-    Ok((plain, notes))
+    Ok(plain)
 }
 
 /// Moves to the next magic number at or after `from`.
-fn next_frame(file: &mut BufReader<File>, from: u64) -> io::Result<Option<u64>> {
+fn next_frame(file: &mut BufReader<impl Read + Seek>, from: u64) -> io::Result<Option<u64>> {
     file.seek(SeekFrom::Start(from))?;
     while file.skip_until(ZSTD_MAGIC[0])? > 0 {
         let mut rest = Vec::new();

@@ -2,16 +2,25 @@
 
 use std::fmt::Write as _;
 use std::fs::DirBuilder;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
 use walkdir::WalkDir;
 
 use super::attachments::{Kind, path_in_home};
-use super::export::{ExportError, Plain, Zstd, write_log};
+use super::export::LineWriter;
+use super::{Draft, ExportError, Parcel};
 use crate::Store;
+
+/// The file beside a log that holds its settings line. Neither upstream nor an import takes a file
+/// of this name for a log.
+pub(super) const EXTRAS_NAME: &str = "extras.ndjson";
+
+/// Where the extras of a log would be. Only a log with upstream's name has its folder to itself.
+pub(super) fn extras_beside(log: &Path) -> Option<PathBuf> {
+    generation(log).map(|_| log.with_file_name(EXTRAS_NAME))
+}
 
 /// The name of an uncompressed log of this format.
 pub fn log_name(version: u8) -> String {
@@ -94,57 +103,74 @@ impl Home {
         Self { path: path.to_owned(), compressed }
     }
 
-    /// Writes a session and its attachments, and returns the path of the log.
+    /// Writes a stored session, and returns the path of its log.
     pub fn add(&self, store: &Store, id: &str) -> Result<PathBuf, ExportError> {
-        let session = store.session(id)?;
-        let header = session.header()?;
+        self.write(Parcel::read(store, id)?)
+    }
+
+    /// The log comes last, so that a session is never there without what belongs to it.
+    pub fn write(&self, mut parcel: Parcel) -> Result<PathBuf, ExportError> {
         let dir = self
             .path
             .join("sessions")
-            .join(project_folder(header.cwd.as_deref()))
-            .join(session_folder(id));
+            .join(project_folder(parcel.header.cwd.as_deref()))
+            .join(session_folder(parcel.id()));
         if let Some(existing) = logs_under(&dir).next() {
             return Err(ExportError::WouldOverwrite(existing));
         }
-        let path = dir.join(log_name(header.version) + if self.compressed { ".zstd" } else { "" });
-        let mut file = draft_in(&self.path)?;
-        let named = match BufWriter::new(&mut file) {
-            out if self.compressed => write_log(&session, &mut Zstd::new(out)?)?,
-            out => write_log(&session, &mut Plain(out))?,
-        };
-        for (id, kind) in named.0 {
-            let Some(content) = store.attachment(id)? else { continue };
-            let paths = match kind {
-                Kind::Image { .. } => vec![path_in_home(&self.path, "objects", id)],
-                Kind::File { name } => vec![
-                    path_in_home(&self.path, "file-objects", id),
-                    path_in_home(&self.path, "files", id).join(name),
-                ],
+        let (mut log, mut name) = (self.draft()?, log_name(parcel.header.version));
+        if self.compressed {
+            name += ".zstd";
+            LineWriter::compressed(&mut log)?.write_log(&mut parcel)?;
+        } else {
+            LineWriter::plain(&mut log).write_log(&mut parcel)?;
+        }
+        self.write_attachments(&mut parcel)?;
+        create_private(&dir)?;
+        self.write_extras(&parcel.extras, &dir.join(EXTRAS_NAME))?;
+        let path = dir.join(name);
+        log.create(&path)?;
+        Ok(path)
+    }
+
+    fn write_attachments(&self, parcel: &mut Parcel) -> io::Result<()> {
+        for attachment in &parcel.attachments {
+            let on_shelf = |shelf| path_in_home(&self.path, shelf, attachment.id);
+            let paths = match &attachment.kind {
+                Kind::Image { .. } => vec![on_shelf("objects")],
+                Kind::File { name } => vec![on_shelf("file-objects"), on_shelf("files").join(name)],
             };
             for path in paths.iter().filter(|path| !path.exists()) {
-                let mut file = draft_in(&self.path)?;
-                file.write_all(&content)?;
-                put_in_place(file, path)?;
+                let mut file = self.draft()?;
+                io::copy(&mut parcel.spool.read(attachment.bytes.clone())?, &mut file)?;
+                path.parent().map_or(Ok(()), create_private)?;
+                file.create(path)?;
             }
         }
-        put_in_place(file, &path)?;
-        Ok(path)
+        Ok(())
+    }
+
+    fn write_extras(&self, extras: &str, path: &Path) -> io::Result<()> {
+        // The folder has no log, so any extras in it are left from another one.
+        if path.exists() {
+            std::fs::remove_file(path)?;
+        }
+        if !extras.is_empty() {
+            let mut file = self.draft()?;
+            file.write_all(extras.as_bytes())?;
+            file.create(path)?;
+        }
+        Ok(())
+    }
+
+    fn draft(&self) -> io::Result<Draft> {
+        create_private(&self.path)?;
+        Draft::new_in(&self.path)
     }
 }
 
 fn create_private(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
-}
-
-fn draft_in(home: &Path) -> io::Result<NamedTempFile> {
-    create_private(home)?;
-    NamedTempFile::new_in(home)
-}
-
-fn put_in_place(file: NamedTempFile, path: &Path) -> io::Result<()> {
-    file.as_file().sync_all()?;
-    path.parent().map_or(Ok(()), create_private)?;
-    file.persist_noclobber(path).map(drop).map_err(|error| error.error)
 }
 
 #[cfg(test)]

@@ -1,11 +1,12 @@
 //! One log on its way in: checked, compared with what the store holds, and staged.
 
-use super::attachments::Named;
-use super::{ImportOptions, Outcome, Status};
+use super::attachments::{self, Named};
+use super::reports::{Notes, clip};
+use super::{Fate, ImportOptions, Outcome, Status, heavy, settings};
 use crate::codec::Streams;
-use crate::log::{Header, LineError, Row, RowClass, short_id};
+use crate::log::{Envelope, Header, LineError, Row, RowClass, short_id};
 use crate::store::{Base, Cursor, Staging};
-use crate::{Commit, ContentId, Session, Store, StoreError};
+use crate::{Commit, ContentId, Session, Store, StoreError, limits};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Refusal {
@@ -13,6 +14,10 @@ pub(super) enum Refusal {
     Damage(#[from] LineError),
     #[error("it differs from the stored session {0} (--new-id imports it beside that one)")]
     Differs(String),
+    #[error("its parent {0:?} differs from the stored session of that id (--new-id imports both)")]
+    ParentDiffers(String),
+    #[error("it names more than the limit of {} attachments", limits::ATTACHMENTS_PER_LOG)]
+    TooManyAttachments,
     #[error(transparent)]
     Store(#[from] StoreError),
 }
@@ -26,14 +31,21 @@ struct Relative<'s> {
 }
 
 pub(super) struct Incoming<'s> {
+    store: &'s Store,
     options: ImportOptions,
     header: Header,
+    /// The id that the log came with, once it is known to be another session's.
+    differs_from: Option<String>,
     relative: Option<Relative<'s>>,
     staging: Staging<'s>,
     next_seq: u64,
     bytes: u64,
     named: Named,
-    notes: Vec<String>,
+    settings: Option<String>,
+    /// What salvage changed before the log came here.
+    repairs: Vec<String>,
+    /// What has been changed in its header.
+    changes: Vec<String>,
     torn: bool,
 }
 
@@ -42,47 +54,71 @@ impl<'s> Incoming<'s> {
         store: &'s Store,
         options: ImportOptions,
         header: Header,
-        notes: Vec<String>,
-    ) -> Result<Self, Refusal> {
-        let session = match store.session(&header.id) {
-            Err(StoreError::NotFound(_)) => {
-                header.parent.as_ref().and_then(|parent| store.session(parent).ok())
-            }
-            stored => Some(stored?),
+        repairs: Vec<String>,
+    ) -> Self {
+        Self {
+            store,
+            options,
+            bytes: header.line().len() as u64,
+            header,
+            differs_from: None,
+            relative: None,
+            staging: Staging::new(store, options.dry_run),
+            next_seq: 0,
+            named: Named::default(),
+            settings: None,
+            repairs,
+            changes: Vec::new(),
+            torn: false,
+        }
+    }
+
+    /// Finds the stored session that the log may repeat. It must be called before any line is added.
+    pub fn compare_header(&mut self, parent_fate: &Fate) -> Result<(), Refusal> {
+        if let Fate::Renamed(parent) = parent_fate {
+            self.header = self.header.with_parent(parent)?;
+            self.changes.push(format!("follows its parent to the new id {parent:?}"));
+        }
+        let session = match (self.store.session(&self.header.id), &self.header.parent) {
+            (Err(StoreError::NotFound(_)), Some(parent)) => self.store.session(parent).ok(),
+            (Err(StoreError::NotFound(_)), None) => None,
+            (stored, _) => Some(stored?),
         };
-        let relative = session.map(|session| Relative {
+        self.relative = session.map(|session| Relative {
             cursor: Some(session.cursor(Streams::Include)),
             session,
             matched: 0,
         });
-        let staging = Staging::new(store, options.dry_run);
-        let mut log = Self {
-            options,
-            header,
-            relative,
-            staging,
-            next_seq: 0,
-            bytes: 0,
-            named: Named::default(),
-            notes,
-            torn: false,
-        };
-        if let Some(stored) =
-            log.stored().filter(|stored| stored.header_line() != log.header.line())
+        if let Some(stored) = self.stored()
+            && stored.header_line() != self.header.line()
         {
-            let versions = (stored.info().version, log.header.version);
-            log.diverge(match versions {
+            self.diverge(match (stored.info().version, self.header.version) {
                 (ours, theirs) if ours != theirs => {
                     format!("in its header: format v{theirs}, not v{ours}")
                 }
                 _ => "in its header, before seq 0".to_owned(),
             })?;
         }
-        Ok(log)
+        // As a new session, it would hang under a stranger. Its own children must not be left
+        // without it either, so it counts as differing too.
+        if let (Fate::Refused, None, Some(parent)) =
+            (parent_fate, self.stored(), &self.header.parent)
+        {
+            let refusal = Refusal::ParentDiffers(parent.clone());
+            self.differs_from = Some(self.original_id().to_owned());
+            return Err(refusal);
+        }
+        Ok(())
     }
 
-    pub fn id(&self) -> &str {
-        &self.header.id
+    /// The id that the log came with.
+    pub fn original_id(&self) -> &str {
+        self.differs_from.as_ref().unwrap_or(&self.header.id)
+    }
+
+    pub fn failure(&self, source: &str, error: &str) -> Outcome {
+        let failure = Outcome::failed(source, Some(self.original_id()), error);
+        Outcome { differs_from: self.differs_from.clone(), ..failure }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -98,10 +134,11 @@ impl<'s> Incoming<'s> {
     }
 
     fn diverge(&mut self, place: String) -> Result<(), Refusal> {
+        self.differs_from = Some(self.header.id.clone());
         if !self.options.new_id {
             return Err(Refusal::Differs(place));
         }
-        self.notes.push(format!(
+        self.changes.push(format!(
             "took a new id, since it differs from session {:?} {place}",
             self.header.id
         ));
@@ -109,7 +146,33 @@ impl<'s> Incoming<'s> {
         Ok(())
     }
 
-    pub fn push(&mut self, row: &Row<'_>) -> Result<(), Refusal> {
+    /// Adds any line that may follow a header.
+    pub fn add(
+        &mut self,
+        text: &str,
+        envelope: Envelope<'_>,
+        notes: &mut Notes,
+    ) -> Result<(), Refusal> {
+        self.bytes += text.len() as u64;
+        if envelope.is_bare(attachments::LINE_TYPE) {
+            self.attach(&attachments::from_line(text)?.1, notes)
+        } else if envelope.is_bare(settings::LINE_TYPE) {
+            Ok(self.add_extra(text, &envelope)?)
+        } else {
+            self.push(&envelope.into_row(text)?)
+        }
+    }
+
+    /// Adds a line of the kind that an archive or a home keeps beside the log.
+    pub fn add_extra(&mut self, text: &str, envelope: &Envelope<'_>) -> Result<(), LineError> {
+        if !envelope.is_bare(settings::LINE_TYPE) {
+            return Err(LineError(format!("{:?} is not a known type", clip(&envelope.kind))));
+        }
+        self.settings = Some(settings::from_line(text)?);
+        Ok(())
+    }
+
+    fn push(&mut self, row: &Row<'_>) -> Result<(), Refusal> {
         if row.seq != self.next_seq {
             return Err(
                 LineError(format!("expected seq {}, found {}", self.next_seq, row.seq)).into()
@@ -119,8 +182,10 @@ impl<'s> Incoming<'s> {
             return Err(LineError::from("packed rows belong to formats v0 and v1").into());
         }
         self.next_seq = row.end();
-        self.bytes += row.line.len() as u64;
         self.named.add_from(row.line);
+        if self.named.0.len() > limits::ATTACHMENTS_PER_LOG {
+            return Err(Refusal::TooManyAttachments);
+        }
         if self.is_stored_already(row)? {
             self.staging.skip(row);
             return Ok(());
@@ -141,6 +206,10 @@ impl<'s> Incoming<'s> {
         let differs_at = match stored {
             Some(Ok(stored)) if stored.text == row.line => {
                 *matched = row.end();
+                // A cursor keeps its last segment, which must not outlive the permit for a long line.
+                if row.line.len() > limits::LIGHT_LINE_BYTES {
+                    *comparing = Some(session.cursor(Streams::Include));
+                }
                 return Ok(true);
             }
             Some(Ok(stored)) => Some(first_difference(stored.text, row)),
@@ -155,10 +224,10 @@ impl<'s> Incoming<'s> {
         Ok(false)
     }
 
-    pub fn attach(&mut self, content: &[u8]) -> Result<(), Refusal> {
+    fn attach(&mut self, content: &[u8], notes: &mut Notes) -> Result<(), Refusal> {
         let id = self.staging.attach(content)?;
         if self.named.0.remove(&id).is_none() {
-            self.notes.push(format!("the log does not name attachment {id}, which follows it"));
+            notes.push(format!("the log does not name attachment {id}, which follows it"));
         }
         Ok(())
     }
@@ -170,47 +239,88 @@ impl<'s> Incoming<'s> {
     pub fn finish(
         mut self,
         source: &str,
-        find: &mut dyn FnMut(ContentId) -> Option<Vec<u8>>,
+        find: impl FnMut(ContentId) -> Option<Vec<u8>>,
+        notes: &mut Notes,
     ) -> Result<(Outcome, Commit<()>), Refusal> {
-        let mut missing_attachments = Vec::new();
-        for id in std::mem::take(&mut self.named.0).into_keys() {
-            match find(id) {
-                Some(content) => drop(self.staging.attach(&content)?),
-                None => missing_attachments.push(id.to_string()),
-            }
-        }
+        let missing_attachments = self.attach_from_beside(find)?;
+        self.changes.drain(..).for_each(|change| notes.push(change));
         if self.torn {
-            self.notes.push(format!(
+            notes.push(format!(
                 "torn tail: the file ends in mid-write, after {} whole events",
                 self.next_seq
             ));
         }
-        let status = match self.stored() {
-            None => Status::Imported,
-            Some(stored) if stored.info().events < self.next_seq => Status::Extended,
-            Some(_) => Status::Unchanged,
+        let settings = self.settings.as_deref();
+        let (status, commit) = match self.stored().cloned() {
+            Some(stored) if stored.info().events >= self.next_seq => {
+                let missing = self.settings_missing_from(&stored, notes)?;
+                (Status::Unchanged, self.staging.supplement(&stored, missing.as_deref())?)
+            }
+            stored => {
+                if let Some(stored) = &stored
+                    && settings::unlogged(stored)?.is_some_and(|old| Some(&*old) != settings)
+                {
+                    notes.push(
+                        "the longer log's settings replace those of the stored session".into(),
+                    );
+                }
+                let status = if stored.is_some() { Status::Extended } else { Status::Imported };
+                let relative = self.relative.as_ref();
+                let base =
+                    relative.map(|base| Base { session: &base.session, events: base.matched });
+                (status, self.staging.publish(&self.header, base, settings)?)
+            }
         };
-        let base = self
-            .relative
-            .as_ref()
-            .map(|relative| Base { session: &relative.session, events: relative.matched });
-        let commit = match status {
-            Status::Unchanged => self.staging.publish_attachments()?,
-            _ => self.staging.publish(&self.header, base)?,
+        let outcome = Outcome {
+            source: source.to_owned(),
+            session_id: Some(self.header.id),
+            differs_from: self.differs_from,
+            status,
+            events: self.next_seq,
+            error: None,
+            notes: self.repairs,
+            missing_attachments,
+            unlisted: None,
         };
-        let (source, session_id) = (source.to_owned(), Some(self.header.id));
-        Ok((
-            Outcome {
-                source,
-                session_id,
-                status,
-                events: self.next_seq,
-                error: None,
-                notes: self.notes,
-                missing_attachments,
-            },
-            commit,
-        ))
+        Ok((outcome, commit))
+    }
+
+    /// Looks for the attachments that did not follow the log, and returns those not found.
+    fn attach_from_beside(
+        &mut self,
+        mut find: impl FnMut(ContentId) -> Option<Vec<u8>>,
+    ) -> Result<Vec<String>, StoreError> {
+        let mut missing = Vec::new();
+        for id in std::mem::take(&mut self.named.0).into_keys() {
+            let _permit = heavy::permit();
+            match find(id) {
+                Some(content) => drop(self.staging.attach(&content)?),
+                None => missing.push(id.to_string()),
+            }
+        }
+        Ok(missing)
+    }
+
+    /// The settings to give a session that has all of this log. A change of settings has no time,
+    /// so the file's are known to be newer only if the session has no more events and has never
+    /// been given any settings.
+    fn settings_missing_from(
+        &self,
+        stored: &Session<'_>,
+        notes: &mut Notes,
+    ) -> Result<Option<String>, StoreError> {
+        if self.settings.is_none() || stored.info().events > self.next_seq {
+            return Ok(None);
+        }
+        match stored.settings()? {
+            None => {
+                notes.push("took the settings that came with the log".to_owned());
+                return Ok(self.settings.clone());
+            }
+            same if same == self.settings => {}
+            _ => notes.push("kept the stored session's settings, which differ".to_owned()),
+        }
+        Ok(None)
     }
 }
 

@@ -1,13 +1,19 @@
 //! An input file as numbered lines, without its compression and framing.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Write};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use super::heavy;
+use super::spool::Spool;
+use super::weight::parse_bounded;
 use crate::limits;
 use crate::log::{Envelope, LineError};
 
 pub(super) const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
+/// A zstd decoder holds a window of its output. This is 8 MiB, the most that levels up to 19 use;
+/// `--long` and `--ultra` use up to 128 MiB.
+const LIGHT_WINDOW_LOG: u32 = 23;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Container {
@@ -31,7 +37,7 @@ pub(super) fn sniff<'a>(mut input: impl Read + 'a) -> io::Result<(Container, imp
 
 pub(super) struct Line<'a> {
     pub number: u64,
-    bytes: &'a [u8],
+    pub bytes: &'a [u8],
     /// The input ended before this line did, so it may be only the start of one.
     pub unterminated: bool,
 }
@@ -39,7 +45,7 @@ pub(super) struct Line<'a> {
 impl<'a> Line<'a> {
     pub fn parse(&self) -> Result<(&'a str, Envelope<'a>), LineError> {
         let text = str::from_utf8(self.bytes).map_err(|_| "not valid UTF-8")?;
-        Ok((text, Envelope::parse(text)?))
+        Ok((text, parse_bounded(text)?))
     }
 }
 
@@ -52,24 +58,46 @@ pub(super) struct Lines<'a> {
     bytes: u64,
     /// The input ended inside a zstd frame.
     pub torn: bool,
+    /// Held from reading a long line until the next is asked for, which covers the work on it.
+    line_permit: Option<heavy::Permit>,
+    /// Held throughout, for a wide zstd window.
+    _window_permit: Option<heavy::Permit>,
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(container: Container, input: impl Read + 'a) -> io::Result<Self> {
-        let compressed = container == Container::Zstd;
-        let plain: Box<dyn Read> =
-            if compressed { Box::new(zstd::Decoder::new(input)?) } else { Box::new(input) };
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
-        let input = Box::new(BufReader::with_capacity(64 << 10, text));
-        Ok(Self {
-            input,
-            compressed,
+    pub fn new(container: Container, mut input: impl Read + 'a) -> io::Result<Self> {
+        if container != Container::Zstd {
+            return Ok(Self::plain(input));
+        }
+        let mut frame_header = Vec::new();
+        input.by_ref().take(32).read_to_end(&mut frame_header)?;
+        let is_light = fits_light_window(&frame_header)?;
+        let input = io::Cursor::new(frame_header).chain(input);
+        if is_light {
+            return Ok(Self { compressed: true, ..Self::plain(light_decoder(input)?) });
+        }
+        let decoder = zstd::Decoder::new(spooled(input)?)?;
+        Ok(Self { compressed: true, _window_permit: Some(heavy::permit()), ..Self::plain(decoder) })
+    }
+
+    pub fn plain(input: impl Read + 'a) -> Self {
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        Self {
+            input: Box::new(BufReader::with_capacity(64 << 10, text)),
+            compressed: false,
             line: Vec::new(),
             number: 0,
             blank_lines: 0,
             bytes: 0,
             torn: false,
-        })
+            line_permit: None,
+            _window_permit: None,
+        }
+    }
+
+    /// Lines that were set aside from line `first` on, of a file that may have been `torn`.
+    pub fn resumed(input: impl Read + 'a, first: u64, torn: bool) -> Self {
+        Self { number: first - 1, torn, ..Self::plain(input) }
     }
 
     /// The next line that is not blank. Nothing can be read after an error.
@@ -91,27 +119,16 @@ impl<'a> Lines<'a> {
 
     fn read_line(&mut self) -> Result<(), String> {
         self.line.clear();
-        if self.torn {
-            return Ok(());
+        if self.line_permit.is_some() {
+            self.line.shrink_to_fit();
+            self.line_permit = None;
         }
-        match self
-            .input
-            .by_ref()
-            .take(limits::LINE_BYTES as u64 + 2)
-            .read_until(b'\n', &mut self.line)
-        {
-            Ok(_) => {}
-            Err(error) if self.compressed && error.kind() == io::ErrorKind::UnexpectedEof => {
-                self.torn = true
-            }
-            Err(error) if self.compressed => {
-                return Err(format!("bad zstd frame: {error} (--salvage keeps the other frames)"));
-            }
-            Err(error) => return Err(error.to_string()),
+        if !self.read_piece()? {
+            self.read_long_line()?;
         }
         self.bytes += self.line.len() as u64;
         if without_framing(&self.line).len() > limits::LINE_BYTES {
-            Err(format!("the line is longer than the limit of {} MiB", limits::LINE_BYTES >> 20))
+            Err(too_long())
         } else if self.bytes > limits::DECOMPRESSED_BYTES {
             Err(too_large())
         } else if self.blank_lines > limits::BLANK_LINES {
@@ -120,6 +137,69 @@ impl<'a> Lines<'a> {
             Ok(())
         }
     }
+
+    /// Reads as much of a line as any import may hold, and returns whether the line has ended.
+    fn read_piece(&mut self) -> Result<bool, String> {
+        const PIECE_BYTES: usize = limits::LIGHT_LINE_BYTES;
+        match self.input.by_ref().take(PIECE_BYTES as u64).read_until(b'\n', &mut self.line) {
+            Ok(len) => Ok(len < PIECE_BYTES || self.line.ends_with(b"\n")),
+            Err(error) if self.compressed && error.kind() == io::ErrorKind::UnexpectedEof => {
+                self.torn = true;
+                self.input = Box::new(io::empty());
+                Ok(true)
+            }
+            Err(error) if self.compressed => {
+                Err(format!("bad zstd frame: {error} (--salvage keeps the other frames)"))
+            }
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    /// Spools the rest of the line, and only then waits for a permit to hold all of it.
+    fn read_long_line(&mut self) -> Result<(), String> {
+        const FRAMING_BYTES: usize = "\u{feff}\r\n".len();
+        let (mut spool, mut has_ended) = (Spool::default(), false);
+        while !has_ended {
+            spool.write_all(&self.line).map_err(|error| error.to_string())?;
+            self.line.clear();
+            has_ended = self.read_piece()?;
+            if spool.len() as usize + self.line.len() > limits::LINE_BYTES + FRAMING_BYTES {
+                return Err(too_long());
+            }
+        }
+        spool.write_all(&self.line).map_err(|error| error.to_string())?;
+        self.line_permit = Some(heavy::permit());
+        self.line = vec![0; spool.len() as usize];
+        let loaded = spool.into_reader().and_then(|mut line| line.read_exact(&mut self.line));
+        loaded.map_err(|error| error.to_string())
+    }
+}
+
+fn light_decoder<'a>(input: impl Read + 'a) -> io::Result<impl Read + 'a> {
+    let mut decoder = zstd::Decoder::new(input)?;
+    decoder.window_log_max(LIGHT_WINDOW_LOG)?;
+    Ok(decoder)
+}
+
+/// A decoder refuses a window that is too wide as soon as it has read the frame's header.
+fn fits_light_window(frame_header: &[u8]) -> io::Result<bool> {
+    Ok(match light_decoder(frame_header)?.read(&mut [0]) {
+        Ok(_) => true,
+        Err(error) => error.kind() == io::ErrorKind::UnexpectedEof,
+    })
+}
+
+/// All of `input`, so that reading it no longer waits for whoever is sending it.
+pub(super) fn spooled(input: impl Read) -> io::Result<tempfile::SpooledTempFile> {
+    let mut spool = Spool::default();
+    if spool.append(input.take(limits::DECOMPRESSED_BYTES + 1))?.end > limits::DECOMPRESSED_BYTES {
+        return Err(io::Error::other(too_large()));
+    }
+    spool.into_reader()
+}
+
+fn too_long() -> String {
+    format!("the line is longer than the limit of {} MiB", limits::LINE_BYTES >> 20)
 }
 
 pub(super) fn too_large() -> String {

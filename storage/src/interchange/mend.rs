@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use serde_json::{Map, Value};
 
+use super::reports::Notes;
 use crate::codec::Streams;
 use crate::json::{self, Object};
 use crate::log::{CURRENT_VERSION, Row, RowClass, SurfaceOp};
@@ -35,13 +36,7 @@ impl Mender {
     }
 
     /// The lines that take the place of the row whose first event had `old_seq`.
-    pub fn mend(
-        &mut self,
-        line: u64,
-        old_seq: u64,
-        text: &str,
-        notes: &mut Vec<String>,
-    ) -> Vec<String> {
+    pub fn mend(&mut self, line: u64, old_seq: u64, text: &str, notes: &mut Notes) -> Vec<String> {
         let (Ok(row), Some(mut event)) = (Row::parse(text), Object::parse(text)) else {
             return Vec::new();
         };
@@ -329,7 +324,8 @@ impl Mender {
                     .map(move |old| new + old - seqs.start)
             })
         };
-        ranges.flat_map(within).collect()
+        // Ranges that repeat could name far more events than there are.
+        ranges.flat_map(within).take(self.journal.state().next_seq as usize).collect()
     }
 
     fn remap_members(&self, object: &mut Value, keys: &[&str]) -> Option<()> {

@@ -2,23 +2,44 @@
 //! exactly what that promises.
 
 mod attachments;
+mod draft;
 mod export;
 mod frames;
+mod heavy;
 mod home;
 mod import;
 mod incoming;
+mod input;
+mod left_out;
+mod lineage;
 mod lines;
 mod mend;
+mod parcel;
+mod reports;
 mod salvage;
+mod selection;
+mod settings;
 mod sources;
+mod spool;
+mod waiting;
+mod weight;
+mod zip_reader;
+mod zip_writer;
 
 use serde::{Deserialize, Serialize};
 
 pub use attachments::find_in_home;
-pub use export::{ExportError, Format, Selection, export, zip_name};
+pub use draft::Draft;
+pub use export::{ExportError, Exporter, Format, export};
 pub use home::{Home, log_name};
 pub use import::Importer;
-pub use sources::{Source, discover};
+pub use left_out::{LeftOut, Reason};
+pub use lineage::{EarlierParent, Fate};
+pub use parcel::{ExportedBundle, Item, Parcel};
+pub use selection::Selection;
+pub use settings::{CHOSEN_KEY, HOST_TOOL_PREFIX, fits_in_a_log, logged_settings};
+pub use sources::{Conflicts, Source, discover};
+pub use zip_writer::zip_name;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -31,7 +52,7 @@ pub struct ImportOptions {
     pub new_id: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Imported,
@@ -49,6 +70,10 @@ pub struct Outcome {
     pub source: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session_id: Option<String>,
+    /// The id that the log came with, if it could not be stored under that id because it, or an
+    /// ancestor that came with it, differs from a stored session.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub differs_from: Option<String>,
     pub status: Status,
     pub events: u64,
     /// Why it failed, naming the line where there is one.
@@ -60,18 +85,34 @@ pub struct Outcome {
     /// Attachments that the log names, but that neither came with it nor are in the store.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing_attachments: Vec<String>,
+    /// Present if this is no one log, but stands for so many of this status that are not listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unlisted: Option<u64>,
 }
 
 impl Outcome {
     pub fn failed(source: &str, session_id: Option<&str>, error: impl ToString) -> Self {
         Self {
-            source: source.to_owned(),
+            source: reports::clip(source),
             session_id: session_id.map(str::to_owned),
+            differs_from: None,
             status: Status::Failed,
             events: 0,
-            error: Some(error.to_string()),
+            error: Some(reports::clip(&error.to_string())),
             notes: Vec::new(),
             missing_attachments: Vec::new(),
+            unlisted: None,
         }
+    }
+
+    /// Stands for `count` logs, in a report that would be too long with each of them.
+    pub fn unlisted(source: &str, status: Status, count: u64) -> Self {
+        let failures = Self::failed(source, None, format!("{count} more failures are not listed"));
+        let failures = Self { unlisted: Some(count), ..failures };
+        if status == Status::Failed {
+            return failures;
+        }
+        let notes = vec![format!("{count} more sessions are not listed")];
+        Self { status, error: None, notes, ..failures }
     }
 }

@@ -2,14 +2,17 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use walkdir::WalkDir;
+use zip::write::SimpleFileOptions;
 
-use super::home::generation;
+use super::home::{extras_beside, generation};
+use super::lineage::parents_first;
 use super::lines::{Container, Lines, sniff};
-use super::{Outcome, attachments};
+use super::{EarlierParent, Outcome, attachments};
 use crate::log::Header;
 
 #[derive(Clone, Debug)]
@@ -17,47 +20,131 @@ pub struct Source {
     pub path: PathBuf,
     /// The upstream home that it lies in, which holds its attachments.
     pub home: Option<PathBuf>,
+    /// The parent that its first log names.
+    parent_id: Option<String>,
+    /// The file that starts with that parent, if it is among those found.
+    parent_path: Option<PathBuf>,
+}
+
+impl Source {
+    /// The input to import. A log that has extras beside it comes in one archive with them, which
+    /// a server can be sent as well.
+    pub fn open(&self) -> io::Result<File> {
+        let Some(extras) = extras_beside(&self.path).filter(|extras| extras.exists()) else {
+            return File::open(&self.path);
+        };
+        let mut zip = zip::ZipWriter::new(tempfile::tempfile()?);
+        let options =
+            SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+        for path in [&self.path, &extras] {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            zip.start_file(name, options.large_file(true))?;
+            io::copy(&mut File::open(path)?, &mut zip)?;
+        }
+        let mut archive = zip.finish()?;
+        archive.rewind()?;
+        Ok(archive)
+    }
+}
+
+/// The logs imported so far whose ids mean other sessions in the store, for the sake of their
+/// children in later files.
+#[derive(Default)]
+pub struct Conflicts(HashMap<String, Vec<(PathBuf, EarlierParent)>>);
+
+impl Conflicts {
+    pub fn record(&mut self, source: &Source, parent: EarlierParent) {
+        self.0.entry(parent.id.clone()).or_default().push((source.path.clone(), parent));
+    }
+
+    /// The parent of the source's first log, if that is one of them.
+    pub fn parent_of(&self, source: &Source) -> Option<&EarlierParent> {
+        let namesakes = self.0.get(source.parent_id.as_ref()?)?;
+        let is_its_file = |path| source.parent_path.as_ref().is_none_or(|own| own == path);
+        namesakes.iter().rev().find(|(path, _)| is_its_file(path)).map(|(_, parent)| parent)
+    }
+}
+
+/// A file, and the header that it starts with if that can be read ahead of the import.
+struct Found {
+    path: PathBuf,
+    header: Option<Header>,
+}
+
+impl Found {
+    fn new(path: PathBuf) -> Self {
+        // A pipe can be read only once.
+        let header = if path.is_file() { peek(&path).flatten() } else { None };
+        Self { path, header }
+    }
+
+    fn created_at(&self) -> Option<i64> {
+        self.header.as_ref().map(|header| header.created_at)
+    }
+
+    fn parent_id(&self) -> Option<&String> {
+        self.header.as_ref()?.parent.as_ref()
+    }
 }
 
 /// The files to import, parents before their forks, and the paths that could not be searched.
 pub fn discover(paths: &[PathBuf]) -> (Vec<Source>, Vec<Outcome>) {
     let (mut files, mut failures) = (Vec::new(), Vec::new());
     for path in paths {
-        if !path.is_dir() {
-            files.push(path.clone());
-            continue;
+        if path.is_dir() {
+            files.extend(search(path, &mut failures));
+        } else {
+            files.push(Found::new(path.clone()));
         }
-        let name = path.display().to_string();
-        let mut found = Vec::new();
-        for entry in WalkDir::new(path)
-            .follow_links(true)
-            .sort_by_file_name()
-            .into_iter()
-            .filter_entry(is_searched)
-        {
-            match entry {
-                Ok(entry) if entry.file_type().is_file() => found.push(entry.into_path()),
-                Ok(_) => {}
-                Err(error) => failures.push(Outcome::failed(&name, None, error)),
-            }
-        }
-        let mut found = newest_generations(found, |path| path);
-        found.retain(|path| is_named_like_a_log(path) || peek(path).is_some());
-        if found.is_empty() {
-            failures.push(Outcome::failed(
-                &name,
-                None,
-                "there are no session logs in this directory",
-            ));
-        }
-        // A fork can share what the store already holds of its parent.
-        let mut dated: Vec<_> =
-            found.into_par_iter().map(|path| (peek(&path).flatten(), path)).collect();
-        dated.sort_by_key(|(created_at, _)| *created_at);
-        files.extend(dated.into_iter().map(|(_, path)| path));
     }
-    let source = |path: PathBuf| Source { home: home_of(&path), path };
-    (files.into_iter().map(source).collect(), failures)
+    let parents = find_parents(&files);
+    let sources = files.iter().zip(&parents).map(|(file, parent)| Source {
+        path: file.path.clone(),
+        home: home_of(&file.path),
+        parent_id: file.parent_id().cloned(),
+        parent_path: parent.map(|parent| files[parent].path.clone()),
+    });
+    (parents_first(sources.collect(), &parents), failures)
+}
+
+/// The logs under a directory, oldest first.
+fn search(dir: &Path, failures: &mut Vec<Outcome>) -> Vec<Found> {
+    let (name, mut paths) = (dir.display().to_string(), Vec::new());
+    let walk = WalkDir::new(dir).follow_links(true).sort_by_file_name();
+    for entry in walk.into_iter().filter_entry(is_searched) {
+        match entry {
+            Ok(entry) if entry.file_type().is_file() => paths.push(entry.into_path()),
+            Ok(_) => {}
+            Err(error) => failures.push(Outcome::failed(&name, None, error)),
+        }
+    }
+    let mut paths = newest_generations(paths, |path| path);
+    paths.retain(|path| is_named_like_a_log(path) || peek(path).is_some());
+    if paths.is_empty() {
+        failures.push(Outcome::failed(&name, None, "there are no session logs in this directory"));
+    }
+    let mut files: Vec<_> = paths.into_par_iter().map(Found::new).collect();
+    files.sort_by_key(Found::created_at);
+    files
+}
+
+/// The position of each file's parent. Of several files with the parent's id, it is the nearest in
+/// the directory tree, and then the last one made before the child.
+fn find_parents(files: &[Found]) -> Vec<Option<usize>> {
+    let mut by_id: HashMap<&String, Vec<usize>> = HashMap::new();
+    for (position, file) in files.iter().enumerate() {
+        if let Some(header) = &file.header {
+            by_id.entry(&header.id).or_default().push(position);
+        }
+    }
+    let parent_of = |child: &Found| {
+        by_id.get(child.parent_id()?)?.iter().copied().max_by_key(|&position| {
+            let parent = &files[position];
+            let shared = parent.path.iter().zip(&child.path).take_while(|(a, b)| a == b).count();
+            (shared, parent.created_at() <= child.created_at(), parent.created_at())
+        })
+    };
+    files.iter().map(parent_of).collect()
 }
 
 /// In an upstream home, logs lie under `sessions`; the rest holds credentials and attached files.
@@ -90,19 +177,24 @@ pub(super) fn is_named_like_a_log(path: &Path) -> bool {
         })
 }
 
-/// `Some` if the file starts as an archive or a log does, with the log's creation time.
-fn peek(path: &Path) -> Option<Option<i64>> {
-    const HEADER_BYTES: u64 = 256 << 10;
-    let (container, input) =
-        sniff(std::io::Read::take(File::open(path).ok()?, HEADER_BYTES)).ok()?;
-    if container == Container::Zip {
-        let archive = zip::ZipArchive::new(File::open(path).ok()?).ok()?;
-        let is_log = |name: &str| generation(Path::new(name)).is_some();
-        return archive.file_names().flatten().any(|name| is_log(&name)).then_some(None);
+/// `Some` if the file starts as an archive or a log does, with its first header if that is sound.
+fn peek(path: &Path) -> Option<Option<Header>> {
+    let (container, _) = sniff(File::open(path).ok()?).ok()?;
+    if container != Container::Zip {
+        return peek_log(File::open(path).ok()?);
     }
+    let mut archive = zip::ZipArchive::new(File::open(path).ok()?).ok()?;
+    let is_log = |name: &str| generation(Path::new(name)).is_some();
+    let first = archive.file_names().position(|name| name.is_ok_and(|name| is_log(&name)))?;
+    Some(archive.by_index(first).ok().and_then(peek_log).flatten())
+}
+
+fn peek_log(input: impl Read) -> Option<Option<Header>> {
+    const PEEKED_BYTES: u64 = 256 << 10;
+    let (container, input) = sniff(input.take(PEEKED_BYTES)).ok()?;
     let mut lines = Lines::new(container, input).ok()?;
     let (text, envelope) = lines.next().ok()??.parse().ok()?;
-    envelope.is_bare("session").then(|| Header::parse(text).ok().map(|header| header.created_at))
+    envelope.is_bare("session").then(|| Header::parse_incoming(text).ok())
 }
 
 /// A migration leaves the old log beside the new one; only the highest format is the session.

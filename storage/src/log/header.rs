@@ -94,10 +94,28 @@ impl Header {
         })
     }
 
+    /// Like [`Self::parse`], with the limit that an import puts on a header's length.
+    pub(crate) fn parse_incoming(line: &str) -> Result<Self, LineError> {
+        if line.len() > limits::HEADER_BYTES {
+            let limit = limits::HEADER_BYTES >> 20;
+            return Err(LineError(format!("the header is longer than the limit of {limit} MiB")));
+        }
+        Self::parse(line)
+    }
+
     /// The same header under another id.
     pub fn with_id(&self, id: &str) -> Result<Self, LineError> {
+        self.with("id", id)
+    }
+
+    /// The same header under another parent.
+    pub fn with_parent(&self, parent: &str) -> Result<Self, LineError> {
+        self.with("parentSession", parent)
+    }
+
+    fn with(&self, key: &str, value: &str) -> Result<Self, LineError> {
         let mut fields = json::Object::parse(&self.line).ok_or("the header cannot be edited")?;
-        fields.set("id", &id);
+        fields.set(key, &value);
         Self::parse(&json::to_string(&fields))
     }
 

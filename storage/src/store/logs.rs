@@ -17,6 +17,13 @@ pub(super) struct NewSegment {
     references: Vec<(ContentId, u64)>,
 }
 
+impl NewSegment {
+    /// The memory that it holds, with its shared values.
+    pub fn held_bytes(&self) -> usize {
+        self.bytes.len() + self.blobs.iter().map(|blob| blob.compressed.len()).sum::<usize>()
+    }
+}
+
 impl From<Encoded> for NewSegment {
     fn from(Encoded { segment, shared, references }: Encoded) -> Self {
         Self {

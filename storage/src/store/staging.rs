@@ -6,13 +6,16 @@ use super::blobs::Blob;
 use super::catalog::{Digest, SessionRecord};
 use super::logs::NewSegment;
 use super::tables::{LogId, Tables};
-use super::{Commit, Result, Session, Store, StoreError};
-use crate::ContentId;
+use super::{Commit, Result, Session, SessionInfo, Store, StoreError};
 use crate::codec::{Effort, Encoder};
 use crate::log::{Header, Row};
+use crate::{ContentId, limits};
 
 /// How much is held in memory before it is written ahead of the final commit.
 const HELD_BYTES: usize = 4 << 20;
+/// A segment ends after this much JSON even if it is not full. Shared values do not count towards
+/// its size, but the encoder holds them all.
+const ENCODED_BYTES: usize = 16 << 20;
 
 /// A stored session whose first `events` events the new one has too.
 pub(crate) struct Base<'a> {
@@ -25,6 +28,9 @@ pub(crate) struct Staging<'s> {
     store: &'s Store,
     log: LogId,
     encoder: Encoder,
+    encoded_bytes: usize,
+    /// What the rows say of the session: `summary`, and then `digest` on top of it.
+    summary: SessionInfo,
     digest: Digest,
     held: Held,
     /// The latest write ahead, if there has been one.
@@ -49,19 +55,36 @@ impl Held {
 impl<'s> Staging<'s> {
     /// With `dry_run`, rows are checked and nothing is written.
     pub fn new(store: &'s Store, dry_run: bool) -> Self {
-        let (encoder, digest, held) = Default::default();
-        Self { store, log: store.engine.new_log(), encoder, digest, held, written: None, dry_run }
+        Self {
+            store,
+            log: store.engine.new_log(),
+            encoder: Encoder::default(),
+            encoded_bytes: 0,
+            summary: SessionInfo::default(),
+            digest: Digest::default(),
+            held: Held::default(),
+            written: None,
+            dry_run,
+        }
     }
 
     /// Takes note of a row that the base already holds.
     pub fn skip(&mut self, row: &Row<'_>) {
         self.digest.push(row);
+        // A digest holds a title at its full length, and a summary only the start of it.
+        if row.line.len() > limits::LIGHT_LINE_BYTES {
+            std::mem::take(&mut self.digest).apply_to(&mut self.summary);
+        }
     }
 
     pub fn push(&mut self, row: &Row<'_>) -> Result<()> {
-        self.digest.push(row);
+        self.skip(row);
         self.encoder.push(row)?;
-        if self.encoder.is_full() { self.end_segment() } else { Ok(()) }
+        self.encoded_bytes += row.line.len();
+        if self.encoder.is_full() || self.encoded_bytes >= ENCODED_BYTES {
+            self.end_segment()?;
+        }
+        Ok(())
     }
 
     /// Adds an attachment that an earlier row names.
@@ -76,11 +99,12 @@ impl<'s> Staging<'s> {
 
     fn end_segment(&mut self) -> Result<()> {
         let encoder = std::mem::take(&mut self.encoder);
+        self.encoded_bytes = 0;
         if encoder.is_empty() || self.dry_run {
             return Ok(());
         }
         let segment = NewSegment::from(encoder.finish(Effort::Quick)?);
-        self.held.bytes += segment.bytes.len();
+        self.held.bytes += segment.held_bytes();
         self.held.segments.push(segment);
         self.write_ahead()
     }
@@ -94,11 +118,13 @@ impl<'s> Staging<'s> {
             return Ok(());
         }
         self.wait_for_writes()?;
+        let is_oversized = held.bytes > 2 * HELD_BYTES;
         self.written = Some(self.store.engine.submit(move |tables| {
             tables.staged.insert(log, ())?;
             held.write(tables, log)
         }));
-        Ok(())
+        // Otherwise every import could leave a huge line or attachment in the writer's queue.
+        if is_oversized { self.wait_for_writes() } else { Ok(()) }
     }
 
     fn wait_for_writes(&mut self) -> Result<()> {
@@ -107,25 +133,50 @@ impl<'s> Staging<'s> {
             .map_or(Ok(()), |last| std::mem::replace(last, Commit::ready(Ok(()))).wait())
     }
 
-    /// Stores only the attachments, for a log that adds nothing to the session that we have.
-    pub fn publish_attachments(mut self) -> Result<Commit<()>> {
+    /// For a log that adds no events to `stored`: stores its attachments, and any `settings`.
+    pub fn supplement(
+        mut self,
+        stored: &Session<'_>,
+        settings: Option<&str>,
+    ) -> Result<Commit<()>> {
         self.wait_for_writes()?;
         let (held, log) = (std::mem::take(&mut self.held), self.log);
-        if self.dry_run || held.attachments.is_empty() {
+        if self.dry_run || (held.attachments.is_empty() && settings.is_none()) {
             return Ok(Commit::ready(Ok(())));
         }
-        Ok(self.store.engine.submit(move |tables| held.write(tables, log)))
+        let seen = stored.record.clone();
+        let settings = settings.map(|settings| Blob::new(settings.as_bytes()));
+        Ok(self.store.engine.submit(move |tables| {
+            if let Some(settings) = &settings {
+                let mut record = tables.check_unchanged(&seen)?;
+                tables.set_settings(&mut record, settings)?;
+                tables.save_session(&record, None)?;
+            }
+            held.write(tables, log)
+        }))
     }
 
     /// Makes the rows a session: a new one, or the base itself extended if it has the same id.
-    pub fn publish(mut self, header: &Header, base: Option<Base<'_>>) -> Result<Commit<()>> {
+    /// Either way, its settings are now `settings`.
+    pub fn publish(
+        mut self,
+        header: &Header,
+        base: Option<Base<'_>>,
+        settings: Option<&str>,
+    ) -> Result<Commit<()>> {
         self.end_segment()?;
         self.wait_for_writes()?;
         if self.dry_run {
             return Ok(Commit::ready(Ok(())));
         }
         let mut record = SessionRecord::new(header, self.log);
-        self.digest.apply_to(&mut record.info);
+        self.digest.apply_to(&mut self.summary);
+        if self.summary.events > 0 {
+            record.info.title = self.summary.title.take();
+            record.info.events = self.summary.events;
+            record.info.updated_at = self.summary.updated_at;
+        }
+        let settings = settings.map(|settings| Blob::new(settings.as_bytes()));
         let mut extends = None;
         if let Some(Base { session, events }) = base {
             record.inherited = session.record.parts_before(events);
@@ -136,7 +187,7 @@ impl<'s> Staging<'s> {
         Ok(self.store.engine.submit(move |tables| {
             let mut record = record.clone();
             let checked = match &extends {
-                Some(seen) => tables.check_extension(seen).map(Some),
+                Some(seen) => tables.check_unchanged(seen).map(Some),
                 None => tables.check_new_session(&record).map(|()| None),
             };
             let Ok(previous) = checked else {
@@ -146,10 +197,10 @@ impl<'s> Staging<'s> {
             if let Some(previous) = &previous {
                 // Empty parts stay in the chain too, or their claims would never be released.
                 record.inherited = previous.parts().collect();
-                record.settings = previous.settings;
-                if let Some(settings) = previous.settings {
-                    tables.use_blob(log, settings, u64::MAX)?;
-                }
+                tables.release_settings(previous)?;
+            }
+            if let Some(settings) = &settings {
+                tables.set_settings(&mut record, settings)?;
             }
             tables.staged.remove(log)?;
             tables.install_session(&record, previous.as_ref().map(|previous| &previous.info))
@@ -158,11 +209,13 @@ impl<'s> Staging<'s> {
 }
 
 impl Tables<'_> {
-    /// The session's present record, provided that it has gained no events since it was `seen`.
-    fn check_extension(&self, seen: &SessionRecord) -> Result<SessionRecord> {
+    /// The session's present record, provided that it is idle and is still as it was `seen`.
+    fn check_unchanged(&self, seen: &SessionRecord) -> Result<SessionRecord> {
         let id = &seen.info.id;
         let now = SessionRecord::load(&self.sessions, id)?;
-        let unchanged = (now.log, now.info.events) == (seen.log, seen.info.events);
+        let unchanged = now.log == seen.log
+            && now.info.events == seen.info.events
+            && now.settings == seen.settings;
         if unchanged && self.active.get(id.as_bytes())?.is_none() {
             return Ok(now);
         }

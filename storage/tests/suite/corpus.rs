@@ -130,6 +130,22 @@ fn both_archives_come_back_with_the_same_entries() {
 
 #[test]
 #[ignore = "needs DSH_TEST_DATA"]
+fn the_two_archives_keep_their_own_children_though_their_roots_share_an_id() {
+    for order in [["v4", "v0"], ["v0", "v4"]] {
+        let scratch = Scratch::new();
+        for version in order {
+            let archive = fs::read(logs_dir().join(version).join("export.zip")).unwrap();
+            let options = ImportOptions { new_id: true, ..ImportOptions::default() };
+            let outcomes = scratch.import_with(options, archive);
+            let ids: Vec<_> = outcomes.into_iter().map(|log| log.session_id.unwrap()).collect();
+            assert_eq!(scratch.children(&ids[0]).unwrap(), ids[1..]);
+        }
+        assert_eq!(scratch.children("main").unwrap().len(), 1);
+    }
+}
+
+#[test]
+#[ignore = "needs DSH_TEST_DATA"]
 fn whole_homes_import_with_their_attachments_and_every_session_can_be_forked() {
     for (home, sessions) in [("v0/sdk", 11), ("v3/sdk", 11), ("v4/sdk", 11), ("v4/web", 5)] {
         let scratch = Scratch::new();

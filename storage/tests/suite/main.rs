@@ -1,13 +1,16 @@
 #![allow(clippy::unwrap_used)]
 
 mod assembly;
+mod bounds;
 mod corpus;
 mod damage;
+mod export;
 mod fixture;
 mod generate;
 mod import;
 mod reading;
 mod salvage;
+mod settings;
 mod sharing;
 mod store_model;
 mod support;
