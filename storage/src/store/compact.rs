@@ -51,9 +51,10 @@ impl Store {
         Ok(Compaction { bytes_before, bytes_after, segments_rewritten, damaged_file })
     }
 
-    /// Returns the number of segments written.
+    /// Also drops the replaced settings that 0.1 kept. Returns the number of segments written.
     fn seal_everything(&self, effort: Effort) -> Result<u64> {
         let engine = &*self.engine;
+        engine.submit_removal(|tables| tables.release_replaced_settings()).wait()?;
         let mut logs = engine.read(|txn| {
             txn.open_table(READERS)?
                 .iter()?
