@@ -56,6 +56,7 @@ pub struct Encoder {
     references: BTreeMap<ContentId, u64>,
     checksum: crc32fast::Hasher,
     at_step_end: bool,
+    longest_line: usize,
 }
 
 impl Encoder {
@@ -68,6 +69,7 @@ impl Encoder {
         }
         self.seqs.end = row.end();
         self.at_step_end = row.kind == "step/end";
+        self.longest_line = self.longest_line.max(json.len());
         self.checksum.update(json);
         for id in found.attachments {
             self.references.entry(id).or_insert(row.seq);
@@ -120,15 +122,18 @@ impl Encoder {
 
     /// Ends the segment, having checked that it decodes to the rows that went in.
     pub fn finish(mut self, effort: Effort) -> Result<Encoded, LineError> {
-        for block in &self.blocks {
-            self.columns.tokens.extend_from_slice(block);
+        // A line may be 128 MiB, so no copy of its text is kept, or regrown, without need.
+        drop(self.known);
+        self.columns.tokens.reserve_exact(self.token_bytes + self.blocks.len());
+        for block in self.blocks {
+            self.columns.tokens.extend_from_slice(&block);
             self.columns.tokens.push(ENTRY_END);
         }
         let values = self.shared_order.iter().map(|id| self.shared[id].clone()).collect();
         let plain = Segment::plain(self.seqs, self.shared_order, self.columns);
         let mut checksum = crc32fast::Hasher::new();
         if let Ok(rows) = plain.clone().into_rows(values) {
-            let mut line = Vec::new();
+            let mut line = Vec::with_capacity(self.longest_line);
             for row in rows.index() {
                 line.clear();
                 rows.render(row, Streams::Include, &mut line);
@@ -234,6 +239,7 @@ impl Encoder {
             None => {
                 self.known.insert(text.into(), Known::String(self.string_count));
                 self.string_count += 1;
+                self.columns.strings.reserve(text.len() + 1);
                 self.columns.strings.extend_from_slice(text);
                 self.columns.strings.push(ENTRY_END);
                 self.mark(Marker::String);
