@@ -154,8 +154,8 @@ impl Dsh {
         self.stdout(&["export", id])
             .await
             .lines()
-            .skip(1)
-            .map(|line| serde_json::from_str(line).unwrap())
+            .map(|line| serde_json::from_str::<Value>(line).unwrap())
+            .filter(|line| line.get("seq").is_some())
             .collect()
     }
 
