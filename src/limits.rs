@@ -20,7 +20,7 @@ pub const MARKDOWN_TEXTS: usize = 10_000;
 pub const MARKDOWN_BYTES: usize = 8 << 20;
 pub const HTML_BYTES: usize = 32 << 20;
 /// A session's system prompt and tools.
-pub const SETTINGS_BYTES: usize = 4 << 20;
+pub use dsh_storage::limits::SETTINGS_BYTES;
 pub const IMAGE_BYTES: usize = 20 << 20;
 /// The images that are on their way to providers. It must hold the largest attachment.
 pub const IMAGES_IN_FLIGHT_BYTES: usize = 128 << 20;

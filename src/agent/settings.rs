@@ -1,16 +1,17 @@
 //! What a session has chosen. Whatever it has not follows the service's defaults.
 
-use dsh_storage::interchange::{fits_in_a_log, logged_settings};
+use dsh_storage::interchange::fits_in_a_log;
 use dsh_storage::view::State;
+use dsh_storage::view::settings::{HOST_TOOL_PREFIX, logged_settings};
 use dsh_storage::{Session, StoreError, json};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use crate::provider::{ToolSpec, portable_name};
-use crate::{ApiError, ErrorCode, Service, limits, mcp};
+use crate::{ApiError, ErrorCode, Service, limits};
 
-pub(super) use dsh_storage::interchange::CHOSEN_KEY;
+pub(super) use dsh_storage::view::settings::CHOSEN_KEY;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -110,13 +111,13 @@ impl Settings {
         let mut names = std::collections::HashSet::new();
         for ToolSpec { name, parameters, .. } in self.tools.iter().flatten() {
             let is_free = portable_name(name) == *name
-                && !name.starts_with(mcp::PREFIX)
+                && !name.starts_with(HOST_TOOL_PREFIX)
                 && names.insert(name);
             require(
                 is_free,
                 &format!(
                     "tool name {name:?} must be unique, be 1 to 64 letters, digits, _ or -, and not start with {}",
-                    mcp::PREFIX
+                    HOST_TOOL_PREFIX
                 ),
             )?;
             require(
@@ -134,16 +135,5 @@ impl Settings {
             )));
         }
         Ok(text)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_import_holds_settings_to_the_same_rules_as_the_service() {
-        assert_eq!(dsh_storage::interchange::HOST_TOOL_PREFIX, mcp::PREFIX);
-        assert_eq!(dsh_storage::limits::SETTINGS_BYTES, limits::SETTINGS_BYTES);
     }
 }

@@ -15,9 +15,6 @@ use crate::config::McpConfig;
 use crate::redact::Redactor;
 use server::Server;
 
-/// Starts the name of every host tool, and of no client's.
-pub const PREFIX: &str = "mcp__";
-
 pub struct McpServers(Vec<Arc<Server>>);
 
 impl McpServers {

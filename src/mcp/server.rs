@@ -10,12 +10,12 @@ use serde_json::{Map, Value};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::PREFIX;
 use super::connect::{Connection, connect, register_secrets};
 use crate::agent::{Content, ContentPart};
 use crate::config::McpConfig;
 use crate::provider::{ToolSpec, portable_name};
 use crate::redact::Redactor;
+use dsh_storage::view::settings::HOST_TOOL_PREFIX;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -130,7 +130,7 @@ impl Server {
             self.config.allow.iter().any(|allowed| allowed == "*" || *allowed == tool.name);
         HostTool {
             spec: ToolSpec {
-                name: portable_name(&format!("{PREFIX}{}__{}", self.name, tool.name)),
+                name: portable_name(&format!("{HOST_TOOL_PREFIX}{}__{}", self.name, tool.name)),
                 description: self.redactor.output(&tool.description.unwrap_or_default()),
                 parameters: Value::Object(Arc::unwrap_or_clone(tool.input_schema)),
             },

@@ -133,3 +133,37 @@ async fn chats_that_start_and_end_over_each_other_all_get_their_answer() {
     futures_util::future::join_all((0..8).map(chats)).await;
     assert_eq!(dsh.stdout(&["list"]).await.lines().count(), 32);
 }
+
+#[tokio::test]
+async fn a_fork_takes_the_settings_of_the_point_that_it_starts_from() {
+    let (dsh, mut viewer) = start(Chat, "").await;
+    for name in ["first", "second", "unused"] {
+        dsh.ok("session.configure", json!({"sessionId": "s", "system": name, "model": name})).await;
+        if name != "unused" {
+            dsh.prompt("s", "Hello.").await;
+            viewer.turn_end().await;
+        }
+    }
+    let seq_of = |kind: &str, nth| {
+        viewer.events.iter().filter(|event| event["type"] == kind).nth(nth).unwrap()["seq"].clone()
+    };
+    for (at_seq, name) in [
+        (json!(0), "first"),
+        (seq_of("turn/end", 0), "first"),
+        (seq_of("user/message", 1), "second"),
+        (seq_of("turn/end", 1), "second"),
+        (Value::Null, "unused"),
+    ] {
+        let fork = dsh.ok("session.fork", json!({"sessionId": "s", "atSeq": at_seq})).await;
+        let id = fork["sessionId"].as_str().unwrap();
+        let mut viewer = dsh.follow(id).await;
+        dsh.prompt(id, "Again.").await;
+        viewer.turn_end().await;
+        let sent = dsh.mock.last_body();
+        assert!(
+            sent["model"] == name && sent["messages"][0]["content"] == name,
+            "{at_seq}: {sent}"
+        );
+        assert_eq!(sent["tools"][0]["function"]["name"], "ls");
+    }
+}

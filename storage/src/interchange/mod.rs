@@ -37,7 +37,7 @@ pub use left_out::{LeftOut, Reason};
 pub use lineage::{EarlierParent, Fate};
 pub use parcel::{ExportedBundle, Item, Parcel};
 pub use selection::Selection;
-pub use settings::{CHOSEN_KEY, HOST_TOOL_PREFIX, fits_in_a_log, logged_settings};
+pub use settings::fits_in_a_log;
 pub use sources::{Conflicts, Source, discover};
 pub use zip_writer::zip_name;
 

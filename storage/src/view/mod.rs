@@ -3,6 +3,7 @@
 mod entry;
 mod journal;
 mod reader;
+pub mod settings;
 mod state;
 mod stats;
 mod upgrade;

@@ -1,0 +1,42 @@
+//! The settings that a turn writes into the log, read back.
+
+use serde_json::{Map, Value};
+
+use super::State;
+
+/// The key of a `request/header`'s data that tells chosen settings from defaults.
+pub const CHOSEN_KEY: &str = "chosen";
+/// Starts the name of each tool that the host runs. Those are not among a session's settings.
+pub const HOST_TOOL_PREFIX: &str = "mcp__";
+
+pub(crate) type Members = Map<String, Value>;
+
+/// The settings that a log shows: those of its latest turn.
+pub fn logged_settings(state: &State) -> Members {
+    let data = state.request_header.as_ref().unwrap_or(&Value::Null);
+    let mut settings = data[CHOSEN_KEY].as_object().cloned().unwrap_or_default();
+    // Only a log of ours has clients that would answer its tools.
+    let mut tools = match (data.get(CHOSEN_KEY), data["header"]["tools"].as_array()) {
+        (Some(_), Some(tools)) => tools.clone(),
+        _ => Vec::new(),
+    };
+    tools.retain(|tool| !tool["name"].as_str().is_some_and(is_host_tool));
+    settings.insert("tools".to_owned(), tools.into());
+    settings.insert("system".to_owned(), state.system_prompt().into());
+    without_blanks(settings)
+}
+
+pub(crate) fn is_host_tool(name: &str) -> bool {
+    name.starts_with(HOST_TOOL_PREFIX)
+}
+
+/// An empty system prompt or tool list is the same as none.
+pub(crate) fn without_blanks(mut settings: Members) -> Members {
+    settings.retain(|_, value| match value {
+        Value::Null => false,
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        _ => true,
+    });
+    settings
+}
