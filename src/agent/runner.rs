@@ -56,12 +56,12 @@ impl<'a> Runner<'a> {
         id: &str,
         commands: &'a mut UnboundedReceiver<Command>,
     ) -> Result<Self, ApiError> {
-        let (loading, session_id) = (service.clone(), id.to_owned());
+        let session_id = id.to_owned();
         let loaded = service.blocking(move |store| {
             let session = store.session(&session_id)?;
             let (mut journal, driving) = (session.journal()?, session.is_active()?);
-            let settings = Settings::stored(&session)?
-                .unwrap_or_else(|| Settings::logged(journal.state(), &loading));
+            let settings =
+                Settings::stored(&session)?.unwrap_or_else(|| Settings::logged(journal.state()));
             if driving {
                 session.repair(&mut journal)?;
             }

@@ -48,16 +48,12 @@ impl Settings {
     }
 
     /// The settings that a log shows.
-    pub(crate) fn logged(state: &State, service: &Service) -> Self {
+    pub(crate) fn logged(state: &State) -> Self {
         // An export leaves out settings that equal these, so both must read a log in the same way.
         let mut logged = logged_settings(state);
         // A member that cannot be read must not cost the others.
         logged.retain(|key, value| Self::deserialize(json!({key: value})).is_ok());
-        let mut settings = Self::deserialize(Value::Object(logged)).unwrap_or_default();
-        if settings.provider.as_ref().is_some_and(|name| service.runtime.provider(name).is_err()) {
-            (settings.provider, settings.model) = (None, None);
-        }
-        settings
+        Self::deserialize(Value::Object(logged)).unwrap_or_default()
     }
 
     pub(crate) fn changed_by(&self, change: SettingsChange) -> Result<Self, ApiError> {

@@ -167,3 +167,22 @@ async fn a_fork_takes_the_settings_of_the_point_that_it_starts_from() {
         assert_eq!(sent["tools"][0]["function"]["name"], "ls");
     }
 }
+
+#[tokio::test]
+async fn a_fork_or_a_restored_session_never_falls_back_to_another_provider() {
+    let (source, mut viewer) =
+        start(Chat, "providers.private = { base_url = 'MOCK', models = ['m'] }").await;
+    source.ok("session.configure", json!({"sessionId": "s", "provider": "private"})).await;
+    source.prompt("s", "A private matter.").await;
+    viewer.turn_end().await;
+    let dsh = Dsh::start(Chat, "").await;
+    dsh.run_with_input(&["import", "-"], source.stdout(&["export", "s"]).await.as_bytes()).await;
+    let fork =
+        dsh.ok("session.fork", json!({"sessionId": "s", "atSeq": viewer.events.len() - 1})).await;
+    for id in ["s", fork["sessionId"].as_str().unwrap()] {
+        let mut viewer = dsh.follow(id).await;
+        dsh.prompt(id, "Go on.").await;
+        assert_eq!(viewer.turn_end().await["error"]["code"], "NO_ADAPTER");
+    }
+    assert!(dsh.mock.received().is_empty());
+}

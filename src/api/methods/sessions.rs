@@ -124,7 +124,7 @@ impl Method for Get {
             let session = store.session(&self.session_id)?;
             let settings = match Settings::stored(&session)? {
                 Some(settings) => settings,
-                None => Settings::logged(&session.outline_at(session.info().events)?, &reading),
+                None => Settings::logged(&session.outline_at(session.info().events)?),
             };
             Ok(Details { summary: Summary::new(&reading, session.info().clone()), settings })
         });
