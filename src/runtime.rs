@@ -12,7 +12,7 @@ use dsh_storage::model::{Chunk, Failure};
 use futures_util::future::{BoxFuture, Shared};
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, stream};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use crate::ApiError;
 use crate::provider::{ImageSource, Provider, Request, failure};
@@ -76,7 +76,9 @@ impl Middleware for AwaitCheckpoint {
 pub(crate) struct Runtime {
     chain: Vec<Box<dyn Middleware>>,
     providers: RwLock<BTreeMap<String, Arc<Provider>>>,
-    /// By session: its default provider, which also stands in for any other of the same name.
+    /// By the `rpcId` of the prompt whose turn they are for.
+    offered: Mutex<HashMap<String, Arc<Provider>>>,
+    /// By session, for its present turn: its default provider, which also stands in for any other of the same name.
     lent: RwLock<HashMap<String, Arc<Provider>>>,
     images: Arc<ImageSource>,
     idle: Duration,
@@ -95,6 +97,7 @@ impl Runtime {
         let runtime = Self {
             chain,
             providers: RwLock::default(),
+            offered: Mutex::default(),
             lent: RwLock::default(),
             images: ImageSource::new(store).into(),
             idle,
@@ -117,8 +120,16 @@ impl Runtime {
         })
     }
 
-    pub fn lend_to_session(&self, session_id: String, provider: Provider) {
-        self.lent.write().insert(session_id, provider.into());
+    pub fn lend_to_prompt(&self, rpc_id: String, provider: Provider) {
+        self.offered.lock().insert(rpc_id, provider.into());
+    }
+
+    /// Gives the session the provider that was lent to its new turn's prompt, or else none.
+    pub fn start_turn(&self, session_id: &str, rpc_id: Option<&str>) {
+        match rpc_id.and_then(|rpc_id| self.offered.lock().remove(rpc_id)) {
+            Some(provider) => self.lent.write().insert(session_id.to_owned(), provider),
+            None => self.lent.write().remove(session_id),
+        };
     }
 
     pub fn lent_to(&self, session_id: &str) -> Option<Arc<Provider>> {

@@ -41,6 +41,9 @@ impl Runner<'_> {
         if self.service.stopping.is_cancelled() || self.journal.state().waiting_prompts() == 0 {
             return Ok(());
         }
+        let prompt = self.journal.state().inbox(Inbox::NextTurn).first();
+        let rpc_id = prompt.and_then(|prompt| prompt.source.rpc_id.as_deref());
+        self.service.runtime.start_turn(&self.id, rpc_id);
         let plan =
             Plan::new(&self.service, &self.id, &self.settings, host_tools.unwrap_or_default());
         self.journal.start_turn();

@@ -186,3 +186,25 @@ async fn a_fork_or_a_restored_session_never_falls_back_to_another_provider() {
     }
     assert!(dsh.mock.received().is_empty());
 }
+
+#[tokio::test]
+async fn chats_that_queue_in_one_session_each_go_to_their_own_provider() {
+    let (dsh, other) = (Dsh::new(Chat, "").await, Mock::start().await);
+    let (reply, first_may_end) = Answer::saying(Chat, "The first.").held_at(1);
+    dsh.mock.script([reply]);
+    let mut chats =
+        vec![dsh.command(&["chat", "One.", "--base-url", &dsh.mock.url]).spawn().unwrap()];
+    eventually("the first request", async || dsh.mock.received().len() == 1).await;
+    let listed: Value = serde_json::from_str(&dsh.stdout(&["list", "--json"]).await).unwrap();
+    let id = listed["sessionId"].as_str().unwrap();
+    for args in [&["Two."][..], &["Three.", "--base-url", &other.url]] {
+        chats.push(dsh.command(&[&["chat", "--session", id], args].concat()).spawn().unwrap());
+        eventually("the prompt", async || dsh.stdout(&["export", id]).await.contains(args[0]))
+            .await;
+    }
+    first_may_end.notify_one();
+    for (chat, answer) in chats.into_iter().zip(["The first.", "It is not a model", "Fine."]) {
+        assert!(Output::of(chat).await.stdout.contains(answer), "{answer}");
+    }
+    assert_eq!(other.received().len(), 1);
+}

@@ -66,14 +66,14 @@ pub struct LendProvider {
     /// The values of the variables that `config` names.
     #[serde(default)]
     pub variables: BTreeMap<String, String>,
-    /// Lends it to one session alone, as that session's default.
+    /// Lends it to one prompt's turn alone, as the session's default.
     pub to: Option<Borrower>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Borrower {
-    pub session_id: String,
+    pub rpc_id: String,
     /// What the session calls the provider.
     pub name: String,
 }
@@ -108,7 +108,7 @@ impl Method for LendProvider {
             None => Provider { name: name.clone(), ..Provider::demo() },
         };
         match self.to {
-            Some(borrower) => service.runtime.lend_to_session(borrower.session_id, provider),
+            Some(borrower) => service.runtime.lend_to_prompt(borrower.rpc_id, provider),
             None => service.runtime.add_provider(provider),
         }
         Ok(Lent { provider: name })

@@ -36,6 +36,7 @@ struct Turn<'a> {
 pub async fn stream(
     client: &Client,
     session_id: &str,
+    rpc_id: String,
     content: Vec<ContentPart>,
     tool_wait: Duration,
     out: &mut Terminal,
@@ -45,7 +46,7 @@ pub async fn stream(
     let mut turn = Turn {
         client,
         session_id: session_id.to_owned(),
-        rpc_id: uuid::Uuid::new_v4().to_string(),
+        rpc_id,
         printer: Printer::new(out, session_id),
         number: None,
         is_ours: false,

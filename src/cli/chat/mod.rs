@@ -117,7 +117,8 @@ impl Session<'_> {
         }
         let client = self.host.connect().await?;
         let id = self.configure(&client).await?;
-        model::lend_if_temporary(&client, self.config, &id).await?;
+        let rpc_id = uuid::Uuid::new_v4().to_string();
+        model::lend_if_temporary(&client, self.config, &id, &rpc_id).await?;
         let tool_wait = match self.args.tool_wait {
             Some(seconds) => Duration::from_secs(seconds.into()),
             // No other client is connected to a server that this command has just started.
@@ -126,7 +127,7 @@ impl Session<'_> {
         };
         let content =
             std::iter::once(ContentPart::Text { text }).chain(self.images.drain(..)).collect();
-        answer::stream(&client, &id, content, tool_wait, out).await
+        answer::stream(&client, &id, rpc_id, content, tool_wait, out).await
     }
 
     /// Makes the session if need be, and gives its id. The server may be another than for the last

@@ -49,12 +49,13 @@ async fn provider_name(
     lend(client, config, name, None).await.map(Some)
 }
 
-/// A server inside a `dsh chat` has that command's options, config and keys. This makes the session's
-/// turns go where they would if we were alone.
+/// A server inside a `dsh chat` has that command's options, config and keys. This makes the
+/// prompt go where it would if we were alone.
 pub async fn lend_if_temporary(
     client: &Client,
     config: &Config,
     session_id: &str,
+    rpc_id: &str,
 ) -> anyhow::Result<()> {
     if !client.address().is_temporary {
         return Ok(());
@@ -63,7 +64,7 @@ pub async fn lend_if_temporary(
     let chosen = client.call(Get { session_id: session_id.to_owned() }).await?.settings.provider;
     let name = chosen.as_deref().unwrap_or(config.default_provider());
     if name == DEMO || config.provider_configs().contains_key(name) {
-        let borrower = Borrower { session_id: session_id.to_owned(), name: name.to_owned() };
+        let borrower = Borrower { rpc_id: rpc_id.to_owned(), name: name.to_owned() };
         lend(client, config, name, Some(borrower)).await?;
     }
     Ok(())
