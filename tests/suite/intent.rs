@@ -208,3 +208,15 @@ async fn chats_that_queue_in_one_session_each_go_to_their_own_provider() {
     }
     assert_eq!(other.received().len(), 1);
 }
+
+#[tokio::test]
+async fn a_piped_chat_does_not_queue_for_ever_behind_a_call_that_nobody_answers() {
+    let (dsh, mut viewer) = start(Chat, "").await;
+    dsh.mock.script([Answer::calling(Chat, &[("c", "ls", "{}")])]);
+    dsh.prompt("s", "Go.").await;
+    viewer.event("tool/call").await;
+    let output = dsh.run(&["chat", "--session", "s", "--tool-wait", "1", "Hello."]).await;
+    assert!(output.code == 1 && output.stderr.contains("was not run"), "{}", output.stderr);
+    let pending = dsh.ok("session.pending", json!({"sessionId": "s"})).await;
+    assert!(pending["prompts"] == json!([]) && pending["calls"][0]["callId"] == "c");
+}

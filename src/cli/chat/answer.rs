@@ -1,5 +1,6 @@
 //! Sends one prompt, and prints its turn as it happens.
 
+use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -8,6 +9,7 @@ use futures_util::future::OptionFuture;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep_until};
 
 use super::calls::{Calls, Decision};
 use super::printer::Printer;
@@ -31,6 +33,8 @@ struct Turn<'a> {
     /// Set while our prompt waits in the queue.
     prompt_id: Option<String>,
     calls: Calls,
+    /// Since when the turn ahead of ours has been waiting for a client.
+    held_up_since: Option<Instant>,
 }
 
 pub async fn stream(
@@ -52,6 +56,7 @@ pub async fn stream(
         is_ours: false,
         prompt_id: None,
         calls: Calls::new(tool_wait),
+        held_up_since: None,
     };
     turn.take(socket.next().await?)?;
     let client_time_zone = jiff::tz::TimeZone::system().iana_name().map(str::to_owned);
@@ -65,7 +70,9 @@ pub async fn stream(
     let (mut question, mut interrupted) = (None, false);
     loop {
         question = question.or_else(|| turn.calls.decide_next());
+        let held_up = turn.held_up_since.map(|since| sleep_until(since + tool_wait));
         tokio::select! {
+            Some(()) = OptionFuture::from(held_up), if turn.prompt_id.is_some() => turn.stop_queueing().await?,
             Some(decision) = OptionFuture::from(question.as_mut()) => {
                 question = None;
                 turn.carry_out(decision).await?;
@@ -150,6 +157,37 @@ impl Turn<'_> {
     fn note_waiting(&mut self, Waiting { calls, .. }: Waiting) {
         if self.is_ours {
             self.calls.update(calls);
+        } else if calls.is_empty() {
+            self.held_up_since = None;
+        } else {
+            self.held_up_since.get_or_insert_with(Instant::now);
+        }
+    }
+
+    /// The turn ahead is another client's, so only our own prompt is given up.
+    async fn stop_queueing(&mut self) -> anyhow::Result<()> {
+        const CAUSE: &str =
+            "the turn ahead of this prompt is waiting for a tool's result or approval";
+        self.held_up_since = None;
+        if std::io::stdin().is_terminal() {
+            note(format_args!("[{CAUSE}; Ctrl-C takes the prompt back]"));
+        } else if self.withdraw().await {
+            bail!(
+                "{CAUSE}, so the prompt was not run; answer or cancel that turn, or raise --tool-wait"
+            );
+        }
+        Ok(())
+    }
+
+    /// False if our prompt is not in the queue.
+    async fn withdraw(&self) -> bool {
+        match self.prompt_id.clone() {
+            Some(prompt_id) if !self.is_ours => self
+                .client
+                .call(Withdraw { session_id: self.session_id.clone(), prompt_id })
+                .await
+                .is_ok(),
+            _ => false,
         }
     }
 
@@ -181,13 +219,7 @@ impl Turn<'_> {
     /// Stops our turn, and never another client's.
     async fn stop(&self) -> anyhow::Result<()> {
         let session_id = self.session_id.clone();
-        if let Some(prompt_id) = self.prompt_id.clone().filter(|_| !self.is_ours)
-            && self
-                .client
-                .call(Withdraw { session_id: session_id.clone(), prompt_id })
-                .await
-                .is_ok()
-        {
+        if self.withdraw().await {
             bail!("stopped before the prompt ran");
         }
         self.client
