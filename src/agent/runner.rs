@@ -194,15 +194,17 @@ impl<'a> Runner<'a> {
         mode: Mode,
     ) -> Result<(), ApiError> {
         let (state, limits) = (self.journal.state(), &self.service.config.limits);
-        match state.earlier_use(mode.inbox(), &prompt) {
-            RpcIdUse::Unused => {}
+        let is_repeat = match state.earlier_use(mode.inbox(), &prompt) {
+            RpcIdUse::Unused => false,
+            // A prompt that was waiting when its session was exported has yet to run here.
+            RpcIdUse::SamePrompt if !self.driving && state.waiting_prompts() > 0 => true,
             RpcIdUse::SamePrompt => return Ok(()),
             RpcIdUse::OtherPrompt => {
                 return Err(ErrorCode::Conflict.because(
                     "this rpcId was used for a different prompt in this session; give each prompt its own",
                 ));
             }
-        }
+        };
         let needs_fork = |why: String| Err(ErrorCode::SessionNeedsFork.because(why));
         if self.version != CURRENT_VERSION {
             return needs_fork(format!(
@@ -242,8 +244,10 @@ impl<'a> Runner<'a> {
             self.journal.repair(&[]);
             self.driving = true;
         }
-        self.journal.enqueue(mode.inbox(), prompt);
-        self.journal.unsaved().attachments.extend(attachments);
+        if !is_repeat {
+            self.journal.enqueue(mode.inbox(), prompt);
+            self.journal.unsaved().attachments.extend(attachments);
+        }
         Ok(())
     }
 

@@ -220,3 +220,20 @@ async fn a_piped_chat_does_not_queue_for_ever_behind_a_call_that_nobody_answers(
     let pending = dsh.ok("session.pending", json!({"sessionId": "s"})).await;
     assert!(pending["prompts"] == json!([]) && pending["calls"][0]["callId"] == "c");
 }
+
+#[tokio::test]
+async fn a_prompt_that_waited_in_a_backup_runs_once_when_it_is_sent_again() {
+    let (source, mut viewer) = start(Chat, "").await;
+    source.mock.script([Answer::stalling(Chat, "Hm")]);
+    source.prompt("s", "Go.").await;
+    viewer.until_deltas(1).await;
+    let queued = json!({"rpcId": "q", "payload": {"sessionId": "s", "content": text("Queued.")}});
+    source.send("session.prompt", queued.clone()).await;
+    let dsh = Dsh::start(Chat, "").await;
+    dsh.run_with_input(&["import", "-"], source.stdout(&["export", "s"]).await.as_bytes()).await;
+    let mut viewer = dsh.follow("s").await;
+    assert_eq!(dsh.send("session.prompt", queued).await.0, 200);
+    viewer.until(|frame| frame["event"]["data"]["reason"]["kind"] == "completed").await;
+    assert_eq!(of_type(&viewer.events, "user/message").len(), 2);
+    assert_eq!(dsh.ok("session.pending", json!({"sessionId": "s"})).await["prompts"], json!([]));
+}
