@@ -237,3 +237,17 @@ async fn a_prompt_that_waited_in_a_backup_runs_once_when_it_is_sent_again() {
     assert_eq!(of_type(&viewer.events, "user/message").len(), 2);
     assert_eq!(dsh.ok("session.pending", json!({"sessionId": "s"})).await["prompts"], json!([]));
 }
+
+#[tokio::test]
+async fn a_session_does_not_export_the_forks_of_a_deleted_one_with_its_id() {
+    let (dsh, mut viewer) = start(Chat, "").await;
+    dsh.prompt("s", "A private matter.").await;
+    viewer.turn_end().await;
+    dsh.stdout(&["fork", "s"]).await;
+    dsh.stdout(&["delete", "--yes", "s"]).await;
+    dsh.ok("session.create", json!({"sessionId": "s"})).await;
+    for _ in ["as created", "compacted"] {
+        assert_eq!(dsh.stdout(&["export", "s", "--subagents"]).await.lines().count(), 1);
+        dsh.stdout(&["compact"]).await;
+    }
+}

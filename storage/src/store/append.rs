@@ -132,6 +132,11 @@ impl Store {
         self.engine.submit(move |tables| {
             let mut record = record.clone();
             tables.check_new_session(&record)?;
+            // Children that name this id are those of an earlier session, which has been deleted.
+            let id = record.info.id.as_bytes();
+            tables
+                .children
+                .retain_in((id, &[][..])..(&[id, &[0]].concat()[..], &[][..]), |_, ()| false)?;
             prepared.write(tables, &mut record)?;
             // A fork's first events reuse its parent's times, but it is new.
             record.info.updated_at = created_at;

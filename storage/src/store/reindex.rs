@@ -39,6 +39,9 @@ impl Tables<'_> {
             }
             if let Some(parent) = &record.info.parent
                 && self.children.get((parent.as_bytes(), id))?.is_none()
+                // A session that was created after the child only reuses its parent's id.
+                && readable(SessionRecord::load(&self.sessions, parent))?
+                    .is_none_or(|parent| parent.info.created_at <= record.info.created_at)
             {
                 self.children.insert((parent.as_bytes(), id), ())?;
             }
