@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{Path, State};
-use axum::http::{StatusCode, header};
+use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use dsh_storage::json;
 use serde::de::IgnoredAny;
@@ -79,8 +79,10 @@ impl IntoResponse for ApiError {
 pub(super) async fn call(
     State(api): Shared,
     Path(method): Path<String>,
+    uri: Uri,
     body: Body,
 ) -> Result<Response, ApiError> {
+    super::transfer::check_parameters(&uri, &[])?;
     let (body, memory) = api.read_body(body, limits::BODY_BYTES).await?;
     let is_small = body.len() <= SMALL_BYTES;
     let open = move || open_envelope(api.service.clone(), &method, &body, memory);

@@ -59,7 +59,7 @@ pub(super) const IMPORT_PARAMETERS: Parameters = &[
 pub(super) const ATTACHMENT_PARAMETERS: Parameters = &[("id", "string")];
 
 /// Refuses any other parameter, since a misspelt `dryRun` would otherwise import for real.
-fn check_parameters(uri: &Uri, known: Parameters) -> Result<(), ApiError> {
+pub(super) fn check_parameters(uri: &Uri, known: Parameters) -> Result<(), ApiError> {
     let known: Vec<_> = known.iter().map(|(name, _)| *name).collect();
     for (name, _) in query::<Vec<(String, String)>>(uri)? {
         if name != "token" && !known.contains(&name.as_str()) {

@@ -48,6 +48,8 @@ async fn an_unknown_member_is_refused_by_name_wherever_it_is() {
         let (status, result) = dsh.send(method, body).await;
         assert!(status == 400 && result.to_string().contains("owner"), "{method}: {result}");
     }
+    let filtered = dsh.post("/api/session.list?owner=x").body(r#"{"payload":{}}"#);
+    assert_eq!(filtered.send().await.unwrap().status(), 400);
     viewer.subscribe(json!({"sessionId": "s", "owner": "x"})).await;
     let refusal = viewer.until(|frame| frame["type"] == "stream/error").await;
     assert!(refusal.to_string().contains("owner"));

@@ -65,6 +65,7 @@ impl Tickets {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Wanted {
     /// The path and query of a download.
     url: String,
