@@ -2,6 +2,7 @@
 //! they refuse, and that text goes on to the log, to viewers and to a model.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::OnceLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,6 +10,7 @@ use parking_lot::RwLock;
 use percent_encoding::percent_decode_str;
 use regex::{Regex, RegexBuilder};
 use reqwest::Url;
+use serde_json::Value;
 
 const MASK: &str = "[key]";
 /// Shorter values are placeholders such as `x` or `ollama`, and masking them would garble the text.
@@ -16,7 +18,21 @@ const SHORTEST_IN_ERRORS: usize = 4;
 const SHORTEST_IN_OUTPUT: usize = 8;
 /// A part of a URL's path this long may be a key, as some hosted MCP servers have it.
 const SHORTEST_IN_PATH: usize = 20;
-const SECRET_NAMES: [&str; 7] = ["key", "token", "secret", "pass", "auth", "credential", "sig"];
+/// A word of a name that ends in one of these, as in `apiKey` and `PGPASSWORD`, speaks of a secret.
+const SECRET_WORDS: [&str; 11] = [
+    "key",
+    "token",
+    "secret",
+    "password",
+    "passwd",
+    "pass",
+    "auth",
+    "authorization",
+    "credentials",
+    "sig",
+    "signature",
+];
+const SCHEMES: [&str; 3] = ["bearer", "basic", "token"];
 
 /// Knows every secret that is configured.
 #[derive(Default)]
@@ -43,7 +59,12 @@ impl Redactor {
 
     /// A header such as `Bearer abc` may be echoed without its scheme.
     pub fn add_header(&self, value: &str) {
-        self.add_secret(value.split_once(' ').map_or(value, |(_scheme, secret)| secret));
+        match value.split_once(' ') {
+            Some((scheme, secret)) if SCHEMES.contains(&&*scheme.to_ascii_lowercase()) => {
+                self.add_secret(secret)
+            }
+            _ => self.add_secret(value),
+        }
     }
 
     pub fn add_url(&self, url: &Url) {
@@ -70,14 +91,33 @@ impl Redactor {
             .for_each(|key| self.suspect(&decoded(key)));
     }
 
-    /// A variable or an option. It is a secret if its name says so, and may be a URL that holds one.
+    /// A variable or an option. It is a secret if the last word of its name says so, as in `API_KEY`,
+    /// and may be one if another does, as in `AUTH_MODE`. Its value may hold a URL or another setting.
     pub fn add_setting(&self, name: &str, value: &str) {
         let name = name.to_ascii_lowercase();
-        if SECRET_NAMES.iter().any(|word| name.contains(word)) && !value.starts_with('/') {
+        let mut words = name.rsplit(['_', '-', '.']);
+        let is_secret = |word: &str| SECRET_WORDS.iter().any(|ending| word.ends_with(ending));
+        if words.next().is_some_and(is_secret) && !Path::new(value).exists() {
             self.add_header(value);
+        } else if words.any(is_secret) {
+            self.suspect(value);
         }
-        if let Ok(url) = Url::parse(value) {
-            self.add_url(&url);
+        match (Url::parse(value), value.split_once([':', '='])) {
+            (Ok(url), _) if url.has_host() => self.add_url(&url),
+            (_, Some((name, value))) => self.add_setting(name, value.trim()),
+            (_, None) => {}
+        }
+    }
+
+    /// Masks each string within a value.
+    pub fn output_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.output(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.output_json(item)),
+            Value::Object(members) => {
+                members.values_mut().for_each(|member| self.output_json(member))
+            }
+            _ => {}
         }
     }
 
@@ -147,6 +187,23 @@ mod tests {
         redactor.add_secret("sk-a/b+cé");
         for echo in ["sk-a/b+c", r"sk-a\/b\u002Bc", r"sk\\u002da\\\/b+c", "sk-a%2Fb%2bc%C3%A9"] {
             assert_eq!(redactor.output(&format!("<{echo}>")), "<[key]>");
+        }
+    }
+
+    #[test]
+    fn a_setting_is_a_secret_by_the_last_word_of_its_name() {
+        for (name, value, masked) in [
+            ("PGPASSWORD", "two long words", "[key]"),
+            ("AWS_SECRET_ACCESS_KEY", "/starts+like/a/path", "[key]"),
+            ("--header", "Authorization: Bearer 12345678", "Authorization: Bearer [key]"),
+            ("-e", "API_KEY=12345678", "API_KEY=[key]"),
+            ("GIT_AUTHOR_NAME", "Some Longname", "Some Longname"),
+            ("KEYSPACE", "production", "production"),
+            ("AUTH_MODE", "production", "production"),
+        ] {
+            let redactor = Redactor::default();
+            redactor.add_setting(name, value);
+            assert_eq!(redactor.output(value), masked);
         }
     }
 

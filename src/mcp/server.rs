@@ -128,11 +128,13 @@ impl Server {
     fn host_tool(self: &Arc<Self>, tool: Tool) -> HostTool {
         let is_allowed =
             self.config.allow.iter().any(|allowed| allowed == "*" || *allowed == tool.name);
+        let mut parameters = Value::Object(Arc::unwrap_or_clone(tool.input_schema));
+        self.redactor.output_json(&mut parameters);
         HostTool {
             spec: ToolSpec {
                 name: portable_name(&format!("{HOST_TOOL_PREFIX}{}__{}", self.name, tool.name)),
                 description: self.redactor.output(&tool.description.unwrap_or_default()),
-                parameters: Value::Object(Arc::unwrap_or_clone(tool.input_schema)),
+                parameters,
             },
             needs_approval: !is_allowed,
             own_name: tool.name.into_owned(),
