@@ -340,11 +340,8 @@ pub(super) async fn attachment(State(api): Shared, uri: Uri) -> Result<Response,
     check_parameters(&uri, ATTACHMENT_PARAMETERS)?;
     let missing = || ErrorCode::NotFound.because("there is no such attachment");
     let id = ContentId::parse(&query::<AttachmentQuery>(&uri)?.id).ok_or_else(missing)?;
-    let bytes = api
-        .service
-        .blocking(move |store| store.public_attachment(id))
-        .await?
-        .ok_or_else(missing)?;
+    let bytes =
+        api.service.read(move |store| store.public_attachment(id)).await?.ok_or_else(missing)?;
     // The type comes from the bytes, never from a log, so nothing is ever served as a page.
     let media_type = images::media_type(&bytes).unwrap_or("application/octet-stream");
     Ok(([(header::CONTENT_TYPE, media_type)], bytes).into_response())

@@ -1,6 +1,7 @@
 //! Images on their way from the store to a provider.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -70,7 +71,26 @@ async fn turns_do_not_hold_all_the_images_of_their_sessions() {
         dsh.prompt(fork.as_str().unwrap(), "And now?").await;
         viewer.turn_end().await["kind"].take()
     };
-    assert_eq!(futures_util::future::join_all((0..6).map(turn_in_a_fork)).await, ["completed"; 6]);
+    assert_eq!(join_all((0..6).map(turn_in_a_fork)).await, ["completed"; 6]);
     let grown = dsh.memory("VmHWM") - idle;
     assert!(grown < 120 << 10, "{grown} KiB for 180 MiB of images");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread")]
+async fn many_downloads_of_a_large_image_at_once_take_turns() {
+    let (mut dsh, mut viewer) = start(Chat, "").await;
+    let png = noisy_png(3, 12 << 20);
+    dsh.ok("session.prompt", json!({"sessionId": "s", "content": [image(&png)]})).await;
+    viewer.turn_end().await;
+    dsh.stop("TERM").await;
+    dsh.serve().await;
+    let attachment = format!("/api/attachment?id={}", dsh::storage::ContentId::of(&png));
+    for (path, callers) in [(&attachment[..], 40), ("/api/session.export?sessionId=s", 16)] {
+        let downloads = join_all((0..callers).map(|_| dsh.get(path).send())).await;
+        let mut served =
+            downloads.into_iter().map(Result::unwrap).filter(|reply| reply.status() == 200);
+        assert!(served.next().unwrap().bytes().await.unwrap().len() >= png.len());
+    }
+    assert!(dsh.memory("VmHWM") < 550 << 10, "{} KiB", dsh.memory("VmHWM"));
 }

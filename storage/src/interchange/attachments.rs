@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::{DeserializeSeed, MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 
 use crate::log::LineError;
 use crate::{ContentId, json, limits};
@@ -125,18 +125,31 @@ fn safe_name(name: &str) -> String {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Line {
-    #[serde(rename = "type")]
-    kind: String,
     attachment_id: String,
     data: String,
 }
 
-pub(super) fn to_line(id: ContentId, content: &[u8]) -> String {
-    let (attachment_id, data) = (id.to_string(), BASE64_STANDARD.encode(content));
-    json::to_string(&Line { kind: LINE_TYPE.to_owned(), attachment_id, data })
+/// Gives `write` the line in pieces, so that a slow reader does not keep the whole of it in memory.
+pub(super) fn write_line(
+    id: ContentId,
+    mut content: impl Read,
+    mut write: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    // A multiple of three, so that the base64 of the pieces adds up to that of the whole.
+    const PIECE_BYTES: u64 = 192 << 10;
+    let mut text = format!(r#"{{"type":"{LINE_TYPE}","attachmentId":"{id}","data":""#);
+    loop {
+        let mut piece = Vec::new();
+        let len = content.by_ref().take(PIECE_BYTES).read_to_end(&mut piece)?;
+        BASE64_STANDARD.encode_string(piece, &mut text);
+        if (len as u64) < PIECE_BYTES {
+            return write((text + "\"}\n").as_bytes());
+        }
+        write(std::mem::take(&mut text).as_bytes())?;
+    }
 }
 
 pub(super) fn from_line(line: &str) -> Result<(ContentId, Vec<u8>), LineError> {

@@ -131,9 +131,8 @@ impl<W: Write> LineWriter<W> {
         self.write_log(parcel)?;
         self.write_batch(parcel.extras.as_bytes())?;
         for attachment in &parcel.attachments {
-            let mut content = Vec::new();
-            parcel.spool.read(attachment.bytes.clone())?.read_to_end(&mut content)?;
-            self.write_batch((attachments::to_line(attachment.id, &content) + "\n").as_bytes())?;
+            let content = parcel.spool.read(attachment.bytes.clone())?;
+            attachments::write_line(attachment.id, content, |piece| self.write_batch(piece))?;
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
-//! Imports run side by side in a few megabytes each. The steps that may need far more take turns
-//! across the whole process, so that its memory does not grow with the number of imports.
+//! Imports and exports run side by side in a few megabytes each. The steps that may need far more take turns
+//! across the whole process, so that its memory does not grow with their number.
 
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 
@@ -8,7 +8,7 @@ static HEAVY_WORK: ReentrantMutex<()> = ReentrantMutex::new(());
 
 pub(super) type Permit = ReentrantMutexGuard<'static, ()>;
 
-/// Waits until no other import is doing heavy work. The holder must not wait for its input, or
+/// Waits until no other is doing heavy work. The holder must not wait for its client, or
 /// one slow client would hold up the rest: it spools what it needs first.
 pub(super) fn permit() -> Permit {
     HEAVY_WORK.lock()

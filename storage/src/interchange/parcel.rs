@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::attachments::{self, Kind, Named};
 use super::left_out::{self, LeftOut};
 use super::spool::Spool;
-use super::{ExportError, settings};
+use super::{ExportError, heavy, settings};
 use crate::codec::Streams;
 use crate::log::{Envelope, Header};
 use crate::{ContentId, Store};
@@ -49,6 +49,7 @@ impl Parcel {
             seq = line.seqs.end;
         }
         for (id, kind) in named.0 {
+            let _turn = heavy::permit();
             match store.attachment(id)? {
                 Some(content) => parcel.attach(id, kind, &content)?,
                 // Either it was never imported, or it has just been deleted with the session.

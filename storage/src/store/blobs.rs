@@ -46,7 +46,11 @@ pub(super) fn get(
     id: ContentId,
 ) -> Result<Option<Vec<u8>>> {
     let Some(compressed) = get_pieces(blobs, name(id))? else { return Ok(None) };
-    let content = zstd::decode_all(&compressed[..]).map_err(StoreError::damaged)?;
+    // The frame states its size, so the buffer is made once.
+    let size = zstd::zstd_safe::get_frame_content_size(&compressed).ok().flatten();
+    let size = size.unwrap_or(u64::MAX).min(limits::LINE_BYTES as u64);
+    let content =
+        zstd::bulk::decompress(&compressed, size as usize).map_err(StoreError::damaged)?;
     if ContentId::of(&content) != id {
         return Err(StoreError::damaged(format!("{id} does not match its content")));
     }
