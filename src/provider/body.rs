@@ -19,13 +19,14 @@ use crate::{images, limits};
 
 /// A multiple of three, so that the base64 of the pieces adds up to that of the whole.
 const PIECE_BYTES: usize = 48 << 10;
+/// An image this small is no more than its connection's buffers.
+const UNCOUNTED_BYTES: usize = 256 << 10;
 const READS_AT_ONCE: usize = 2;
 
-/// The store's images, and the memory that all requests together may use to send them.
+/// The store's images.
 pub(crate) struct ImageSource {
     store: Arc<Store>,
     reads: Lane,
-    memory: Arc<Semaphore>,
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +46,17 @@ pub(super) struct Body {
     source: Arc<ImageSource>,
 }
 
+/// The memory for images on their way to one provider. Each has its own, since a provider that reads
+/// slowly keeps its share for as long as it likes.
+#[derive(Clone, Debug)]
+pub(super) struct ImageMemory(Arc<Semaphore>);
+
+impl Default for ImageMemory {
+    fn default() -> Self {
+        Self(Semaphore::new(limits::IMAGES_IN_FLIGHT_BYTES).into())
+    }
+}
+
 fn unreadable(id: ContentId, cause: impl std::fmt::Display) -> Failure {
     Failure::new(
         failure::STORAGE,
@@ -54,8 +66,7 @@ fn unreadable(id: ContentId, cause: impl std::fmt::Display) -> Failure {
 
 impl ImageSource {
     pub fn new(store: Arc<Store>) -> Self {
-        let memory = Semaphore::new(limits::IMAGES_IN_FLIGHT_BYTES).into();
-        Self { store, reads: Lane::new(READS_AT_ONCE), memory }
+        Self { store, reads: Lane::new(READS_AT_ONCE) }
     }
 
     /// Gives `look` the image's bytes, or `None` if the store never had them.
@@ -95,8 +106,13 @@ impl ImageSource {
     async fn base64(
         self: Arc<Self>,
         StoredImage { id, len, .. }: StoredImage,
+        ImageMemory(memory): ImageMemory,
     ) -> Result<BoxStream<'static, Result<Bytes, Failure>>, Failure> {
-        let memory = self.memory.clone().acquire_many_owned(len as u32).await;
+        let memory = if len > UNCOUNTED_BYTES {
+            memory.acquire_many_owned(len as u32).await.ok()
+        } else {
+            None
+        };
         let bytes =
             self.read(id, |bytes| bytes).await?.ok_or_else(|| unreadable(id, "it was deleted"))?;
         let pieces = stream::iter((0..len).step_by(PIECE_BYTES)).then(async |start| {
@@ -151,10 +167,9 @@ impl Body {
         };
         self.sections.iter().map(len).sum()
     }
-}
 
-impl From<Body> for reqwest::Body {
-    fn from(Body { sections, source }: Body) -> Self {
+    pub fn into_http(self, memory: ImageMemory) -> reqwest::Body {
+        let Self { sections, source } = self;
         // Unlike a stream, plain bytes can be sent again if a pooled connection proves closed.
         if let [Section::Json(json)] = &sections[..] {
             return json.clone().into();
@@ -162,10 +177,10 @@ impl From<Body> for reqwest::Body {
         let pieces = move |section| match section {
             Section::Json(json) => stream::iter([Ok(json)]).boxed(),
             Section::Image(image) => {
-                stream::once(source.clone().base64(image)).try_flatten().boxed()
+                stream::once(source.clone().base64(image, memory.clone())).try_flatten().boxed()
             }
         };
-        Self::wrap_stream(
+        reqwest::Body::wrap_stream(
             stream::iter(sections).flat_map(pieces).map_err(|failure| failure.message),
         )
     }

@@ -13,7 +13,7 @@ use reqwest::{Client, Response, Url};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 
-use super::body::Body;
+use super::body::{Body, ImageMemory};
 use super::{Protocol, decode, failure, guard};
 use crate::client::http_client;
 use crate::redact::Redactor;
@@ -38,6 +38,7 @@ pub struct Endpoint {
     url: Url,
     credentials: Credentials,
     redactor: Arc<Redactor>,
+    image_memory: ImageMemory,
     /// Built on first use, as loading the system's certificates would slow every start.
     client: OnceLock<reqwest::Result<Client>>,
 }
@@ -56,7 +57,14 @@ impl Endpoint {
                 format!("{}/v1/messages", base.strip_suffix("/v1").unwrap_or(base))
             }
         });
-        Self { protocol, url, credentials, redactor, client: OnceLock::new() }
+        Self {
+            protocol,
+            url,
+            credentials,
+            redactor,
+            image_memory: ImageMemory::default(),
+            client: OnceLock::new(),
+        }
     }
 
     pub(super) fn missing_variable(&self) -> Option<&str> {
@@ -114,7 +122,12 @@ impl Endpoint {
             value.set_sensitive(true);
             request = request.header(name, value);
         }
-        request.headers(self.credentials.headers.clone()).body(body).send().await.map_err(transport)
+        request
+            .headers(self.credentials.headers.clone())
+            .body(body.into_http(self.image_memory.clone()))
+            .send()
+            .await
+            .map_err(transport)
     }
 
     /// Adds what the headers say to a failure, and takes secrets out of it.

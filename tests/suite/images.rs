@@ -94,3 +94,26 @@ async fn many_downloads_of_a_large_image_at_once_take_turns() {
     }
     assert!(dsh.memory("VmHWM") < 550 << 10, "{} KiB", dsh.memory("VmHWM"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_provider_that_does_not_read_its_images_holds_up_no_other() {
+    let deaf = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let config = format!(
+        "providers.deaf = {{ base_url = 'http://{}', models = ['m'] }}",
+        deaf.local_addr().unwrap()
+    );
+    let (dsh, mut viewer) = start(Chat, &config).await;
+    dsh.mock.improvise(|protocol, _| Answer::saying(protocol, "Nice."));
+    let png = noisy_png(4, 16 << 20);
+    dsh.ok("session.prompt", json!({"sessionId": "s", "content": [image(&png)]})).await;
+    viewer.turn_end().await;
+    let mut unread = Vec::new();
+    for _ in 0..=dsh::limits::IMAGES_IN_FLIGHT_BYTES / png.len() {
+        let fork = dsh.ok("session.fork", json!({"sessionId": "s"})).await["sessionId"].take();
+        dsh.ok("session.configure", json!({"sessionId": fork, "provider": "deaf"})).await;
+        dsh.prompt(fork.as_str().unwrap(), "Look again.").await;
+        unread.push(deaf.accept().await.unwrap());
+    }
+    dsh.prompt("s", "Look again.").await;
+    assert_eq!(viewer.turn_end().await["kind"], "completed");
+}
