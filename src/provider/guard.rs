@@ -36,8 +36,8 @@ fn is_utf8(bytes: &[u8]) -> bool {
 }
 
 fn has_data(lines: &[u8]) -> bool {
-    static DATA_LINE: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("\ndata"));
-    lines.starts_with(b"data") || DATA_LINE.find(lines).is_some()
+    static DATA_LINE: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("\ndata:"));
+    lines.starts_with(b"data:") || DATA_LINE.find(lines).is_some()
 }
 
 #[derive(PartialEq)]

@@ -29,6 +29,7 @@ async fn each_fault_ends_the_turn_with_its_code() {
         (flood(delta("content")), "RESPONSE_TOO_LARGE"),
         (flood(delta("refusal")), "RESPONSE_TOO_LARGE"),
         (flood(": still here\n\n".repeat(999)), "RESPONSE_TOO_LARGE"),
+        (flood("datax\n\n".repeat(999)), "RESPONSE_TOO_LARGE"),
         (flood("\n".repeat(9999)), "RESPONSE_TOO_LARGE"),
         (flood("data: {}\n\n".repeat(999)), "RESPONSE_TOO_LARGE"),
         (Reply::raw(200, "").then(Step::Flood("\n".repeat(9999).into())), "RESPONSE_TOO_LARGE"),
