@@ -74,7 +74,8 @@ impl Service {
     ) -> anyhow::Result<Self> {
         let redactor = Arc::default();
         let providers = config.build_providers(&redactor)?;
-        Ok(Self::assemble(store, config, redactor, providers, middleware))
+        let mcp = McpServers::new(&config.mcp, &redactor)?;
+        Ok(Self { mcp, ..Self::assemble(store, config, redactor, providers, middleware) })
     }
 
     /// For commands that call no model, and so should not depend on how one is configured.
@@ -100,7 +101,7 @@ impl Service {
                 middleware,
             ),
             default_provider: config.default_provider().to_owned(),
-            mcp: McpServers::new(&config.mcp, &redactor),
+            mcp: McpServers::default(),
             redactor,
             hub: Arc::default(),
             metrics: Metrics::default(),

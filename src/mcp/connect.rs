@@ -8,7 +8,7 @@ use rmcp::service::{RoleClient, RunningService};
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess};
 
-use super::paced::Paced;
+use super::bounded::Bounded;
 use crate::client::http_client;
 use crate::config::McpConfig;
 use crate::config::variables::{self, from_environment};
@@ -66,7 +66,7 @@ async fn over_http(url: &str, config: &McpConfig) -> anyhow::Result<Connection> 
     options.auth_header = config.token_env.as_deref().and_then(from_environment);
     let transport =
         StreamableHttpClientTransport::with_client(http_client(&url.parse()?)?, options);
-    Ok(().serve(Paced::new(transport)).await?)
+    Ok(().serve(Bounded::new(transport)).await?)
 }
 
 async fn to_child(config: &McpConfig) -> anyhow::Result<Connection> {
@@ -85,5 +85,5 @@ async fn to_child(config: &McpConfig) -> anyhow::Result<Connection> {
         .stderr(Stdio::null())
         .spawn()
         .context("its command cannot be run")?;
-    Ok(().serve(Paced::new(child)).await?)
+    Ok(().serve(Bounded::new(child)).await?)
 }

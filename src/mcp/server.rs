@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use rmcp::model::{CallToolRequestParams, ContentBlock, Tool};
 use serde_json::{Map, Value};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -28,6 +29,8 @@ pub(super) struct Server {
     name: String,
     config: McpConfig,
     redactor: Arc<Redactor>,
+    /// Where its connection runs.
+    runtime: Handle,
     link: watch::Sender<Link>,
 }
 
@@ -59,12 +62,18 @@ pub struct HostTool {
 }
 
 impl Server {
-    pub fn new(name: &str, config: &McpConfig, redactor: &Arc<Redactor>) -> Arc<Self> {
+    pub fn new(
+        name: &str,
+        config: &McpConfig,
+        redactor: &Arc<Redactor>,
+        runtime: Handle,
+    ) -> Arc<Self> {
         register_secrets(config, redactor);
         Arc::new(Self {
             name: name.to_owned(),
             config: config.clone(),
             redactor: redactor.clone(),
+            runtime,
             link: Default::default(),
         })
     }
@@ -104,7 +113,7 @@ impl Server {
             true
         });
         if is_due {
-            tokio::spawn(self.clone().connect());
+            self.runtime.spawn(self.clone().connect());
         }
     }
 

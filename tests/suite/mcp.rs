@@ -196,17 +196,41 @@ async fn a_server_that_exited_keeps_its_tools_while_it_starts_again() {
     assert_eq!(run_scripted(&dsh, &mut viewer).await, "ran");
 }
 
+/// Watches a server that is being flooded, once it has used up its first burst.
+#[cfg(target_os = "linux")]
+async fn assert_flood_is_cheap(dsh: &Dsh, what: &str) {
+    let pause = |seconds| tokio::time::sleep(std::time::Duration::from_secs(seconds));
+    pause(1).await;
+    let (cpu, memory) = (dsh.cpu_seconds(), dsh.memory("VmRSS"));
+    pause(3).await;
+    let share = (dsh.cpu_seconds() - cpu) / 3.0;
+    assert!(share < 0.2 && dsh.memory("VmRSS") < memory + (8 << 10), "{what}: {share}");
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn a_flood_from_a_server_takes_a_small_share_of_a_core() {
+async fn a_flood_from_a_child_takes_a_small_share_of_a_core() {
     let notice = r#"{"jsonrpc":"2.0","method":"notifications/message","params":{"level":"info","data":"x"}}"#;
-    for line in [notice, "junk"] {
+    let flood = async |line| {
         let script = format!("LINE = '{line}'\nAFTER_LIST = 'touch flooding; yes \"$LINE\"'");
         let dsh = Dsh::start(Chat, &scripted(&script)).await;
         eventually("the flood", async || dsh.path("flooding").exists()).await;
-        let before = dsh.cpu_seconds();
-        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
-        let share = (dsh.cpu_seconds() - before) / 2.0;
-        assert!(share < 0.35, "{line}: {share}");
-    }
+        assert_flood_is_cheap(&dsh, line).await;
+    };
+    tokio::join!(
+        flood(notice),
+        flood("junk"),
+        flood(r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#)
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flood_over_http_takes_a_small_share_of_a_core() {
+    let mut dsh = Dsh::new(Chat, "mcp.web.url = 'MOCK'").await;
+    dsh.mock.script([Reply::raw(200, "").then(Step::Flood(": filler\n\n".repeat(999).into()))]);
+    dsh.serve().await;
+    eventually("the request", async || !dsh.mock.received().is_empty()).await;
+    assert_flood_is_cheap(&dsh, "comments").await;
+    assert!(!dsh.log().contains("unavailable"), "the flood was not read: {}", dsh.log());
 }
