@@ -16,6 +16,9 @@ use super::frames::{self, ActiveAttempt, AttemptName, Batch, Frame, Subscribed, 
 
 /// How far a viewer may fall behind before it is caught up from the store instead.
 const BACKLOG_ITEMS: usize = 512;
+/// An item takes a further place in the backlog for each time that it has this size, which bounds the
+/// memory that a stalled viewer pins. No item takes more than a quarter of the places.
+const PLACE_BYTES: usize = 16 << 10;
 /// A larger event is read from the store by each viewer, so a stalled one pins little memory.
 const INLINE_EVENT_BYTES: usize = 128 << 10;
 /// `session/waiting` holds the whole queue, so sending it for each change to a long one would take
@@ -35,6 +38,18 @@ pub(super) enum Item {
     /// The store has events that were never sent.
     Resynchronise,
     Closed,
+    /// Takes a place in the backlog on behalf of a large item.
+    Padding,
+}
+
+impl Item {
+    fn bytes(&self) -> usize {
+        match self {
+            Self::Chunks(batch) => batch.bytes(),
+            Self::Event { frame: Some(frame), .. } | Self::Frame(frame) => frame.len(),
+            _ => 0,
+        }
+    }
 }
 
 /// A commit that has reached the disk.
@@ -69,7 +84,11 @@ impl State {
     fn send(&self, item: impl FnOnce() -> Item) {
         if let Some(viewers) = self.viewers.as_ref().filter(|viewers| viewers.receiver_count() > 0)
         {
-            viewers.send(item()).ok();
+            let item = item();
+            let padding = (item.bytes() / PLACE_BYTES).min(BACKLOG_ITEMS / 4);
+            for item in std::iter::once(item).chain(std::iter::repeat_n(Item::Padding, padding)) {
+                viewers.send(item).ok();
+            }
         }
     }
 

@@ -147,6 +147,7 @@ impl Follower {
                     return Ok(Delivery::Frame(frame));
                 }
                 Ok(Item::Event { seq, .. }) => self.stored_until = seq + 1,
+                Ok(Item::Padding) => {}
                 Ok(Item::Closed) => return Err(Ending::Removed),
                 Ok(Item::Resynchronise) => self.stage = Stage::Behind,
                 Err(_) => {

@@ -150,6 +150,12 @@ impl Batch {
         Self { attempt, first_index, chunks, one_each: OnceLock::new(), packed: OnceLock::new() }
     }
 
+    /// Roughly what its deltas take.
+    pub(super) fn bytes(&self) -> usize {
+        let text = |timed: &TimedChunk| timed.chunk.delta().map_or(0, |delta| delta.text.len());
+        self.chunks.iter().map(|timed| size_of::<TimedChunk>() + text(timed)).sum()
+    }
+
     pub fn frames(&self, packed: bool) -> &[Frame] {
         if !packed {
             return self.one_each.get_or_init(|| self.encode_each());

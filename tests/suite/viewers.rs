@@ -152,3 +152,17 @@ async fn a_viewer_that_is_behind_never_follows_a_new_session_with_a_deleted_ones
     assert_eq!(behind.until(is_over).await["type"], "session/removed");
     assert!(behind.events == keen.events[..behind.events.len()]);
 }
+
+#[tokio::test]
+async fn a_stalled_viewers_backlog_is_bounded_by_its_size_too() {
+    let (dsh, mut stalled) = start(Chat, "").await;
+    // Fewer batches than the backlog has places.
+    dsh.mock.script([Answer::new(Chat).text(vec!["x".repeat(100_000); 200]).finish().paced(1)]);
+    dsh.prompt("s", "Flood.").await;
+    eventually("the end", async || {
+        dsh.metric(r#"dsh_turns_total{reason="completed"}"#).await == 1.0
+    })
+    .await;
+    stalled.turn_end().await;
+    assert_eq!(dsh.metric("dsh_catch_ups_total").await, 1.0);
+}
