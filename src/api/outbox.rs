@@ -66,8 +66,7 @@ impl<'a> Outbox<'a> {
             )))
             .await?;
             kind = Data::Continue;
-            // Other viewers' tokens go out between fragments.
-            tokio::task::yield_now().await;
+            self.patience.hub.budget.pause_between_fragments().await;
         }
         Some(())
     }

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
 use crate::lane::Lane;
 use crate::{ApiError, limits};
@@ -19,6 +19,7 @@ pub struct Budget {
     reads: Lane,
     bytes: Arc<Semaphore>,
     waiting_readers: AtomicUsize,
+    fragment_turn: Mutex<()>,
 }
 
 impl Default for Budget {
@@ -27,6 +28,7 @@ impl Default for Budget {
             reads: Lane::new(READS_AT_ONCE),
             bytes: Semaphore::new(limits::CATCH_UP_BYTES).into(),
             waiting_readers: AtomicUsize::new(0),
+            fragment_turn: Mutex::default(),
         }
     }
 }
@@ -76,6 +78,13 @@ impl Budget {
     /// True while some viewer waits for others to take their pages.
     pub fn is_exhausted(&self) -> bool {
         self.waiting_readers.load(Ordering::Relaxed) > 0
+    }
+
+    /// Lets tokens go out before the next fragment of a large message. All sockets together send one
+    /// fragment for each round of the runtime, however many of them are catching up.
+    pub async fn pause_between_fragments(&self) {
+        let _turn = self.fragment_turn.lock().await;
+        tokio::task::yield_now().await;
     }
 
     /// Runs `read` on a blocking thread, and again after each time that it finds no room.
