@@ -15,6 +15,8 @@ mod lane;
 pub mod limits;
 mod live;
 mod mcp;
+#[doc(hidden)]
+pub mod memory;
 mod metrics;
 pub mod provider;
 mod redact;

@@ -9,6 +9,8 @@ fn main() -> std::io::Result<std::process::ExitCode> {
         .worker_threads(2)
         // Enough for every transfer and as many reads. Each thread keeps memory of its own.
         .max_blocking_threads(2 * dsh::limits::TRANSFERS)
+        .thread_keep_alive(dsh::memory::IDLE_THREAD_STAYS)
+        .on_thread_park(dsh::memory::release_now_and_then)
         .build()?;
     Ok(dsh::cli::main(runtime))
 }

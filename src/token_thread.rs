@@ -10,6 +10,8 @@ use std::thread::JoinHandle;
 use tokio::runtime::{Builder, Handle};
 use tokio_util::sync::CancellationToken;
 
+use crate::memory;
+
 /// Dropping it drops the tasks that are left, and waits until they are gone.
 pub(crate) struct TokenThread {
     runtime: Handle,
@@ -26,7 +28,10 @@ impl TokenThread {
             .event_interval(512)
             // These encode requests and read for viewers. Each keeps memory of its own.
             .max_blocking_threads(8)
+            .thread_keep_alive(memory::IDLE_THREAD_STAYS)
+            .on_thread_park(memory::release_now_and_then)
             .build()?;
+        runtime.spawn(memory::keep_releasing());
         let (handle, stop) = (runtime.handle().clone(), CancellationToken::new());
         let stopped = stop.clone().cancelled_owned();
         let thread = std::thread::Builder::new().name("dsh-tokens".to_owned());

@@ -133,6 +133,7 @@ async fn stalled_viewer(dsh: &Dsh, ids: &[Value]) -> Viewer {
 #[tokio::test]
 async fn viewers_who_do_not_read_share_one_budget_and_lose_nothing() {
     let (dsh, mut viewer) = start(Chat, "").await;
+    let idle = dsh.memory("VmRSS");
     let forks = large_sessions(&dsh, &mut viewer, 16).await;
     let mut stalled = Vec::new();
     for _ in 0..100 {
@@ -145,6 +146,8 @@ async fn viewers_who_do_not_read_share_one_budget_and_lose_nothing() {
     stalled[50].turn_end().await;
     assert!(stalled[50].events == viewer.events);
     assert!(dsh.memory("VmHWM") < 500 << 10, "{} KiB", dsh.memory("VmHWM"));
+    drop(stalled);
+    eventually("memory to go back", async || dsh.memory("VmRSS") < idle + (50 << 10)).await;
 }
 
 #[tokio::test]

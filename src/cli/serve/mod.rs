@@ -43,6 +43,7 @@ pub async fn run(global: &Global, args: Serve, out: &mut Terminal) -> anyhow::Re
     let service = Service::with_token_thread(store, config, &token_thread)?;
     let token = std::env::var("DSH_TOKEN").ok().filter(|token| !token.is_empty());
     let server = Server::start(service.clone(), &dir, bind, token).await?;
+    tokio::spawn(crate::memory::keep_releasing());
     service.resume()?;
     tokio::spawn({
         let service = service.clone();
