@@ -7,6 +7,7 @@ use tokio::sync::Semaphore;
 use crate::ApiError;
 
 /// Runs a few jobs at a time on blocking threads, in order of arrival.
+#[derive(Clone)]
 pub(crate) struct Lane(Arc<Semaphore>);
 
 impl Lane {

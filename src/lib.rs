@@ -1,32 +1,65 @@
 //! A service that holds conversations with language models.
 //!
 //! A prompt goes from the [`api`] to the session's agent, which calls a [`provider`] through the
-//! [`runtime`]'s middleware, shows each chunk to live viewers, and settles the answer in the store.
-//! `examples/middleware.rs` embeds the service; `docs/architecture.md` explains it.
+//! [`runtime`]'s middleware. The session's recorder shows each chunk to viewers, and settles the
+//! answer in the store. `examples/middleware.rs` embeds the service; `docs/architecture.md` explains it.
 
-mod agent;
-pub mod api;
-pub mod cli;
-pub mod client;
-pub mod config;
-mod error;
-mod images;
-mod lane;
+// A module uses only those of earlier groups, which `tests/suite/layers.rs` checks.
 pub mod limits;
-mod live;
-mod mcp;
+
+mod error;
 #[doc(hidden)]
 pub mod memory;
 mod metrics;
-pub mod provider;
+mod outgoing;
 mod redact;
-pub mod runtime;
+
+mod images;
+mod lane;
+mod threads;
+
+mod content;
+mod shared_store;
+mod wire;
+
+pub mod config;
+
+mod mcp;
+pub mod provider;
+mod session;
+
+mod agent;
+
+mod ops;
+
+mod http;
+
+mod app;
+
 mod server;
-mod service;
-mod token_thread;
+
+pub mod client;
+
+pub mod cli;
 
 pub use agent::Settings;
+pub use app::Service;
 pub use dsh_storage as storage;
 pub use error::{ApiError, ErrorCode};
 pub use server::{Address, Server};
-pub use service::Service;
+
+/// The methods, and the envelope that carries them over HTTP.
+pub mod api {
+    pub use crate::http::{Envelope, Imported, Outcome};
+
+    /// Each method is a payload type, which [`Service::call`](crate::Service::call) runs.
+    pub mod methods {
+        pub use crate::ops::*;
+    }
+}
+
+/// Middleware around every call to a provider.
+pub mod runtime {
+    pub use crate::provider::middleware::{Middleware, Next, failed};
+    pub use crate::wire::ChunkStream;
+}

@@ -6,9 +6,7 @@ use dsh_storage::model::Failure;
 use dsh_storage::view::Journal;
 use serde_json::json;
 
-use crate::provider::failure::{
-    EMPTY_RESPONSE, RATE_LIMIT, SERVER, STREAM_CLOSED, TIMEOUT, TRANSPORT,
-};
+use crate::wire::failure::{EMPTY_RESPONSE, RATE_LIMIT, SERVER, STREAM_CLOSED, TIMEOUT, TRANSPORT};
 
 const RETRIED: [&str; 6] = [EMPTY_RESPONSE, RATE_LIMIT, SERVER, STREAM_CLOSED, TIMEOUT, TRANSPORT];
 const FIRST_DELAY_MS: u64 = 500;

@@ -1,99 +1,64 @@
-//! A loaded session: it takes commands, and saves what they and its turns write.
+//! A loaded session, which takes commands while its turns run.
 //!
-//! Events gather in the journal until something must be durable: a reply, a call to a provider or a
-//! tool, or going idle. Only then are they shown to viewers and commands answered.
+//! A command is answered at the next commit. That comes as soon as something must be durable: a reply,
+//! a call to a provider or a tool, or going idle.
 
 use std::sync::Arc;
-use std::time::Instant;
 
+use dsh_storage::StoreError;
 use dsh_storage::log::CURRENT_VERSION;
 use dsh_storage::model::Message;
-use dsh_storage::view::{Inbox, Journal, RpcIdUse};
-use dsh_storage::{StoreError, store::Append};
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
+use dsh_storage::view::{Inbox, RpcIdUse};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::sync::CancellationToken;
 
 use super::tools::PendingCall;
-use super::{Action, Command, Reply, Settings, shutting_down};
+use super::{Action, Agents, Command, Models, Reply, Settings, SettingsChange, shutting_down};
 use crate::limits::WAITING_PROMPT_BYTES;
-use crate::live::frames::{Mode, Waiting, waiting_prompts};
-use crate::live::{Feed, Saved};
-use crate::{ApiError, ErrorCode, Service};
-
-/// Encoding more than this would hold up the other streams on the thread.
-const ENCODE_IN_PLACE_BYTES: usize = 32 << 10;
+use crate::session::frames::Mode;
+use crate::session::{Recorder, Status};
+use crate::{ApiError, ErrorCode};
 
 pub(super) struct Runner<'a> {
-    pub service: Arc<Service>,
-    pub id: String,
-    pub feed: Arc<Feed>,
-    pub journal: Journal,
+    pub agents: &'a Agents,
+    pub recorder: Recorder,
     pub settings: Settings,
     /// Stops the current turn.
     pub cancel: CancellationToken,
     pub calls: Vec<PendingCall>,
-    /// The event, not yet saved, that settles the attempt in flight.
-    pub settled: Option<(&'static str, u64)>,
     /// A delete that waits for the turn to stop.
     pub deletion: Option<Command>,
-    /// The title has changed since the last save.
-    pub retitled: bool,
     commands: &'a mut UnboundedReceiver<Command>,
+    /// Of the commands that have been carried out since the last commit.
     unanswered: Vec<Reply>,
-    version: u8,
     /// Counts towards the limit on running turns. Work taken up after a restart needs none.
-    permit: Option<tokio::sync::OwnedSemaphorePermit>,
-    /// Whether this service runs the session's prompts. An imported log stays exactly as it came,
-    /// open turn and all, until it is prompted.
-    driving: bool,
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl<'a> Runner<'a> {
     pub async fn load(
-        service: &Arc<Service>,
-        id: &str,
+        agents: &'a Agents,
+        session_id: &str,
         commands: &'a mut UnboundedReceiver<Command>,
     ) -> Result<Self, ApiError> {
-        let session_id = id.to_owned();
-        let loaded = service.blocking(move |store| {
-            let session = store.session(&session_id)?;
-            let (mut journal, driving) = (session.journal()?, session.is_active()?);
-            let settings =
-                Settings::stored(&session)?.unwrap_or_else(|| Settings::logged(journal.state()));
-            if driving {
-                session.repair(&mut journal)?;
-            }
-            Ok((journal, settings, driving, session.info().version, session.info().events))
-        });
-        let (journal, settings, driving, version, events) = loaded.await?;
-        let feed = service.hub.feed(id);
-        feed.claim(events);
+        let (recorder, stored) = Recorder::take(&agents.hub, session_id).await?;
+        let settings = Settings::stored(stored.as_deref())
+            .unwrap_or_else(|| Settings::logged(recorder.state()));
         Ok(Self {
-            service: service.clone(),
-            id: id.to_owned(),
-            feed,
-            journal,
+            agents,
+            recorder,
             settings,
             cancel: CancellationToken::new(),
             calls: Vec::new(),
-            settled: None,
             deletion: None,
-            retitled: false,
             commands,
             unanswered: Vec::new(),
-            version,
             permit: None,
-            driving,
         })
     }
 
-    pub fn is_driving(&self) -> bool {
-        self.driving
-    }
-
-    /// Runs until no command and no prompt is waiting. An error means that a save failed.
+    /// Runs until no command and no prompt is waiting. An error means that a commit failed.
     pub async fn work(&mut self, first: Command) -> Result<(), ApiError> {
         self.handle(first);
         loop {
@@ -102,21 +67,22 @@ impl<'a> Runner<'a> {
             {
                 self.handle(command);
             }
-            if self.has_next_turn() {
-                self.turn().await?;
+            if let Some(models) = self.models_for_next_turn() {
+                self.turn(&models).await?;
                 continue;
             }
-            self.save().await?;
+            self.commit().await?;
             if self.commands.is_empty() || self.deletion.is_some() {
                 return Ok(());
             }
         }
     }
 
-    fn has_next_turn(&self) -> bool {
-        let Service { calls_models, stopping, .. } = &*self.service;
-        let may_start = *calls_models && !stopping.is_cancelled() && self.deletion.is_none();
-        self.driving && may_start && self.journal.state().waiting_prompts() > 0
+    /// `None` unless a prompt is waiting and may start.
+    fn models_for_next_turn(&self) -> Option<Arc<Models>> {
+        let has_prompt = self.recorder.is_driven() && self.recorder.state().waiting_prompts() > 0;
+        let is_ending = self.agents.stopping.is_cancelled() || self.deletion.is_some();
+        if has_prompt && !is_ending { self.agents.models.clone() } else { None }
     }
 
     /// Waits for `future`, taking commands meanwhile.
@@ -141,12 +107,14 @@ impl<'a> Runner<'a> {
             _ = self.commands.recv_many(&mut commands, 64), if self.deletion.is_none() => {}
         }
         commands.into_iter().for_each(|command| self.handle(command));
-        self.save().await.map(|()| None)
+        self.commit().await.map(|()| None)
     }
 
     fn handle(&mut self, Command { action, reply }: Command) {
         let outcome = match action {
-            _ if self.deletion.is_some() => Err(StoreError::NotFound(self.id.clone()).into()),
+            _ if self.deletion.is_some() => {
+                Err(StoreError::NotFound(self.recorder.session_id().to_owned()).into())
+            }
             Action::Delete => {
                 self.cancel.cancel();
                 self.deletion = Some(Command { action, reply });
@@ -158,7 +126,7 @@ impl<'a> Runner<'a> {
             Action::Resume => Ok(()),
             Action::Cancel { turn } => {
                 // While a turn waits for its tools to connect, the log still ends on the one before.
-                let state = self.journal.state();
+                let state = self.recorder.state();
                 let current = if state.turn_open { state.at.turn } else { state.at.turn + 1 };
                 if turn.is_none_or(|turn| turn == current) {
                     self.cancel.cancel();
@@ -171,20 +139,23 @@ impl<'a> Runner<'a> {
             Action::Approve { call_id, approved } => self.take_approval(&call_id, approved),
             Action::Withdraw { prompt_id } => self.withdraw(&prompt_id),
             Action::Rename { title } => {
-                self.journal.title(&title, None);
-                self.retitled = true;
+                self.recorder.journal().title(&title, None);
                 Ok(())
             }
-            Action::Configure(change) => self.settings.changed_by(change).and_then(|settings| {
-                self.journal.unsaved().settings = Some(settings.checked(&self.service)?);
-                self.settings = settings;
-                Ok(())
-            }),
+            Action::Configure(change) => self.configure(change),
         };
         match outcome {
             Ok(()) => self.unanswered.push(reply),
             refused => drop(reply.send(refused)),
         }
+    }
+
+    fn configure(&mut self, change: SettingsChange) -> Result<(), ApiError> {
+        let settings = self.settings.changed_by(change)?;
+        self.recorder.journal().unsaved().settings =
+            Some(settings.checked(&self.agents.providers)?);
+        self.settings = settings;
+        Ok(())
     }
 
     fn accept(
@@ -193,11 +164,13 @@ impl<'a> Runner<'a> {
         attachments: Vec<Vec<u8>>,
         mode: Mode,
     ) -> Result<(), ApiError> {
-        let (state, limits) = (self.journal.state(), &self.service.config.limits);
+        let (state, limits) = (self.recorder.state(), &self.agents.limits);
         let is_repeat = match state.earlier_use(mode.inbox(), &prompt) {
             RpcIdUse::Unused => false,
             // A prompt that was waiting when its session was exported has yet to run here.
-            RpcIdUse::SamePrompt if !self.driving && state.waiting_prompts() > 0 => true,
+            RpcIdUse::SamePrompt if !self.recorder.is_driven() && state.waiting_prompts() > 0 => {
+                true
+            }
             RpcIdUse::SamePrompt => return Ok(()),
             RpcIdUse::OtherPrompt => {
                 return Err(ErrorCode::Conflict.because(
@@ -206,10 +179,10 @@ impl<'a> Runner<'a> {
             }
         };
         let needs_fork = |why: String| Err(ErrorCode::SessionNeedsFork.because(why));
-        if self.version != CURRENT_VERSION {
+        if self.recorder.version() != CURRENT_VERSION {
             return needs_fork(format!(
                 "this session has format v{}; fork it, and continue the fork",
-                self.version
+                self.recorder.version()
             ));
         }
         if let Some((seq, kind)) = &state.unreadable {
@@ -217,7 +190,7 @@ impl<'a> Runner<'a> {
                 "event {seq} ({kind}) changes the history in a way that dsh cannot read; fork before it"
             ));
         }
-        if self.service.stopping.is_cancelled() {
+        if self.agents.stopping.is_cancelled() {
             return Err(shutting_down());
         }
         if state.waiting_prompts() >= limits.queued_prompts {
@@ -234,19 +207,18 @@ impl<'a> Runner<'a> {
                 WAITING_PROMPT_BYTES >> 20
             )));
         }
-        if !self.driving {
-            let permit = self.service.running_turns.clone().try_acquire_owned();
+        if !self.recorder.is_driven() {
+            let permit = self.agents.running_turns.clone().try_acquire_owned();
             let busy = |_| {
                 ErrorCode::LimitReached
                     .because(format!("{} turns are running already", limits.running_turns))
             };
             self.permit = Some(permit.map_err(busy)?);
-            self.journal.repair(&[]);
-            self.driving = true;
+            self.recorder.start_driving();
         }
         if !is_repeat {
-            self.journal.enqueue(mode.inbox(), prompt);
-            self.journal.unsaved().attachments.extend(attachments);
+            self.recorder.journal().enqueue(mode.inbox(), prompt);
+            self.recorder.journal().unsaved().attachments.extend(attachments);
         }
         Ok(())
     }
@@ -254,9 +226,9 @@ impl<'a> Runner<'a> {
     fn withdraw(&mut self, prompt_id: &str) -> Result<(), ApiError> {
         for inbox in [Inbox::NextTurn, Inbox::NextStep] {
             if let Some(at) =
-                self.journal.state().inbox(inbox).iter().position(|prompt| prompt.id == prompt_id)
+                self.recorder.state().inbox(inbox).iter().position(|prompt| prompt.id == prompt_id)
             {
-                self.journal.withdraw(inbox, at..at + 1);
+                self.recorder.journal().withdraw(inbox, at..at + 1);
                 return Ok(());
             }
         }
@@ -264,59 +236,20 @@ impl<'a> Runner<'a> {
             .because("that prompt is not waiting; the model may have seen it already"))
     }
 
-    /// Commits what has been written, then tells viewers and answers commands. The runner must
-    /// await the result before it writes again.
-    pub fn save(&mut self) -> Shared<BoxFuture<'static, Result<(), ApiError>>> {
-        let state = self.journal.state();
-        let running = self.driving && (state.turn_open || self.has_next_turn());
-        let active = self.driving && (state.turn_open || state.waiting_prompts() > 0);
-        let waiting = Waiting {
+    pub async fn commit(&mut self) -> Result<(), ApiError> {
+        let status = Status {
+            has_next_turn: self.models_for_next_turn().is_some(),
             calls: self.calls.iter().filter_map(PendingCall::waiting).collect(),
-            prompts: waiting_prompts(state),
         };
-        let append = Append { active: self.driving.then_some(active), ..self.journal.take() };
-        let (service, feed, replies) =
-            (self.service.clone(), self.feed.clone(), std::mem::take(&mut self.unanswered));
-        let (settled, retitled) = (self.settled.take(), std::mem::take(&mut self.retitled));
-        let saving = async move {
-            let outcome = commit(&service, append).await.map(|append| {
-                feed.publish(Saved {
-                    first_seq: append.first_seq,
-                    events: append.lines,
-                    settled,
-                    running,
-                    waiting,
-                });
-                if retitled {
-                    service.hub.session_updated(&append.session_id, false);
-                }
-            });
-            replies.into_iter().for_each(|reply| drop(reply.send(outcome.clone())));
-            outcome
-        };
-        saving.boxed().shared()
+        let outcome = self.recorder.commit(status).await;
+        self.answer_commands(outcome)
     }
-}
 
-async fn commit(service: &Service, append: Append) -> Result<Append, ApiError> {
-    if append.lines.is_empty() && append.settings.is_none() && append.active != Some(false) {
-        return Ok(append);
-    }
-    let started = Instant::now();
-    let is_small = append.attachments.is_empty()
-        && append.lines.iter().map(String::len).sum::<usize>() <= ENCODE_IN_PLACE_BYTES;
-    let (commit, append) = match is_small {
-        true => (service.store.append(&append), append),
-        false => service.blocking(move |store| Ok((store.append(&append), append))).await?,
-    };
-    commit.await?;
-    service.metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
-    Ok(append)
-}
-
-impl Drop for Runner<'_> {
-    fn drop(&mut self) {
-        self.cancel.cancel();
-        self.feed.release();
+    /// Passes the outcome of a commit on to the commands that it covered.
+    pub fn answer_commands<T>(&mut self, outcome: Result<T, ApiError>) -> Result<T, ApiError> {
+        for reply in self.unanswered.drain(..) {
+            reply.send(outcome.as_ref().map(drop).map_err(ApiError::clone)).ok();
+        }
+        outcome
     }
 }

@@ -1,15 +1,16 @@
 //! What a session has chosen. Whatever it has not follows the service's defaults.
 
 use dsh_storage::interchange::fits_in_a_log;
+use dsh_storage::json;
 use dsh_storage::view::State;
 use dsh_storage::view::settings::{HOST_TOOL_PREFIX, logged_settings};
-use dsh_storage::{Session, StoreError, json};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use crate::provider::{ToolSpec, portable_name};
-use crate::{ApiError, ErrorCode, Service, limits};
+use crate::provider::Providers;
+use crate::wire::{ToolSpec, portable_name};
+use crate::{ApiError, ErrorCode, limits};
 
 pub(super) use dsh_storage::view::settings::CHOSEN_KEY;
 
@@ -43,8 +44,8 @@ pub type SettingsChange = Map<String, Value>;
 
 impl Settings {
     /// `None` for a session that was imported without any, or has never chosen anything.
-    pub(crate) fn stored(session: &Session<'_>) -> Result<Option<Self>, StoreError> {
-        Ok(session.settings()?.and_then(|stored| json::parse(&stored).ok()))
+    pub(crate) fn stored(text: Option<&str>) -> Option<Self> {
+        json::parse(text?).ok()
     }
 
     /// The settings that a log shows.
@@ -75,14 +76,13 @@ impl Settings {
     }
 
     /// The text to store, if the settings can be used.
-    pub(crate) fn checked(&self, service: &Service) -> Result<String, ApiError> {
+    pub(crate) fn checked(&self, providers: &Providers) -> Result<String, ApiError> {
         let require = |holds: bool, message: &str| {
             if holds { Ok(()) } else { Err(ErrorCode::BadRequest.because(message)) }
         };
         if let Some(name) = &self.provider {
-            let provider = service
-                .runtime
-                .provider(name)
+            let provider = providers
+                .get(name)
                 .map_err(|failure| ErrorCode::BadRequest.because(failure.message))?;
             require(
                 self.model.is_some() || !provider.models.is_empty(),

@@ -11,11 +11,11 @@ use serde_json::{Map, Value};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Content;
-use super::request::Plan;
+use super::plan::Plan;
 use super::runner::Runner;
-use crate::live::frames::{Needs, WaitingCall};
+use crate::content::Content;
 use crate::mcp::HostTool;
+use crate::session::frames::{Needs, WaitingCall};
 use crate::{ApiError, ErrorCode};
 
 pub(super) struct PendingCall {
@@ -89,7 +89,8 @@ impl Runner<'_> {
                 Ok(_) => "host",
                 Err(_) => "none",
             };
-            self.journal
+            self.recorder
+                .journal()
                 .tool_call(call, Map::from_iter([("executor".to_owned(), executor.into())]));
         }
         for (call, stage) in calls.into_iter().zip(stages) {
@@ -98,11 +99,11 @@ impl Runner<'_> {
                 Err(fault) => self.write_result(&call.id, Err(fault)),
             }
         }
-        let (timeouts, cancel) = (self.service.config.timeouts, self.cancel.clone());
+        let (timeouts, cancel) = (self.agents.timeouts, self.cancel.clone());
         let (patience_ends, mut running) =
             (Instant::now() + timeouts.client, FuturesUnordered::new());
         while !self.calls.is_empty() {
-            self.save().await?;
+            self.commit().await?;
             if cancel.is_cancelled() {
                 self.abandon_calls();
                 break;
@@ -215,8 +216,10 @@ impl Runner<'_> {
             Ok((content, is_error)) => (content, is_error, None),
             Err(Fault(code, text)) => (Content::text(text), true, Some(("ToolError", code))),
         };
-        self.journal.tool_result(&Message::tool_result(call_id, content.blocks, is_error), error);
-        self.journal.unsaved().attachments.extend(content.attachments);
+        self.recorder
+            .journal()
+            .tool_result(&Message::tool_result(call_id, content.blocks, is_error), error);
+        self.recorder.journal().unsaved().attachments.extend(content.attachments);
     }
 }
 

@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use dsh_storage::model::{Failure, FinishReason, Message, Record, ToolCall, assemble};
 use dsh_storage::view::{Inbox, Settled, TurnEnd};
-use tokio_util::task::AbortOnDropHandle;
+use futures_util::FutureExt;
 
-use super::attempt;
-use super::request::Plan;
+use super::Models;
+use super::plan::Plan;
 use super::retry::Retries;
 use super::runner::Runner;
 use crate::ApiError;
-use crate::provider::{LoggedIds, Request, failure};
-use crate::runtime::Checkpoint;
+use crate::wire::{Request, failure};
 
 const OVERFLOW_ADVICE: &str = "The conversation no longer fits the model's context window. Start a new \
     session, fork this one at an earlier turn, or choose a model with a larger window.";
@@ -24,30 +23,33 @@ enum Next {
 }
 
 impl Runner<'_> {
-    /// Runs one turn to its end, which is left in the journal for the next save.
-    pub async fn turn(&mut self) -> Result<(), ApiError> {
-        self.cancel = self.service.stopping.child_token();
-        let (service, cancel) = (self.service.clone(), self.cancel.clone());
+    /// Runs one turn to its end, which is left in the journal for the next commit.
+    pub async fn turn(&mut self, models: &Arc<Models>) -> Result<(), ApiError> {
+        self.cancel = self.agents.stopping.child_token();
+        let cancel = self.cancel.clone();
         // Connecting to tool servers may take seconds, which an acknowledgement must not wait for.
-        let mut connecting =
-            Box::pin(async move { cancel.run_until_cancelled(service.mcp.tools()).await });
-        let host_tools = match futures_util::FutureExt::now_or_never(&mut connecting) {
+        let mut connecting = Box::pin(cancel.run_until_cancelled(models.mcp.tools()));
+        let host_tools = match (&mut connecting).now_or_never() {
             Some(tools) => tools,
             None => {
-                self.save().await?;
+                self.commit().await?;
                 self.serving(connecting).await?
             }
         };
-        if self.service.stopping.is_cancelled() || self.journal.state().waiting_prompts() == 0 {
+        if self.agents.stopping.is_cancelled() || self.recorder.state().waiting_prompts() == 0 {
             return Ok(());
         }
-        let prompt = self.journal.state().inbox(Inbox::NextTurn).first();
+        let prompt = self.recorder.state().inbox(Inbox::NextTurn).first();
         let rpc_id = prompt.and_then(|prompt| prompt.source.rpc_id.as_deref());
-        self.service.runtime.start_turn(&self.id, rpc_id);
-        let plan =
-            Plan::new(&self.service, &self.id, &self.settings, host_tools.unwrap_or_default());
-        self.journal.start_turn();
-        let end = self.steps(&plan).await?;
+        self.agents.providers.start_turn(self.recorder.session_id(), rpc_id);
+        let plan = Plan::new(
+            self.recorder.session_id(),
+            &self.settings,
+            &self.agents.providers,
+            host_tools.unwrap_or_default(),
+        );
+        self.recorder.journal().start_turn();
+        let end = self.steps(models, &plan).await?;
         let (reason, code) = match &end {
             TurnEnd::Completed => ("completed", None),
             TurnEnd::MaxTokens => ("max-tokens", None),
@@ -55,34 +57,34 @@ impl Runner<'_> {
             TurnEnd::Cancelled => ("aborted", None),
             TurnEnd::Interrupted | TurnEnd::Forked => ("interrupted", None),
         };
-        let at = self.journal.state().at;
+        let at = self.recorder.state().at;
         tracing::info!(
-            session = self.id,
+            session = self.recorder.session_id(),
             turn = at.turn,
             steps = at.step,
             reason,
             code,
             "turn ended"
         );
-        self.service.metrics.turns.get_or_create(&[("reason", reason)]).inc();
-        self.journal.end_turn(&end);
+        self.agents.hub.metrics.turns.get_or_create(&[("reason", reason)]).inc();
+        self.recorder.journal().end_turn(&end);
         Ok(())
     }
 
-    async fn steps(&mut self, plan: &Plan) -> Result<TurnEnd, ApiError> {
-        let limit = self.service.config.limits.steps_per_turn;
+    async fn steps(&mut self, models: &Arc<Models>, plan: &Plan) -> Result<TurnEnd, ApiError> {
+        let limit = self.agents.limits.steps_per_turn;
         for step in 1..=limit {
             self.begin_step(plan, step == 1);
-            match self.call_model(plan).await? {
+            match self.call_model(models, plan).await? {
                 Next::RunTools(calls) => self.run_tools(plan, calls).await?,
                 Next::End(TurnEnd::Completed)
-                    if !self.journal.state().inbox(Inbox::NextStep).is_empty() => {}
+                    if !self.recorder.state().inbox(Inbox::NextStep).is_empty() => {}
                 Next::End(end) => return Ok(end),
             }
             if self.cancel.is_cancelled() {
                 return Ok(self.stopped());
             }
-            self.journal.end_step();
+            self.recorder.journal().end_step();
         }
         let message = format!(
             "the turn reached its limit of {limit} steps; send another prompt to go on, or raise limits.steps_per_turn"
@@ -91,11 +93,11 @@ impl Runner<'_> {
     }
 
     fn stopped(&self) -> TurnEnd {
-        if self.service.stopping.is_cancelled() { TurnEnd::Interrupted } else { TurnEnd::Cancelled }
+        if self.agents.stopping.is_cancelled() { TurnEnd::Interrupted } else { TurnEnd::Cancelled }
     }
 
     fn begin_step(&mut self, plan: &Plan, is_first: bool) {
-        let journal = &mut self.journal;
+        let journal = self.recorder.journal();
         let mut prompts = journal.dequeue(Inbox::NextStep, usize::MAX);
         if is_first {
             prompts.extend(journal.dequeue(Inbox::NextTurn, 1));
@@ -108,33 +110,33 @@ impl Runner<'_> {
         if is_first {
             plan.log(journal, system_changed);
         }
-        let title = prompts
-            .iter()
-            .zip(seqs)
-            .find_map(|(prompt, seq)| Some((prompt.title().filter(|_| prompt.is_prompt())?, seq)));
-        if let (None, Some((title, seq))) = (&journal.state().title, title) {
-            journal.title(&title, Some(seq));
-            self.retitled = true;
+        if journal.state().title.is_none() {
+            let mut typed = prompts.iter().zip(seqs).filter(|(prompt, _)| prompt.is_prompt());
+            if let Some((title, seq)) = typed.find_map(|(prompt, seq)| Some((prompt.title()?, seq)))
+            {
+                journal.title(&title, Some(seq));
+            }
         }
     }
 
     /// Makes attempts until one gives an answer, or it is no use trying again.
-    async fn call_model(&mut self, plan: &Plan) -> Result<Next, ApiError> {
-        let mut retries = Retries::new(self.service.config.limits.retries);
+    async fn call_model(&mut self, models: &Arc<Models>, plan: &Plan) -> Result<Next, ApiError> {
+        let mut retries = Retries::new(self.agents.limits.retries);
         loop {
-            let stream = self.attempt(plan).await?;
+            let stream = self.attempt(models, plan).await?;
             let mut failure = match self.settle(plan, &stream) {
                 Ok(next) => return Ok(next),
                 Err(failure) => failure,
             };
             tracing::info!(
-                session = self.id,
+                session = self.recorder.session_id(),
                 code = failure.code,
                 status = failure.status,
                 request_id = failure.request_id,
                 "attempt failed"
             );
-            let Some(delay) = retries.schedule(&mut self.journal, &plan.request.provider, &failure)
+            let Some(delay) =
+                retries.schedule(self.recorder.journal(), &plan.request.provider, &failure)
             else {
                 if failure.code == failure::CONTEXT_WINDOW_EXCEEDED {
                     failure.message =
@@ -142,44 +144,37 @@ impl Runner<'_> {
                 }
                 return Ok(Next::End(TurnEnd::Error(failure)));
             };
-            self.save().await?;
+            self.commit().await?;
             let cancel = self.cancel.clone();
             if self.serving(cancel.run_until_cancelled(tokio::time::sleep(delay))).await?.is_none()
             {
                 return Ok(Next::End(self.stopped()));
             }
-            retries.start(&mut self.journal);
+            retries.start(self.recorder.journal());
         }
     }
 
-    /// The stream is read by a task of its own, so no command or commit can delay a token.
-    async fn attempt(&mut self, plan: &Plan) -> Result<Vec<Record>, ApiError> {
-        let (checkpoint, state) = (self.save(), self.journal.state());
+    async fn attempt(
+        &mut self,
+        models: &Arc<Models>,
+        plan: &Plan,
+    ) -> Result<Vec<Record>, ApiError> {
+        let surface = self.recorder.state().surface().iter();
         let request = Request {
-            session_id: self.id.clone(),
-            messages: state.surface().iter().map(|(_, message)| Arc::clone(message)).collect(),
-            checkpoint: Checkpoint(Some(checkpoint.clone())),
+            messages: surface.map(|(_, message)| Arc::clone(message)).collect(),
             ..plan.request.clone()
         };
-        let streaming = attempt::run(
-            self.service.clone(),
-            self.feed.clone(),
-            request,
-            state.at,
-            LoggedIds::new(state.call_ids().clone()),
-            self.cancel.clone(),
-        );
-        let mut task = AbortOnDropHandle::new(self.service.token_runtime().spawn(streaming));
-        let outcome = match checkpoint.await {
-            Ok(()) => self.serving(&mut task).await,
-            Err(error) => Err(error),
-        };
-        match outcome {
-            Ok(streamed) => streamed?.map(|()| self.feed.stream_from(0).0),
-            // It must have stopped before viewers are told that it is abandoned.
+        let models = models.clone();
+        let opening = async move { models.chain.open(request).await };
+        let started =
+            self.recorder.record(opening, self.agents.timeouts.attempt, self.cancel.clone()).await;
+        let mut attempt = self.answer_commands(started)?;
+        match self.serving(attempt.finished()).await {
+            Ok(stream) => stream,
+            // The attempt must have stopped before viewers are told that it is abandoned.
             Err(error) => {
                 self.cancel.cancel();
-                task.await.ok();
+                attempt.finished().await.ok();
                 Err(error)
             }
         }
@@ -214,10 +209,7 @@ impl Runner<'_> {
         };
         let interrupted = message.is_some() && assembler.finish().is_none();
         let usage = assembler.usage().filter(|_| message.is_some());
-        let seq =
-            self.journal.settle(&Settled { message: message.as_ref(), interrupted, usage, stream });
-        self.settled =
-            Some((if message.is_some() { "assistant/message" } else { "assistant/attempt" }, seq));
+        self.recorder.settle(&Settled { message: message.as_ref(), interrupted, usage, stream });
         let outcome = if next.is_err() {
             "failed"
         } else if assembler.finish().is_none() {
@@ -225,7 +217,7 @@ impl Runner<'_> {
         } else {
             "answered"
         };
-        self.service.metrics.attempts.get_or_create(&[("outcome", outcome)]).inc();
+        self.agents.hub.metrics.attempts.get_or_create(&[("outcome", outcome)]).inc();
         next
     }
 }

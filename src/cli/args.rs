@@ -1,3 +1,4 @@
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -122,6 +123,9 @@ pub struct Serve {
     /// 0 picks a free one
     #[arg(long, default_value_t = 3090)]
     pub port: u16,
+    /// How many threads read answers and send them to viewers [default: one for each core]
+    #[arg(long, env = "DSH_THREADS", value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
     #[command(flatten)]
     pub model: ModelChoice,
 }

@@ -10,8 +10,8 @@ use dsh_storage::{Store, StoreError};
 
 use super::Global;
 use super::terminal::{can_ask, confirm, excerpt, note};
-use crate::api::methods::{List, Method, Summary};
 use crate::client::Client;
+use crate::ops::{List, Method, Summary};
 use crate::{Address, Service};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
@@ -26,13 +26,13 @@ pub enum Access {
     Write,
 }
 
-pub enum Holder {
-    Us(Store),
+pub enum Found {
+    Store(Store),
     Server(Address),
 }
 
 /// Opens the store, or finds the server that has it. Another command that has it is waited for.
-pub async fn find_holder(dir: &Path, access: Access) -> anyhow::Result<Holder> {
+pub async fn find_store_or_server(dir: &Path, access: Access) -> anyhow::Result<Found> {
     let (started, mut told) = (Instant::now(), false);
     let mut tries_left = UNAVAILABLE_TRIES;
     loop {
@@ -43,10 +43,10 @@ pub async fn find_holder(dir: &Path, access: Access) -> anyhow::Result<Holder> {
         match (opened, Address::visit(dir)) {
             (Ok(store), _) => {
                 Address::forget(dir);
-                return Ok(Holder::Us(store));
+                return Ok(Found::Store(store));
             }
             (Err(StoreError::Locked(_)), Some(address)) if address.answers().await => {
-                return Ok(Holder::Server(address));
+                return Ok(Found::Server(address));
             }
             (Err(error @ StoreError::Locked(_)), _) if started.elapsed() < LOCK_PATIENCE => {
                 if started.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut told, true)
@@ -73,9 +73,16 @@ pub enum Backend {
 
 impl Backend {
     pub async fn open(global: &Global, access: Access) -> anyhow::Result<Self> {
-        Ok(match find_holder(&global.data_dir()?, access).await? {
-            Holder::Us(store) => Self::Local(Service::without_providers(store)),
-            Holder::Server(address) => Self::Remote(Client::new(address)?),
+        Ok(match find_store_or_server(&global.data_dir()?, access).await? {
+            Found::Store(store) => {
+                let service = Service::without_providers(store);
+                // A command that only reads ends no turn.
+                if matches!(access, Access::Write) {
+                    service.resume().await?;
+                }
+                Self::Local(service)
+            }
+            Found::Server(address) => Self::Remote(Client::new(address)?),
         })
     }
 

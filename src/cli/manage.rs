@@ -10,8 +10,8 @@ use serde_json::json;
 use super::Global;
 use super::backend::{Access, Backend, id_and_title, whole_id_needed};
 use super::terminal::{Terminal, can_ask, confirm, excerpt, note, size};
-use crate::api::methods::{Compact, Compacted, Delete, Fork, List, Rename, Summary};
 use crate::limits;
+use crate::ops::{Compact, Compacted, Delete, Fork, List, Rename, Summary};
 
 pub async fn list(global: &Global, limit: Option<usize>, out: &mut Terminal) -> anyhow::Result<()> {
     let (backend, zone) = (Backend::open(global, Access::Read).await?, TimeZone::system());

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::args::{Global, Replay as Args};
 use super::backend::{Access, Backend};
 use super::terminal::{Terminal, note};
-use crate::api::methods::{Replay, SessionStats};
+use crate::ops::{Replay, SessionStats};
 
 /// A longer gap is a clock that was set, as no provider is waited for so long.
 const LONGEST_GAP_MS: i64 = 600_000;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Global;
 use super::backend::{Access, Backend};
 use super::terminal::{Style, Terminal, excerpt};
-use crate::api::methods::History;
+use crate::ops::History;
 
 /// Prompts and injected context can run to pages, and are not the conversation.
 const CONTEXT_CHARS: usize = 200;

@@ -6,7 +6,7 @@ use dsh_storage::view::{AttemptStats, Totals};
 use super::Global;
 use super::backend::{Access, Backend};
 use super::terminal::{Style, Terminal, note, size};
-use crate::api::methods::{SessionStats, StoreFigures, StoreStats};
+use crate::ops::{SessionStats, StoreFigures, StoreStats};
 
 pub async fn run(global: &Global, id: Option<&str>, out: &mut Terminal) -> anyhow::Result<()> {
     let backend = Backend::open(global, Access::Read).await?;

@@ -6,7 +6,7 @@ use dsh_storage::store::Verification;
 use super::Global;
 use super::backend::{Access, Backend};
 use super::terminal::{Terminal, note};
-use crate::api::methods::{Verified, Verify};
+use crate::ops::{Verified, Verify};
 
 pub async fn run(global: &Global, out: &mut Terminal) -> anyhow::Result<()> {
     let Verified(report) = Backend::open(global, Access::Read).await?.call(Verify {}).await?;

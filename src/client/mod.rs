@@ -4,31 +4,16 @@ mod socket;
 
 use anyhow::Context;
 use dsh_storage::interchange::{EarlierParent, Fate, ImportOptions, Outcome, Selection};
-use reqwest::{Body, RequestBuilder, Response, Url};
+use reqwest::{Body, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 pub use socket::{Frame, Socket, StreamFrame};
 
-use crate::api::methods::{Accepted, Method};
-use crate::api::{Envelope, Imported};
+use crate::http::{Envelope, Imported};
+use crate::ops::{Accepted, Method};
+use crate::outgoing::http_client;
 use crate::{Address, ApiError, ErrorCode};
-
-/// An HTTP client for `url` that follows no redirect, since one could carry a key to another host.
-pub(crate) fn http_client(url: &Url) -> reqwest::Result<reqwest::Client> {
-    let mut builder = reqwest::Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .user_agent(concat!("dsh/", env!("CARGO_PKG_VERSION")));
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback()) {
-        builder = builder.no_proxy();
-    }
-    if url.scheme() == "http" {
-        // Saves loading the system's certificates, which a machine need not even have.
-        builder = builder.tls_certs_only([]);
-    }
-    builder.build()
-}
 
 #[derive(Clone)]
 pub struct Client {

@@ -14,7 +14,7 @@ use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_conf
 
 use super::Client;
 use crate::ApiError;
-use crate::api::methods::Waiting;
+use crate::ops::Waiting;
 
 /// A frame of a packed subscription.
 #[derive(Debug, Deserialize)]

@@ -1,16 +1,12 @@
 //! Presets, and how they, the config file and the command line add up to a set of providers.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
-use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
 use super::Config;
-use super::variables::{self, Variables, from_environment};
-use crate::provider::{Credentials, Dialect, Endpoint, Protocol, Provider};
-use crate::redact::Redactor;
+use super::variables::from_environment;
+use crate::wire::{Dialect, Protocol};
 
 /// The built-in provider that is not a model.
 pub const DEMO: &str = "demo";
@@ -113,56 +109,13 @@ impl ProviderConfig {
     }
 
     /// The names of the variables that it needs.
-    fn variables(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn variables(&self) -> impl Iterator<Item = &String> {
         self.api_key_env.iter().chain(self.headers_env.values())
     }
 
     /// Those of its variables that are set in this process, for lending it to another.
     pub(crate) fn values_in_environment(&self) -> BTreeMap<String, String> {
         self.variables().filter_map(|name| Some((name.clone(), from_environment(name)?))).collect()
-    }
-
-    /// Makes the provider, and tells `redactor` its secrets.
-    pub(crate) fn build(
-        &self,
-        name: &str,
-        variables: Variables<'_>,
-        redactor: &Arc<Redactor>,
-    ) -> anyhow::Result<Provider> {
-        let base_url = self
-            .base_url
-            .as_deref()
-            .with_context(|| format!("provider {name:?} needs a base_url"))?;
-        let base_url =
-            Url::parse(base_url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base_url = base_url.with_context(|| {
-            format!("the base URL of provider {name:?} must start with http:// or https://")
-        })?;
-        redactor.add_url(&base_url);
-        self.variables()
-            .filter_map(|name| variables(name))
-            .for_each(|value| redactor.add_header(&value));
-        let credentials = Credentials {
-            key: self.api_key_env.as_deref().and_then(variables).map(Into::into),
-            headers: variables::headers(&self.headers_env, variables)
-                .with_context(|| format!("provider {name:?} cannot be used"))?,
-            missing_variable: self.variables().find(|name| variables(name).is_none()).cloned(),
-        };
-        let endpoint = Endpoint::new(
-            &base_url,
-            self.protocol.unwrap_or_default(),
-            credentials,
-            redactor.clone(),
-        );
-        Ok(Provider {
-            name: name.to_owned(),
-            dialect: self
-                .dialect
-                .unwrap_or_else(|| Dialect::of_host(base_url.host_str().unwrap_or_default())),
-            models: self.models.clone(),
-            max_tokens: self.max_tokens,
-            endpoint: Some(endpoint),
-        })
     }
 }
 
@@ -206,30 +159,5 @@ impl Config {
             default.models.insert(0, model.clone());
         }
         all
-    }
-
-    /// Every provider, having checked that the default one can be called.
-    pub(crate) fn build_providers(
-        &self,
-        redactor: &Arc<Redactor>,
-    ) -> anyhow::Result<Vec<Provider>> {
-        let mut providers = vec![Provider::demo()];
-        for (name, config) in self.provider_configs() {
-            providers.push(config.build(&name, &from_environment, redactor)?);
-        }
-        let name = self.default_provider();
-        let Some(default) = providers.iter().rfind(|provider| provider.name == name) else {
-            let known: Vec<_> = providers.iter().map(|provider| &provider.name[..]).collect();
-            bail!(
-                "there is no provider {name:?}; choose one of {}, or give --base-url",
-                known.join(", ")
-            );
-        };
-        default.check_key().map_err(|failure| anyhow::anyhow!(failure.message))?;
-        ensure!(
-            !default.models.is_empty(),
-            "provider {name:?} has no default model; name one with --model"
-        );
-        Ok(providers)
     }
 }

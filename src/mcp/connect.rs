@@ -9,9 +9,9 @@ use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig
 use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess};
 
 use super::bounded::Bounded;
-use crate::client::http_client;
 use crate::config::McpConfig;
 use crate::config::variables::{self, from_environment};
+use crate::outgoing::http_client;
 use crate::redact::Redactor;
 
 /// A child gets only these of our variables, so that it cannot hand a provider's key to a model.

@@ -12,10 +12,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::connect::{Connection, connect, register_secrets};
-use crate::agent::{Content, ContentPart};
 use crate::config::McpConfig;
-use crate::provider::{ToolSpec, portable_name};
+use crate::content::{Content, ContentPart};
 use crate::redact::Redactor;
+use crate::wire::{ToolSpec, portable_name};
 use dsh_storage::view::settings::HOST_TOOL_PREFIX;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(30);

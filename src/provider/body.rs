@@ -12,8 +12,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 
-use super::history::Image;
-use super::{Dialect, Protocol, Request, encode, failure};
+use super::{Dialect, Image, Protocol, Request, encode, failure};
 use crate::lane::Lane;
 use crate::{images, limits};
 

@@ -1,23 +1,27 @@
 //! The HTTP side of a provider. Its secrets go into requests, and into nothing that is kept.
 
+use std::collections::HashMap;
 use std::error::Error;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use dsh_storage::model::Failure;
 use futures_util::TryStreamExt;
+use parking_lot::Mutex;
 use reqwest::header::{
     ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderValue,
 };
 use reqwest::{Client, Response, Url};
 use secrecy::{ExposeSecret, SecretString};
+use tokio::runtime::{self, Handle};
+use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use super::body::{Body, ImageMemory};
-use super::{Protocol, decode, failure, guard};
-use crate::client::http_client;
+use super::{Protocol, decode, failure};
+use crate::outgoing::http_client;
 use crate::redact::Redactor;
-use crate::runtime::ChunkStream;
+use crate::wire::{ChunkStream, silent_for};
 
 const MESSAGE_CHARS: usize = 2000;
 const REQUEST_ID_HEADERS: [&str; 5] =
@@ -39,8 +43,8 @@ pub struct Endpoint {
     credentials: Credentials,
     redactor: Arc<Redactor>,
     image_memory: ImageMemory,
-    /// Built on first use, as loading the system's certificates would slow every start.
-    client: OnceLock<reqwest::Result<Client>>,
+    /// One for each runtime, since a pooled connection is driven by the runtime that opened it.
+    clients: Mutex<HashMap<runtime::Id, Arc<OnceCell<Client>>>>,
 }
 
 impl Endpoint {
@@ -63,7 +67,7 @@ impl Endpoint {
             credentials,
             redactor,
             image_memory: ImageMemory::default(),
-            client: OnceLock::new(),
+            clients: Mutex::default(),
         }
     }
 
@@ -77,7 +81,7 @@ impl Endpoint {
         model: &str,
         idle: Duration,
     ) -> Result<ChunkStream, Failure> {
-        let sent = timeout(idle, self.send(body)).await.map_err(|_| guard::silent_for(idle))?;
+        let sent = timeout(idle, self.send(body)).await.map_err(|_| silent_for(idle))?;
         let response = sent.map_err(|failure| Failure {
             message: redact(&failure.message, &self.redactor),
             ..failure
@@ -97,9 +101,20 @@ impl Endpoint {
         Ok(decode(self.protocol, model, response.bytes_stream().map_err(transport), idle, annotate))
     }
 
+    /// Built on first use and off this thread, as it loads the system's certificates.
+    async fn client(&self) -> Result<Client, Failure> {
+        let cell = self.clients.lock().entry(Handle::current().id()).or_default().clone();
+        let build = async || {
+            let url = self.url.clone();
+            let built = tokio::task::spawn_blocking(move || http_client(&url)).await;
+            built.map_err(|error| causes(&error))?.map_err(|error| causes(&error))
+        };
+        let client = cell.get_or_try_init(build).await;
+        client.cloned().map_err(|cause| Failure::new(failure::TRANSPORT, cause))
+    }
+
     async fn send(&self, body: Body) -> Result<Response, Failure> {
-        let client = self.client.get_or_init(|| http_client(&self.url)).as_ref();
-        let client = client.map_err(|error| Failure::new(failure::TRANSPORT, causes(error)))?;
+        let client = self.client().await?;
         let mut request = client
             .post(self.url.clone())
             .header(CONTENT_TYPE, "application/json")

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::strangers::{Strangers, Trust};
-use crate::api::Gate;
+use crate::http::Gate;
 
 /// A connection that has not shown the token by then is closed, whatever it is doing.
 const TOKEN_WITHIN: Duration = Duration::from_secs(10);

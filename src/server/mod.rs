@@ -20,8 +20,8 @@ use tokio_util::task::TaskTracker;
 pub use self::address::Address;
 use self::connections::Connections;
 use self::private_files::PrivateFile;
-use crate::Service;
-use crate::api::{self, Gate};
+use crate::app::Service;
+use crate::http::{self, Gate};
 
 const TOKEN_FILE: &str = "token";
 /// Enough for a thousand viewers to reconnect at once.
@@ -98,7 +98,7 @@ impl Server {
         let address = Address {
             url,
             token,
-            owner_key: service.owner_key.clone(),
+            owner_key: service.ops.owner_key.clone(),
             is_temporary,
             _visit: None,
         };
@@ -107,7 +107,13 @@ impl Server {
 
         let (closing, sockets) = (CancellationToken::new(), TaskTracker::new());
         let gate = Gate::new(&address.token, bound, service.config.access.clone());
-        let router = api::router(service.clone(), gate.clone(), closing.clone(), sockets.clone());
+        let router = http::router(
+            service.ops.clone(),
+            &service.config,
+            gate.clone(),
+            closing.clone(),
+            sockets.clone(),
+        );
         let connections = Connections { router, gate, closing: closing.clone() };
         let accepting = tokio::spawn(connections.accept(listener));
         let data_dir = data_dir.to_owned();

@@ -13,10 +13,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::calls::{Calls, Decision};
 use super::printer::Printer;
-use crate::api::methods::{Approve, Cancel, ContentPart, Prompt, ToolResult, Waiting, Withdraw};
 use crate::cli::show::ending;
 use crate::cli::terminal::{Terminal, excerpt, note};
 use crate::client::{Client, Frame, StreamFrame};
+use crate::ops::{Approve, Cancel, ContentPart, Prompt, ToolResult, Waiting, Withdraw};
 
 const SHOWN_CHARS: usize = 200;
 /// What the model is told of a call that was given up.

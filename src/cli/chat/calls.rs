@@ -10,8 +10,8 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep_until};
 
-use crate::api::methods::{Needs, WaitingCall};
 use crate::cli::terminal::{can_ask, note};
+use crate::ops::{Needs, WaitingCall};
 
 pub enum Decision {
     Approve {

@@ -3,7 +3,7 @@
 
 mod answer;
 mod calls;
-mod host;
+mod connection;
 mod model;
 mod printer;
 
@@ -15,15 +15,15 @@ use anyhow::{Context, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustyline::error::ReadlineError;
 
-use self::host::Host;
+use self::connection::Connection;
 use super::args::{Chat, Global};
 use super::backend::Backend;
 use super::serve::stop_signal;
 use super::terminal::{Terminal, note};
 use crate::agent::SettingsChange;
-use crate::api::methods::{Configure, ContentPart, Create, Fork};
 use crate::client::Client;
 use crate::config::Config;
+use crate::ops::{Configure, ContentPart, Create, Fork};
 use crate::{Settings, images};
 
 /// How long another client gets to answer one of the session's own tools.
@@ -39,7 +39,7 @@ pub async fn run(global: &Global, args: Chat, out: &mut Terminal) -> anyhow::Res
         prompt => prompt.map(str::to_owned),
     };
     let mut session = Session {
-        host: Host::new(dir, &config),
+        connection: Connection::new(dir, &config),
         config: &config,
         args: &args,
         id: None,
@@ -50,12 +50,12 @@ pub async fn run(global: &Global, args: Chat, out: &mut Terminal) -> anyhow::Res
     let outcome = tokio::select! {
         outcome = session.run(prompt, out) => outcome,
         () = terminated => {
-            session.host.stop(async {}).await;
+            session.connection.stop(async {}).await;
             bail!("terminated");
         }
     };
     out.flush().ok();
-    session.host.stop(stop_signal(true)?).await;
+    session.connection.stop(stop_signal(true)?).await;
     outcome
 }
 
@@ -72,7 +72,7 @@ fn image(path: &Path) -> anyhow::Result<ContentPart> {
 }
 
 struct Session<'a> {
-    host: Host<'a>,
+    connection: Connection<'a>,
     config: &'a Config,
     args: &'a Chat,
     /// A new session is made only once there is something to say in it.
@@ -86,7 +86,7 @@ struct Session<'a> {
 impl Session<'_> {
     async fn run(&mut self, prompt: Option<String>, out: &mut Terminal) -> anyhow::Result<()> {
         // Connecting first reports a wrong directory or config before the user has typed anything.
-        let client = self.host.connect().await?;
+        let client = self.connection.connect().await?;
         match &self.args.session {
             Some(prefix) => self.resume(client, prefix).await?,
             None => drop(client),
@@ -115,14 +115,14 @@ impl Session<'_> {
         if text.trim().is_empty() && self.images.is_empty() {
             bail!("the prompt is empty");
         }
-        let client = self.host.connect().await?;
+        let client = self.connection.connect().await?;
         let id = self.configure(&client).await?;
         let rpc_id = uuid::Uuid::new_v4().to_string();
         model::lend_if_temporary(&client, self.config, &id, &rpc_id).await?;
         let tool_wait = match self.args.tool_wait {
             Some(seconds) => Duration::from_secs(seconds.into()),
             // No other client is connected to a server that this command has just started.
-            None if self.host.is_own() => Duration::ZERO,
+            None if self.connection.is_own() => Duration::ZERO,
             None => TOOL_WAIT,
         };
         let content =

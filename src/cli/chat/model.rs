@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::json;
 
 use crate::agent::SettingsChange;
-use crate::api::methods::{Borrower, Get, LendProvider, ListProviders};
 use crate::client::Client;
 use crate::config::{Config, DEMO, ModelChoice};
+use crate::ops::{Borrower, Get, LendProvider, ListProviders};
+use crate::provider::Providers;
 
 /// The settings that the command line asks for.
 pub async fn settings(
@@ -60,7 +61,8 @@ pub async fn lend_if_temporary(
     if !client.address().is_temporary {
         return Ok(());
     }
-    config.build_providers(&Arc::default())?;
+    // Fails as starting a server of our own would have.
+    Providers::new(config, Arc::default())?;
     let chosen = client.call(Get { session_id: session_id.to_owned() }).await?.settings.provider;
     let name = chosen.as_deref().unwrap_or(config.default_provider());
     if name == DEMO || config.provider_configs().contains_key(name) {

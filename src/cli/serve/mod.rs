@@ -3,6 +3,7 @@
 mod logging;
 
 use std::io::IsTerminal;
+use std::num::NonZeroUsize;
 use std::pin::pin;
 
 use anyhow::{Context, bail};
@@ -10,9 +11,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::logging::Logging;
 use super::args::{Global, Serve};
-use super::backend::{Access, Holder, find_holder};
+use super::backend::{Access, Found, find_store_or_server};
 use super::terminal::{Terminal, note};
-use crate::token_thread::TokenThread;
+use crate::threads::TokenThreads;
 use crate::{Server, Service};
 
 pub async fn run(global: &Global, args: Serve, out: &mut Terminal) -> anyhow::Result<()> {
@@ -27,34 +28,33 @@ pub async fn run(global: &Global, args: Serve, out: &mut Terminal) -> anyhow::Re
     let mut stop = pin!(stop_signal(true)?);
     // Every viewer and every call to a provider takes a descriptor, and 1,024 is a common default.
     rlimit::increase_nofile_limit(1 << 20).ok();
-    let holder = tokio::select! {
-        holder = find_holder(&dir, Access::Write) => holder?,
+    let found = tokio::select! {
+        found = find_store_or_server(&dir, Access::Write) => found?,
         () = &mut stop => return Ok(()),
     };
-    let store = match holder {
-        Holder::Us(store) => store,
-        Holder::Server(address) => bail!(
+    let store = match found {
+        Found::Store(store) => store,
+        Found::Server(address) => bail!(
             "a dsh server is already running on {}, at {}; stop it, or give another --data-dir",
             dir.display(),
             address.url
         ),
     };
-    let token_thread = TokenThread::start()?;
-    let service = Service::with_token_thread(store, config, &token_thread)?;
+    let cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+    let threads = TokenThreads::start(args.threads.unwrap_or(cores))?;
+    let service = Service::with_token_runtimes(store, config, Vec::new(), threads.runtimes())?;
     let token = std::env::var("DSH_TOKEN").ok().filter(|token| !token.is_empty());
     let server = Server::start(service.clone(), &dir, bind, token).await?;
     tokio::spawn(crate::memory::keep_releasing());
-    service.resume()?;
-    tokio::spawn({
-        let service = service.clone();
-        async move { service.mcp.tools().await }
-    });
+    service.resume().await?;
 
     let url = server.address().page_url();
     out.result(&serde_json::json!({"url": url}), format_args!("dsh is ready at {url}"))?;
     out.flush()?;
-    tracing::info!(%bind, provider = service.default_provider, "listening");
-    if service.default_provider == crate::config::DEMO && std::io::stderr().is_terminal() {
+    tracing::info!(%bind, provider = service.ops.providers.default_name(), "listening");
+    if service.ops.providers.default_name() == crate::config::DEMO
+        && std::io::stderr().is_terminal()
+    {
         note(
             "No model is configured, so the demo provider answers. Set DEEPSEEK_API_KEY, or see `dsh serve --help`.",
         );

@@ -1,0 +1,125 @@
+//! The task that holds a session. It loads the session when a command needs it, outlasts a failing
+//! disk, and ends when its mailbox is empty.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, interval_at};
+
+use super::runner::Runner;
+use super::{Action, Agents, Command};
+use crate::{ApiError, ErrorCode};
+
+/// How often a cut turn is taken up again unasked after a failure that is not the disk's. Waiting does
+/// not cure those.
+const RESUMES_AFTER_OTHER_FAILURES: u32 = 2;
+const DISK_CHECK_EVERY: Duration = Duration::from_millis(100);
+
+struct Holder {
+    agents: Arc<Agents>,
+    session_id: String,
+    mailbox: mpsc::UnboundedReceiver<Command>,
+    other_failures: u32,
+}
+
+/// How the work that a command started came to an end.
+enum Ending {
+    Idle,
+    /// A delete stopped the turn, and can now be carried out.
+    Deleting(Command),
+    /// The store refused a commit, so the log may end in an open turn.
+    TurnCut(ApiError),
+}
+
+pub(super) async fn hold(
+    agents: Arc<Agents>,
+    session_id: String,
+    mailbox: mpsc::UnboundedReceiver<Command>,
+) {
+    let mut holder = Holder { agents, session_id, mailbox, other_failures: 0 };
+    let mut next = holder.next_or_retire();
+    while let Some(command) = next {
+        next = match holder.carry_out(command).await {
+            Ending::Idle => holder.next_or_retire(),
+            Ending::Deleting(delete) => Some(delete),
+            Ending::TurnCut(error) => {
+                holder.wait_for_store(error).await.or_else(|| holder.next_or_retire())
+            }
+        };
+    }
+}
+
+impl Holder {
+    /// An empty mailbox is removed under the lock that senders take, so no command can be left in it.
+    fn next_or_retire(&mut self) -> Option<Command> {
+        let mut mailboxes = self.agents.mailboxes.lock();
+        let next = self.mailbox.try_recv().ok();
+        if next.is_none() {
+            mailboxes.remove(&self.session_id);
+        }
+        next
+    }
+
+    async fn carry_out(&mut self, command: Command) -> Ending {
+        let (hub, id) = (&self.agents.hub, self.session_id.clone());
+        // Neither of these loads the session, so they work on a damaged one too.
+        let outcome = match command.action {
+            Action::Delete => hub.delete(&id).await.map_err(ApiError::from),
+            Action::Cancel { .. } => {
+                hub.store.blocking(move |store| store.session(&id).map(drop)).await
+            }
+            _ => return self.load_and_run(command).await,
+        };
+        command.reply.send(outcome).ok();
+        Ending::Idle
+    }
+
+    async fn load_and_run(&mut self, command: Command) -> Ending {
+        let mut runner = match Runner::load(&self.agents, &self.session_id, &mut self.mailbox).await
+        {
+            Ok(runner) => runner,
+            Err(error) => {
+                command.reply.send(Err(error.clone())).ok();
+                let had_cut_turn = matches!(command.action, Action::Resume);
+                return if had_cut_turn { Ending::TurnCut(error) } else { Ending::Idle };
+            }
+        };
+        let outcome = runner.work(command).await;
+        match (runner.deletion.take(), outcome) {
+            (Some(delete), _) => Ending::Deleting(delete),
+            (None, Err(error)) if runner.recorder.is_driven() => Ending::TurnCut(error),
+            (None, _) => Ending::Idle,
+        }
+    }
+
+    /// Refuses commands with `error` until the store takes writes again. Gives the command to go on
+    /// with, whose loading of the session closes the cut turn, or `None` to give up.
+    async fn wait_for_store(&mut self, error: ApiError) -> Option<Command> {
+        tracing::warn!(session = self.session_id, code = ?error.code, "a turn was cut short, as the store refused it");
+        if error.code != ErrorCode::StorageUnavailable {
+            self.other_failures += 1;
+        }
+        let is_writable = || self.agents.hub.store.fault().is_none();
+        let mut checks = interval_at(Instant::now() + DISK_CHECK_EVERY, DISK_CHECK_EVERY);
+        while self.other_failures <= RESUMES_AFTER_OTHER_FAILURES {
+            tokio::select! {
+                Some(command) = self.mailbox.recv() => {
+                    let answer = match command.action {
+                        Action::Delete => return Some(command),
+                        Action::Cancel { .. } => Ok(()),
+                        _ if is_writable() => return Some(command),
+                        _ => Err(error.clone()),
+                    };
+                    command.reply.send(answer).ok();
+                }
+                _ = checks.tick() => if is_writable() {
+                    let (reply, _nobody) = oneshot::channel();
+                    return Some(Command { action: Action::Resume, reply });
+                },
+                () = self.agents.stopping.cancelled() => break,
+            }
+        }
+        None
+    }
+}

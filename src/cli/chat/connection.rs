@@ -1,0 +1,76 @@
+//! Finds the server that a prompt goes through, or starts one in this process.
+//!
+//! Commands that start meanwhile go through that one too, so it stays until they have finished.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use crate::cli::backend::{Access, Found, find_store_or_server};
+use crate::cli::terminal::note;
+use crate::client::Client;
+use crate::config::Config;
+use crate::threads::TokenThreads;
+use crate::{Address, Server, Service};
+
+const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(1);
+
+pub struct Connection<'a> {
+    data_dir: PathBuf,
+    config: &'a Config,
+    own: Option<(Server, TokenThreads)>,
+}
+
+impl<'a> Connection<'a> {
+    pub fn new(data_dir: PathBuf, config: &'a Config) -> Self {
+        Self { data_dir, config, own: None }
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.own.is_some()
+    }
+
+    /// Another command's server cannot stop while the client is kept, so keep it for one prompt.
+    pub async fn connect(&mut self) -> anyhow::Result<Client> {
+        if let Some((server, _)) = &self.own {
+            return Client::new(server.address().clone());
+        }
+        let store = match find_store_or_server(&self.data_dir, Access::Write).await? {
+            Found::Server(address) => return Client::new(address),
+            Found::Store(store) => store,
+        };
+        let threads = TokenThreads::start(NonZeroUsize::MIN)?;
+        let service = Service::with_token_runtimes(
+            store,
+            self.config.clone(),
+            Vec::new(),
+            threads.runtimes(),
+        )?;
+        let server = Server::start_temporary(service, &self.data_dir).await?;
+        let (server, _) = self.own.insert((server, threads));
+        Client::new(server.address().clone())
+    }
+
+    /// Stops our server, if we have one, once no other command is using it or `hurry` resolves.
+    pub async fn stop(self, hurry: impl Future<Output = ()>) {
+        let Some((server, _threads)) = self.own else { return };
+        let alone = async {
+            let mut alone = pin!(Address::keep_visitors_out(&self.data_dir));
+            if let Ok(lock) = timeout(EXPLAIN_WAIT_AFTER, &mut alone).await {
+                return lock;
+            }
+            note(
+                "[waiting for the other dsh commands that go through this one; Ctrl-C cuts them off]",
+            );
+            alone.await
+        };
+        let _lock = tokio::select! {
+            lock = alone => lock,
+            () = hurry => None,
+        };
+        server.stop().await;
+    }
+}

@@ -1,0 +1,165 @@
+//! The envelope around every method's payload and value.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use dsh_storage::json;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::Shared;
+use super::bodies::{BodyMemory, SMALL_BYTES};
+use super::dispatch::{self, Prepared};
+use crate::ops::{Context, Operations};
+use crate::{ApiError, ErrorCode, limits};
+
+const RPC_ID_BYTES: usize = 256;
+/// An error may quote the caller's input, which can be as large as a body.
+const MESSAGE_BYTES: usize = 4096;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Call<'a> {
+    #[serde(rename = "type")]
+    _kind: Option<IgnoredAny>,
+    rpc_id: Option<Value>,
+    method: Option<String>,
+    #[serde(borrow)]
+    payload: &'a RawValue,
+}
+
+/// A response.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Envelope<T> {
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rpc_id: Option<Value>,
+    pub result: Outcome<T>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Outcome<T> {
+    ok: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<ApiError>,
+}
+
+pub(super) fn respond<T: Serialize>(
+    rpc_id: Option<Value>,
+    result: Result<T, ApiError>,
+) -> Response {
+    let status =
+        result.as_ref().err().and_then(|error| StatusCode::from_u16(error.code.http_status()).ok());
+    let result = match result {
+        Ok(value) => Outcome { ok: true, value: Some(value), error: None },
+        Err(mut error) => {
+            error.message.truncate(error.message.floor_char_boundary(MESSAGE_BYTES));
+            Outcome { ok: false, value: None, error: Some(error) }
+        }
+    };
+    let body = json::to_string(&Envelope { kind: "server-response".to_owned(), rpc_id, result });
+    (status.unwrap_or(StatusCode::OK), [(header::CONTENT_TYPE, "application/json")], body)
+        .into_response()
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        respond::<()>(None, Err(self))
+    }
+}
+
+pub(super) async fn call(
+    State(api): Shared,
+    Path(method): Path<String>,
+    uri: Uri,
+    body: Body,
+) -> Result<Response, ApiError> {
+    super::transfer::check_parameters(&uri, &[])?;
+    let (body, memory) = api.read_body(body, limits::BODY_BYTES).await?;
+    let is_small = body.len() <= SMALL_BYTES;
+    let open = move || open_envelope(api.ops.clone(), &method, &body, memory);
+    let (rpc_id, prepared) =
+        if is_small { open() } else { tokio::task::spawn_blocking(open).await? }?;
+    Ok(respond(rpc_id, async { prepared?.await }.await))
+}
+
+/// Gives the `rpcId` to echo, and the call or why it is refused.
+fn open_envelope(
+    ops: Arc<Operations>,
+    method: &str,
+    body: &[u8],
+    memory: BodyMemory,
+) -> Result<(Option<Value>, Result<Prepared, ApiError>), ApiError> {
+    let bad = |message: String| ErrorCode::BadRequest.because(message);
+    let body = str::from_utf8(body).map_err(|_| bad("the body is not UTF-8".to_owned()))?;
+    if has_more_values_than(body, limits::BODY_VALUES) {
+        return Err(ErrorCode::TooLarge
+            .because(format!("a request body may hold {} JSON values", limits::BODY_VALUES)));
+    }
+    let body = json::well_formed(body);
+    let call: Call<'_> = serde_json::from_str(&body).map_err(|error| {
+        bad(format!(r#"the body must be JSON such as {{"payload":{{…}}}}: {error}"#))
+    })?;
+    let id_text =
+        call.rpc_id.as_ref().map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned));
+    if id_text.as_ref().is_some_and(|id| id.len() > RPC_ID_BYTES) {
+        return Err(bad(format!("an rpcId may be {RPC_ID_BYTES} bytes long")));
+    }
+    let prepared = match call.method {
+        Some(named) if named != method => {
+            Err(bad(format!("the body names the method {named:?}, but the path names {method:?}")))
+        }
+        _ => {
+            let context = Context { ops, rpc_id: id_text.filter(|id| !id.is_empty()) };
+            dispatch::prepare(method, call.payload.get(), context, memory)
+        }
+    };
+    Ok((call.rpc_id, prepared))
+}
+
+/// Once parsed, a value takes up to fifty times the two bytes that it needs in a body. So values are
+/// counted first, by the commas and opening brackets outside strings.
+fn has_more_values_than(json: &str, limit: usize) -> bool {
+    let (mut rest, mut values) = (json.as_bytes(), 0);
+    while let [byte, after @ ..] = rest {
+        rest = after;
+        match byte {
+            b',' | b'[' | b'{' if values == limit => return true,
+            b',' | b'[' | b'{' => values += 1,
+            b'"' => rest = after_string(rest),
+            _ => {}
+        }
+    }
+    false
+}
+
+/// What follows the closing quote of the string that `rest` starts inside.
+fn after_string(mut rest: &[u8]) -> &[u8] {
+    while let Some(at) = memchr::memchr2(b'"', b'\\', rest) {
+        if rest[at] == b'"' {
+            return &rest[at + 1..];
+        }
+        rest = rest.get(at + 2..).unwrap_or_default();
+    }
+    &[]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_punctuation_outside_strings_counts_as_values() {
+        let json = r#"{"a,[\",":["\\",{"b":"{,"}]}"#;
+        assert_eq!([3, 4].map(|limit| has_more_values_than(json, limit)), [true, false]);
+    }
+}

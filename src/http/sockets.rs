@@ -1,0 +1,223 @@
+//! The two WebSockets. A socket's task pulls frames only as fast as its client takes them, so a
+//! slow one costs a bounded amount of memory and delays nobody.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::response::Response;
+use futures_util::future::poll_immediate;
+use futures_util::stream::{AbortHandle, BoxStream, SelectAll, abortable};
+use futures_util::{FutureExt, StreamExt, stream};
+use hyper_util::rt::TokioIo;
+use serde::Deserialize;
+use tokio::time::sleep;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{self, Message};
+
+use super::outbox::{Outbox, Socket};
+use super::{Api, Shared};
+use crate::session::frames::{self, Frame};
+use crate::session::{Delivery, PageSlot, Subscription, follow};
+use crate::{ApiError, ErrorCode, limits};
+
+/// The default, 128 KiB, is allocated and zeroed for every socket, and clients send little.
+const READ_BUFFER_BYTES: usize = 1 << 10;
+const WRITE_BUFFER_BYTES: usize = 32 << 10;
+/// A socket that stays silent or stuck for this many heartbeats is dead.
+const MISSED_HEARTBEATS: u32 = 4;
+const HEARTBEAT: &str = r#"{"type":"heartbeat"}"#;
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
+enum ClientMessage {
+    Subscribe(Subscription),
+    #[serde(rename_all = "camelCase")]
+    Unsubscribe {
+        session_id: String,
+    },
+}
+
+/// What a socket's task can be woken by.
+enum Input {
+    Frames(Delivery),
+    Received(Option<Result<Message, tungstenite::Error>>),
+    Heartbeat,
+    Closing,
+}
+
+type Source = BoxStream<'static, Input>;
+
+pub(super) async fn mux(State(api): Shared, request: Request) -> Result<Response, ApiError> {
+    accept(api, request, None)
+}
+
+pub(super) async fn host(State(api): Shared, request: Request) -> Result<Response, ApiError> {
+    let news = stream::unfold(api.ops.hub.host_frames(), async |mut news| {
+        // A client that has missed some must list the sessions again.
+        let frame = news.recv().await.unwrap_or_else(|_| r#"{"type":"host/reset"}"#.into());
+        Some((Input::Frames(Delivery::Frame(frame)), news))
+    });
+    accept(api, request, Some(news.boxed()))
+}
+
+fn accept(
+    api: Arc<Api>,
+    mut request: Request,
+    host_news: Option<Source>,
+) -> Result<Response, ApiError> {
+    let response = create_response_with_body(&request, Body::empty)
+        .map_err(|_| ErrorCode::BadRequest.because("this path is a WebSocket"))?;
+    let full = |_| {
+        ErrorCode::LimitReached.because(format!("{} sockets are open already", api.limits.sockets))
+    };
+    let slot = api.socket_slots.clone().try_acquire_owned().map_err(full)?;
+    let config = WebSocketConfig::default()
+        .read_buffer_size(READ_BUFFER_BYTES)
+        .write_buffer_size(WRITE_BUFFER_BYTES)
+        .max_frame_size(Some(limits::CLIENT_FRAME_BYTES))
+        .max_message_size(Some(limits::CLIENT_FRAME_BYTES));
+    let upgrade = hyper::upgrade::on(&mut request);
+    let (tasks, runtime) = (api.socket_tasks.clone(), api.ops.hub.runtimes.idlest());
+    let viewing = async move {
+        let _slot = slot;
+        let connection = TokioIo::new(upgrade.await.ok()?);
+        let socket = WebSocketStream::from_raw_socket(connection, Role::Server, Some(config)).await;
+        Viewer::new(&api, socket, host_news).serve().await
+    };
+    tasks.spawn_on(viewing, &runtime);
+    Ok(response)
+}
+
+struct Viewer<'a> {
+    api: &'a Api,
+    outbox: Outbox<'a>,
+    page_slot: PageSlot,
+    /// Only those that were woken are polled, so a token costs nothing for the others.
+    sources: SelectAll<Source>,
+    /// `None` on `events.host`, which takes no messages.
+    subscriptions: Option<HashMap<String, AbortHandle>>,
+}
+
+impl<'a> Viewer<'a> {
+    fn new(api: &'a Api, socket: Socket, host_news: Option<Source>) -> Self {
+        let (period, (socket, received)) = (api.timeouts.heartbeat, socket.split());
+        let received = received.map(Some).chain(stream::iter([None])).map(Input::Received);
+        let heartbeats = stream::repeat(period).then(sleep).map(|()| Input::Heartbeat);
+        let closing = api.closing.clone().cancelled_owned().map(|()| Input::Closing).into_stream();
+        let subscriptions = host_news.is_none().then(HashMap::new);
+        let sources = [received.boxed(), heartbeats.boxed(), closing.boxed()]
+            .into_iter()
+            .chain(host_news)
+            .collect();
+        let (page_slot, patience) = (PageSlot::default(), period * MISSED_HEARTBEATS);
+        let outbox = Outbox::new(socket, patience, &api.ops.hub, page_slot.clone());
+        Self { api, outbox, page_slot, sources, subscriptions }
+    }
+
+    /// Ends, with nothing to report, when the socket does. It flushes once nothing else is ready.
+    async fn serve(mut self) -> Option<()> {
+        let (mut missed, mut is_closing, mut ready) = (0, false, None);
+        loop {
+            let input = match ready {
+                Some(input) => input,
+                None if is_closing => {
+                    return self.close(CloseCode::Away, "the service is stopping").await;
+                }
+                None => {
+                    self.outbox.flush().await?;
+                    self.sources.next().await?
+                }
+            };
+            match input {
+                Input::Frames(delivery) => {
+                    for frame in delivery.frames() {
+                        self.outbox.push_frame(frame).await?;
+                    }
+                }
+                Input::Received(message) => {
+                    missed = 0;
+                    let Ok(message) = message? else {
+                        return self
+                            .close(CloseCode::Size, "the message is malformed or too large")
+                            .await;
+                    };
+                    self.receive(message).await?;
+                }
+                Input::Heartbeat if missed == MISSED_HEARTBEATS => return None,
+                Input::Heartbeat => {
+                    missed += 1;
+                    self.send(Message::Ping(Default::default())).await?;
+                    self.send(Message::Text(Frame::from_static(HEARTBEAT))).await?;
+                }
+                Input::Closing => is_closing = true,
+            }
+            ready = poll_immediate(self.sources.next()).await.flatten();
+        }
+    }
+
+    async fn send(&mut self, message: Message) -> Option<()> {
+        self.outbox.push(message).await?;
+        self.outbox.flush().await
+    }
+
+    async fn close(&mut self, code: CloseCode, reason: &'static str) -> Option<()> {
+        self.send(Message::Close(Some(CloseFrame { code, reason: Frame::from_static(reason) })))
+            .await
+    }
+
+    async fn receive(&mut self, message: Message) -> Option<()> {
+        let outcome = match message {
+            Message::Text(text) => self.obey(&text),
+            Message::Binary(_) => Err(ErrorCode::BadRequest.because("send JSON in text frames")),
+            Message::Ping(_) | Message::Pong(_) | Message::Close(_) | Message::Frame(_) => Ok(()),
+        };
+        match outcome {
+            Ok(()) => Some(()),
+            Err(error) => self.send(Message::Text(frames::error(None, &error))).await,
+        }
+    }
+
+    fn obey(&mut self, text: &str) -> Result<(), ApiError> {
+        let subscriptions = self
+            .subscriptions
+            .as_mut()
+            .ok_or_else(|| ErrorCode::BadRequest.because("events.host takes no messages"))?;
+        let message: ClientMessage =
+            dsh_storage::json::parse(text).map_err(|error| ErrorCode::BadRequest.because(error))?;
+        let (ClientMessage::Subscribe(Subscription { session_id, .. })
+        | ClientMessage::Unsubscribe { session_id }) = &message;
+        // Subscribing again starts afresh.
+        if let Some(earlier) = subscriptions.remove(session_id) {
+            earlier.abort();
+        }
+        let ClientMessage::Subscribe(subscription) = message else { return Ok(()) };
+        let limit = self.api.limits.subscriptions;
+        if subscriptions.len() >= limit {
+            subscriptions.retain(|_, handle| !handle.is_aborted());
+        }
+        if subscriptions.len() >= limit {
+            return Err(
+                ErrorCode::LimitReached.because(format!("a socket may follow {limit} sessions"))
+            );
+        }
+        let session_id = subscription.session_id.clone();
+        let (source, handle) = abortable(
+            follow(self.api.ops.hub.clone(), subscription, self.page_slot.clone())
+                .map(Input::Frames),
+        );
+        // One that ends by itself gives up its place too.
+        let ended = handle.clone();
+        let ending = stream::poll_fn(move |_| {
+            ended.abort();
+            std::task::Poll::Ready(None)
+        });
+        self.sources.push(source.chain(ending).boxed());
+        subscriptions.insert(session_id, handle);
+        Ok(())
+    }
+}

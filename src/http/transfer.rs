@@ -1,0 +1,357 @@
+//! Routes whose bodies are files: exports, imports and attachments.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::{Uri, Version, header};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use dsh_storage::interchange::{
+    self, EarlierParent, ExportError, Exporter, Fate, Format, ImportOptions, Importer, Item,
+    LeftOut, Outcome, Reason, Selection, Status,
+};
+use dsh_storage::{ContentId, Store, json, limits::ATTACHMENT_BYTES};
+use futures_util::{StreamExt, stream};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
+use tokio::time::timeout;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+use utoipa::ToSchema;
+
+use super::rpc::respond;
+use super::{Api, Shared};
+use crate::ops::Accepted;
+use crate::{ApiError, ErrorCode, images, limits};
+
+/// A transfer holds a thread, so one whose client has stalled this long is dropped.
+const STALL: Duration = Duration::from_secs(120);
+/// After a refusal this much more is read, so that a client still sending hears the reason.
+const DRAIN_BYTES: u64 = 256 << 20;
+/// Breaking a body off drops what the connection has not sent yet, so it gets this long to send it.
+const BEFORE_BREAKING_OFF: Duration = Duration::from_millis(250);
+/// The reply to an import lists outcomes until it is this large, and counts the rest.
+const LISTED_BYTES: usize = 2 << 20;
+
+/// The name and JSON type of each query parameter of a route.
+type Parameters = &'static [(&'static str, &'static str)];
+
+pub(super) const EXPORT_PARAMETERS: Parameters = &[
+    ("sessionId", "string"),
+    ("all", "boolean"),
+    ("format", "string"),
+    ("subagents", "boolean"),
+    ("skipDamaged", "boolean"),
+];
+pub(super) const IMPORT_PARAMETERS: Parameters = &[
+    ("name", "string"),
+    ("dryRun", "boolean"),
+    ("salvage", "boolean"),
+    ("newId", "boolean"),
+    ("differingParent", "string"),
+    ("newParentId", "string"),
+];
+pub(super) const ATTACHMENT_PARAMETERS: Parameters = &[("id", "string")];
+
+/// Refuses any other parameter, since a misspelt `dryRun` would otherwise import for real.
+pub(super) fn check_parameters(uri: &Uri, known: Parameters) -> Result<(), ApiError> {
+    let known: Vec<_> = known.iter().map(|(name, _)| *name).collect();
+    for (name, _) in query::<Vec<(String, String)>>(uri)? {
+        if name != "token" && !known.contains(&name.as_str()) {
+            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+            return Err(ErrorCode::BadRequest
+                .because(format!("there is no parameter {name:?}; this route takes {known}")));
+        }
+    }
+    Ok(())
+}
+
+fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, ApiError> {
+    Query::try_from_uri(uri)
+        .map(|Query(parameters)| parameters)
+        .map_err(|error| ErrorCode::BadRequest.because(error.body_text()))
+}
+
+impl Api {
+    fn transfer_slot(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+        let busy = |_| {
+            ErrorCode::LimitReached
+                .because(format!("{} imports and exports are under way already", limits::TRANSFERS))
+        };
+        self.transfer_slots.clone().try_acquire_owned().map_err(busy)
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct ExportQuery {
+    format: Format,
+    all: bool,
+    subagents: Option<bool>,
+    /// The client will look for `left-out` lines, so damage need not fail the download.
+    skip_damaged: bool,
+}
+
+pub(super) async fn export(
+    State(api): Shared,
+    uri: Uri,
+    version: Version,
+) -> Result<Response, ApiError> {
+    check_parameters(&uri, EXPORT_PARAMETERS)?;
+    let options @ ExportQuery { format, all, subagents, .. } = query(&uri)?;
+    let ids: Vec<_> = query::<Vec<(String, String)>>(&uri)?
+        .into_iter()
+        .filter_map(|(key, id)| (key == "sessionId").then_some(id))
+        .collect();
+    if ids.is_empty() != all {
+        return Err(ErrorCode::BadRequest.because("give either sessionId or all=true"));
+    }
+    if all && version < Version::HTTP_11 {
+        let cause = "all=true needs HTTP/1.1: in HTTP/1.0 a backup that broke off would look whole";
+        return Err(ErrorCode::BadRequest.because(cause));
+    }
+    let slot = api.transfer_slot()?;
+    let name =
+        ids.first().map_or_else(|| "dsh-sessions".to_owned(), |id| interchange::zip_name(id));
+    let selection = Selection { ids, all, descendants: subagents.unwrap_or(format == Format::Zip) };
+
+    let (sender, mut pieces) = mpsc::channel(4);
+    let store = api.ops.store.clone();
+    tokio::task::spawn_blocking(move || {
+        let mut body = BodyWriter(sender, Handle::current());
+        let ending = write_export(&store, &selection, options, &mut body);
+        body.send(ending.map(|()| None)).ok();
+        drop(slot);
+    });
+    // Until the first piece has been sent, a failure can still be an ordinary error.
+    let body = match next_piece(&mut pieces).await? {
+        Some(first) => streamed_body(first, pieces),
+        None => Body::empty(),
+    };
+    let (extension, media_type) = match format {
+        Format::Jsonl => ("jsonl", "application/x-ndjson"),
+        Format::Zstd => ("jsonl.zstd", "application/zstd"),
+        Format::Zip => ("zip", "application/zip"),
+    };
+    let disposition = format!("attachment; filename=\"{name}.{extension}\"");
+    Ok(([(header::CONTENT_TYPE, media_type), (header::CONTENT_DISPOSITION, &disposition)], body)
+        .into_response())
+}
+
+/// Writes every session that can be read. Unless the client has said that it looks for `left-out`
+/// lines, damage then fails the export, so that a partial backup cannot pass for a whole one.
+fn write_export(
+    store: &Store,
+    selection: &Selection,
+    ExportQuery { format, skip_damaged, .. }: ExportQuery,
+    body: &mut BodyWriter,
+) -> Result<(), ApiError> {
+    let unwritable = |error: io::Error| ErrorCode::Internal.because(error);
+    let items = selection.read(store)?;
+    let out = io::BufWriter::with_capacity(64 << 10, body);
+    let (mut exporter, mut ending) = (Exporter::new(format, out).map_err(unwritable)?, Ok(()));
+    for item in items {
+        let item = item.map_err(|error| match error {
+            ExportError::Store(error) => error.into(),
+            other => ErrorCode::Internal.because(other),
+        })?;
+        if let Item::LeftOut(left_out) = &item
+            && !skip_damaged
+        {
+            if selection.ids.contains(&left_out.session_id) {
+                return Err(refusal(left_out));
+            }
+            if left_out.reason == Reason::Damaged {
+                ending = Err(refusal(left_out));
+            }
+        }
+        exporter.add(item).map_err(unwritable)?;
+    }
+    exporter.finish().map_err(unwritable)?;
+    ending
+}
+
+fn refusal(left_out: &LeftOut) -> ApiError {
+    match left_out.reason {
+        Reason::Deleted => ErrorCode::SessionNotFound.because(left_out),
+        Reason::Damaged => ErrorCode::SessionDamaged.because(left_out),
+    }
+}
+
+/// Some of a response's body. `None` marks its proper end.
+type Piece = Result<Option<Bytes>, ApiError>;
+
+async fn next_piece(pieces: &mut mpsc::Receiver<Piece>) -> Piece {
+    let unfinished = || Err(ErrorCode::Internal.because("the export did not finish"));
+    pieces.recv().await.unwrap_or_else(unfinished)
+}
+
+/// The status has gone out by the time that this is read, so a failure can only break it off.
+fn streamed_body(first: Bytes, pieces: mpsc::Receiver<Piece>) -> Body {
+    let rest = stream::try_unfold(pieces, async |mut pieces| match next_piece(&mut pieces).await {
+        Ok(piece) => Ok(piece.map(|piece| (piece, pieces))),
+        Err(error) => {
+            tracing::warn!(%error, "an export was broken off");
+            tokio::time::sleep(BEFORE_BREAKING_OFF).await;
+            Err(error)
+        }
+    });
+    Body::from_stream(stream::iter([Ok(first)]).chain(rest))
+}
+
+/// Feeds a response's body from a blocking thread.
+struct BodyWriter(mpsc::Sender<Piece>, Handle);
+
+impl BodyWriter {
+    fn send(&self, piece: Piece) -> io::Result<()> {
+        self.1
+            .block_on(self.0.send_timeout(piece, STALL))
+            .map_err(|_| io::Error::other("the client stopped reading"))
+    }
+}
+
+impl Write for BodyWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // The channel counts pieces, so its memory is bounded only if they are.
+        let piece = &bytes[..bytes.len().min(1 << 20)];
+        self.send(Ok(Some(Bytes::copy_from_slice(piece)))).map(|()| piece.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ImportQuery {
+    /// What to call the body in reports.
+    name: Option<String>,
+    /// The `differsFrom` of an earlier outcome, whose children are in this body.
+    differing_parent: Option<String>,
+    /// The id that it took, unless it was refused.
+    new_parent_id: Option<String>,
+}
+
+/// What became of each log.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Imported {
+    #[schema(value_type = Vec<Object>)]
+    pub sessions: Vec<Outcome>,
+}
+
+/// Gathers outcomes into a reply whose size does not follow the number of logs.
+#[derive(Default)]
+struct ImportReply {
+    listed: Vec<Outcome>,
+    listed_bytes: usize,
+    listed_failures: u64,
+    unlisted: BTreeMap<Status, u64>,
+}
+
+impl ImportReply {
+    fn add(&mut self, outcome: Outcome) {
+        // Failures have room of their own, since they are what the caller must act on.
+        if outcome.status == Status::Failed
+            && self.listed_failures < 2 * dsh_storage::limits::REPORTED_FAILURES
+        {
+            self.listed_failures += 1;
+            self.listed.push(outcome);
+        } else if self.listed_bytes < LISTED_BYTES {
+            self.listed_bytes += json::to_string(&outcome).len();
+            self.listed.push(outcome);
+        } else {
+            *self.unlisted.entry(outcome.status).or_default() += outcome.unlisted.unwrap_or(1);
+        }
+    }
+
+    fn into_response(self, source: &str) -> Response {
+        let mut sessions = self.listed;
+        let unlisted = self.unlisted.into_iter();
+        sessions.extend(unlisted.map(|(status, count)| Outcome::unlisted(source, status, count)));
+        let first_failure = sessions
+            .iter()
+            .find_map(|outcome| Some(format!("{}: {}", outcome.source, outcome.error.as_ref()?)));
+        let imported = Imported { sessions };
+        let Some(message) = first_failure else { return respond(None, Ok(imported)) };
+        let details = Some(serde_json::json!(imported).into());
+        ApiError { details, ..ErrorCode::ImportFailed.because(message) }.into_response()
+    }
+}
+
+pub(super) async fn import(State(api): Shared, uri: Uri, body: Body) -> Result<Response, ApiError> {
+    check_parameters(&uri, IMPORT_PARAMETERS)?;
+    let ImportQuery { name, differing_parent, new_parent_id } = query(&uri)?;
+    let options: ImportOptions = query(&uri)?;
+    let parent = match (differing_parent, new_parent_id) {
+        (Some(id), Some(new_id)) => Some(EarlierParent { id, fate: Fate::Renamed(new_id) }),
+        (Some(id), None) => Some(EarlierParent { id, fate: Fate::Refused }),
+        (None, Some(_)) => {
+            return Err(ErrorCode::BadRequest.because("newParentId needs differingParent"));
+        }
+        (None, None) => None,
+    };
+    let slot = api.transfer_slot()?;
+    if let Some(fault) = api.ops.store.fault() {
+        return Err(fault.into());
+    }
+    // A broken upload is an error, never the end of the input, which would pass for a torn tail.
+    let pieces = stream::unfold(body.into_data_stream(), async |mut body| {
+        let piece = timeout(STALL, body.next()).await.map_err(io::Error::other).transpose()?;
+        Some((piece.and_then(|piece| piece.map_err(io::Error::other)), body))
+    });
+    let (mut input, hub) =
+        (SyncIoBridge::new(StreamReader::new(Box::pin(pieces.fuse()))), Arc::clone(&api.ops.hub));
+    let importing = api.ops.store.blocking(move |store| {
+        let (source, mut reply) =
+            (name.as_deref().unwrap_or("request body"), ImportReply::default());
+        let mut importer = Importer::new(store, options, |outcome| {
+            match (outcome.status, outcome.session_id.as_ref().filter(|_| !options.dry_run)) {
+                (Status::Imported, Some(id)) => hub.session_added(id),
+                (Status::Extended, Some(id)) => hub.session_updated(id, true),
+                _ => {}
+            }
+            reply.add(outcome);
+        });
+        importer.import_after(parent.as_ref(), source, &mut input, None);
+        importer.finish();
+        io::copy(&mut input.take(DRAIN_BYTES), &mut io::sink()).ok();
+        // The reply may be megabytes of JSON, so it too is made off the thread that streams tokens.
+        let response = reply.into_response(source);
+        drop(slot);
+        Ok(response)
+    });
+    importing.await
+}
+
+#[derive(Deserialize)]
+struct AttachmentQuery {
+    id: String,
+}
+
+pub(super) async fn attachment(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
+    check_parameters(&uri, ATTACHMENT_PARAMETERS)?;
+    let missing = || ErrorCode::NotFound.because("there is no such attachment");
+    let id = ContentId::parse(&query::<AttachmentQuery>(&uri)?.id).ok_or_else(missing)?;
+    let bytes =
+        api.ops.store.read(move |store| store.public_attachment(id)).await?.ok_or_else(missing)?;
+    // The type comes from the bytes, never from a log, so nothing is ever served as a page.
+    let media_type = images::media_type(&bytes).unwrap_or("application/octet-stream");
+    Ok(([(header::CONTENT_TYPE, media_type)], bytes).into_response())
+}
+
+pub(super) async fn supply_attachment(
+    State(api): Shared,
+    uri: Uri,
+    body: Body,
+) -> Result<Response, ApiError> {
+    check_parameters(&uri, &[])?;
+    let (bytes, _memory) = api.read_body(body, ATTACHMENT_BYTES).await?;
+    api.ops.store.blocking(move |store| store.supply_attachment(&bytes)).await?;
+    Ok(respond(None, Ok(Accepted { accepted: true })))
+}

@@ -1,0 +1,77 @@
+//! The methods. Each is a payload type, which the server, the command line and the OpenAPI document
+//! all use; its doc comment is its description there.
+
+mod converse;
+mod markdown;
+mod read;
+mod sessions;
+mod system;
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use utoipa::ToSchema;
+
+pub use converse::*;
+pub use read::*;
+pub use sessions::*;
+pub use system::*;
+
+pub use markdown::Rendered;
+
+use crate::ApiError;
+use crate::agent::Agents;
+pub use crate::content::ContentPart;
+use crate::metrics::Metrics;
+use crate::provider::Providers as ProviderRegistry;
+use crate::session::Hub;
+pub use crate::session::frames::{Mode, Needs, Waiting, WaitingCall, WaitingPrompt};
+use crate::shared_store::SharedStore;
+
+/// What the methods work on.
+pub(crate) struct Operations {
+    pub store: SharedStore,
+    pub hub: Arc<Hub>,
+    pub agents: Arc<Agents>,
+    pub providers: Arc<ProviderRegistry>,
+    pub metrics: Arc<Metrics>,
+    /// Known only to those who can read the data directory; see `provider.lend`.
+    pub owner_key: String,
+}
+
+/// One call's surroundings.
+pub struct Context {
+    pub(crate) ops: Arc<Operations>,
+    pub(crate) rpc_id: Option<String>,
+}
+
+pub trait Method: Serialize + DeserializeOwned + ToSchema + Send + 'static {
+    const NAME: &str;
+    /// True if there is no point in starting the work once its caller has left. Any other method
+    /// runs to its end, so that a client who hangs up cannot leave it half done.
+    const NEEDS_CALLER: bool = false;
+    type Value: Serialize + DeserializeOwned + ToSchema + Send + 'static;
+
+    fn run(self, context: Context) -> impl Future<Output = Result<Self::Value, ApiError>> + Send;
+}
+
+/// Something that a transport does for every method, such as routing to it or describing it.
+pub(crate) trait Visitor {
+    fn visit<M: Method>(&mut self);
+}
+
+macro_rules! methods {
+    ($($method:ty),* $(,)?) => {
+        pub(crate) fn for_each_method(visitor: &mut impl Visitor) {
+            $(visitor.visit::<$method>();)*
+        }
+    };
+}
+
+methods! {
+    Create, Configure, Get, List, Rename, Fork, Delete,
+    Prompt, Cancel, ToolResult, Approve, Pending, Withdraw,
+    History, Replay, SessionStats,
+    ListProviders, LendProvider, StoreStats, Verify, Compact, RenderMarkdown,
+}

@@ -1,0 +1,168 @@
+//! Reading what a session holds, in any log format.
+
+use dsh_storage::StoreError;
+use dsh_storage::codec::Streams;
+use dsh_storage::model::Record;
+use dsh_storage::store::{PageRequest, Usage};
+use dsh_storage::view::Stats;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use super::{Context, Method};
+use crate::{ApiError, limits};
+
+/// Gives a page of events, oldest first: the newest page, unless `afterSeq` is given.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct History {
+    pub session_id: String,
+    /// Only events before this one.
+    pub before_seq: Option<u64>,
+    /// Read forwards from just after this event; -1 is the start. `maxMessages` does not apply.
+    pub after_seq: Option<i64>,
+    /// The most user and assistant messages; 50 unless given. A page also ends at 1 MiB.
+    pub max_messages: Option<usize>,
+    /// Include each attempt's token stream.
+    pub streams: Option<bool>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HistoryPage {
+    pub events: Vec<HistoryItem>,
+    /// There are further events in the direction of reading.
+    pub has_more: bool,
+    /// The first seq that the page covers: the `beforeSeq` of the page before it.
+    pub first_seq: u64,
+    /// The last seq that it covers: the `afterSeq` to go on from, here or on `events.mux`.
+    pub last_seq: i64,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct HistoryItem {
+    /// An event as the log holds it: `type`, `seq`, `time`, `data`.
+    #[schema(value_type = Object)]
+    pub event: Box<RawValue>,
+}
+
+impl Method for History {
+    const NAME: &str = "session.history";
+    const NEEDS_CALLER: bool = true;
+    type Value = HistoryPage;
+
+    async fn run(self, Context { ops, .. }: Context) -> Result<HistoryPage, ApiError> {
+        let streams = if self.streams == Some(true) { Streams::Include } else { Streams::Omit };
+        let page = ops.store.read(move |store| {
+            let session = store.session(&self.session_id)?;
+            let (before, max_bytes) = (self.before_seq, limits::PAGE_BYTES);
+            let end = before.unwrap_or(u64::MAX).min(session.info().events);
+            let page = match self.after_seq {
+                Some(after) => session.page_from(
+                    after.saturating_add(1).max(0).cast_unsigned().min(end)..end,
+                    streams,
+                    max_bytes,
+                )?,
+                None => session.page(PageRequest {
+                    before,
+                    max_messages: self.max_messages.unwrap_or(50).max(1),
+                    max_bytes,
+                    streams,
+                })?,
+            };
+            let item = |event| RawValue::from_string(event).map(|event| HistoryItem { event });
+            Ok(HistoryPage {
+                events: page
+                    .events
+                    .into_iter()
+                    .map(item)
+                    .collect::<Result<_, _>>()
+                    .map_err(|error| StoreError::Invalid(error.to_string()))?,
+                has_more: if self.after_seq.is_some() {
+                    page.seqs.end < end
+                } else {
+                    page.seqs.start > 0
+                },
+                first_seq: page.seqs.start,
+                last_seq: page.seqs.end.cast_signed() - 1,
+            })
+        });
+        page.await
+    }
+}
+
+/// Gives one attempt with the boundary and time of every token.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Replay {
+    pub session_id: String,
+    /// The attempt's seq, as `session.stats` lists it.
+    pub seq: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Replayed {
+    pub turn: u64,
+    pub step: u64,
+    /// Compact records.
+    #[schema(value_type = Vec<Object>)]
+    pub stream: Vec<Record>,
+}
+
+impl Method for Replay {
+    const NAME: &str = "session.replay";
+    const NEEDS_CALLER: bool = true;
+    type Value = Replayed;
+
+    async fn run(self, Context { ops, .. }: Context) -> Result<Replayed, ApiError> {
+        let attempt =
+            ops.store.read(move |store| store.session(&self.session_id)?.attempt(self.seq)).await?;
+        Ok(Replayed { turn: attempt.at.turn, step: attempt.at.step, stream: attempt.stream })
+    }
+}
+
+/// Gives a session's timing, token and storage figures, and lists its attempts.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SessionStats {
+    pub session_id: String,
+    /// Count only events from this seq on, and leave storage out.
+    pub from_seq: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionFigures {
+    pub session_id: String,
+    /// The last event counted.
+    pub last_seq: i64,
+    #[serde(flatten)]
+    #[schema(value_type = Object)]
+    pub stats: Stats,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub storage: Option<Usage>,
+}
+
+impl Method for SessionStats {
+    const NAME: &str = "session.stats";
+    const NEEDS_CALLER: bool = true;
+    type Value = SessionFigures;
+
+    async fn run(self, Context { ops, .. }: Context) -> Result<SessionFigures, ApiError> {
+        let figures = ops.store.read(move |store| {
+            let session = store.session(&self.session_id)?;
+            let (stats, storage) = match self.from_seq {
+                Some(seq) => (session.stats_from(seq)?, None),
+                None => session.stats().map(|(stats, usage)| (stats, Some(usage)))?,
+            };
+            Ok(SessionFigures {
+                session_id: self.session_id,
+                last_seq: session.info().events.cast_signed() - 1,
+                stats,
+                storage,
+            })
+        });
+        figures.await
+    }
+}

@@ -1,0 +1,246 @@
+//! Making, finding, changing and removing sessions.
+
+use dsh_storage::log::{Header, short_id};
+use dsh_storage::{SessionInfo, limits::TITLE_CHARS, now_ms, store};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Accepted, Context, Method};
+use crate::agent::{Action, Settings, SettingsChange};
+use crate::session::Hub;
+use crate::{ApiError, ErrorCode, limits};
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionId {
+    pub session_id: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    pub session_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    pub created_at: i64,
+    /// The time of its last event.
+    pub updated_at: i64,
+    pub running: bool,
+    /// -1 if it has no events.
+    pub last_seq: i64,
+    /// The format of its log. Below 4, it is continued through a fork.
+    pub version: u8,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_session_id: Option<String>,
+    /// Its summary cannot be read. It can still be deleted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub damaged: bool,
+}
+
+impl Summary {
+    fn new(hub: &Hub, info: SessionInfo) -> Self {
+        let SessionInfo { id, version, parent, title, created_at, updated_at, events, damaged } =
+            info;
+        let (running, last_seq) = (hub.is_running(&id), events.cast_signed() - 1);
+        Self {
+            session_id: id,
+            title,
+            created_at,
+            updated_at,
+            running,
+            last_seq,
+            version,
+            parent_session_id: parent,
+            damaged,
+        }
+    }
+}
+
+/// Creates an empty session.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Create {
+    /// One is made up if this is absent.
+    pub session_id: Option<String>,
+    #[serde(flatten)]
+    pub settings: Settings,
+}
+
+impl Method for Create {
+    const NAME: &str = "session.create";
+    type Value = SessionId;
+
+    async fn run(self, Context { ops, .. }: Context) -> Result<SessionId, ApiError> {
+        let session_id = self.session_id.unwrap_or_else(short_id);
+        let settings = (self.settings != Settings::default())
+            .then(|| self.settings.checked(&ops.providers))
+            .transpose()?;
+        ops.store.create(Header::new(&session_id, now_ms()), settings).await?;
+        ops.hub.session_added(&session_id);
+        Ok(SessionId { session_id })
+    }
+}
+
+/// Changes the settings that are given, from the next turn on. Null returns one to its default.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Configure {
+    pub session_id: String,
+    #[serde(flatten)]
+    #[schema(value_type = Settings)]
+    pub change: SettingsChange,
+}
+
+impl Method for Configure {
+    const NAME: &str = "session.configure";
+    type Value = Accepted;
+
+    async fn run(self, context: Context) -> Result<Accepted, ApiError> {
+        context.act(&self.session_id, Action::Configure(self.change)).await
+    }
+}
+
+/// Gives one session's summary and settings.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Get {
+    pub session_id: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Details {
+    #[serde(flatten)]
+    pub summary: Summary,
+    pub settings: Settings,
+}
+
+impl Method for Get {
+    const NAME: &str = "session.get";
+    const NEEDS_CALLER: bool = true;
+    type Value = Details;
+
+    async fn run(self, Context { ops, .. }: Context) -> Result<Details, ApiError> {
+        let hub = ops.hub.clone();
+        let details = ops.store.read(move |store| {
+            let session = store.session(&self.session_id)?;
+            let settings = match Settings::stored(session.settings()?.as_deref()) {
+                Some(settings) => settings,
+                None => Settings::logged(&session.outline_at(session.info().events)?),
+            };
+            Ok(Details { summary: Summary::new(&hub, session.info().clone()), settings })
+        });
+        details.await
+    }
+}
+
+/// Lists sessions, most recently updated first.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct List {
+    /// The `nextCursor` of the previous page.
+    pub cursor: Option<String>,
+    /// 100 unless given, and at most 1,000.
+    pub limit: Option<usize>,
+    /// Only sessions whose title or id holds this, in any case.
+    pub query: Option<String>,
+    /// Only sessions whose id starts with this, in order of id.
+    pub id_prefix: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Listing {
+    pub items: Vec<Summary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_cursor: Option<String>,
+}
+
+impl Method for List {
+    const NAME: &str = "session.list";
+    const NEEDS_CALLER: bool = true;
+    type Value = Listing;
+
+    async fn run(self, Context { ops, .. }: Context) -> Result<Listing, ApiError> {
+        let limit = self.limit.unwrap_or(100).clamp(1, limits::LIST_ITEMS);
+        let searches = self.query.is_some();
+        let list = move |store: &store::Store| {
+            let (cursor, query) =
+                (self.cursor.as_deref(), self.query.unwrap_or_default().to_lowercase());
+            let holds = |text: &String| query.is_empty() || text.to_lowercase().contains(&query);
+            let wanted = |info: &SessionInfo| info.title.iter().chain([&info.id]).any(holds);
+            match &self.id_prefix {
+                Some(prefix) => store.list_starting_with(prefix, cursor, limit, wanted),
+                None => store.list_where(cursor, limit, wanted),
+            }
+        };
+        let store::Listing { sessions, next_cursor } =
+            if searches { ops.store.read(list).await } else { ops.store.blocking(list).await }?;
+        Ok(Listing {
+            items: sessions.into_iter().map(|info| Summary::new(&ops.hub, info)).collect(),
+            next_cursor,
+        })
+    }
+}
+
+/// Sets a session's title.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Rename {
+    pub session_id: String,
+    /// Up to 200 characters.
+    pub title: String,
+}
+
+impl Method for Rename {
+    const NAME: &str = "session.rename";
+    type Value = Accepted;
+
+    async fn run(self, context: Context) -> Result<Accepted, ApiError> {
+        let title = self.title.split_whitespace().collect::<Vec<_>>().join(" ");
+        if !(1..=TITLE_CHARS).contains(&title.chars().count()) {
+            return Err(ErrorCode::BadRequest
+                .because(format!("a title must be 1 to {TITLE_CHARS} characters long")));
+        }
+        context.act(&self.session_id, Action::Rename { title }).await
+    }
+}
+
+/// Starts a new session from this one's events, sharing their storage.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Fork {
+    pub session_id: String,
+    /// The last event to inherit. All of them unless given.
+    pub at_seq: Option<u64>,
+}
+
+impl Method for Fork {
+    const NAME: &str = "session.fork";
+    type Value = SessionId;
+
+    async fn run(self, Context { ops, .. }: Context) -> Result<SessionId, ApiError> {
+        let id = short_id();
+        let session_id = ops
+            .store
+            .read(move |store| store.fork(&self.session_id, self.at_seq, &id).map(|()| id))
+            .await?;
+        ops.hub.session_added(&session_id);
+        Ok(SessionId { session_id })
+    }
+}
+
+/// Deletes a session, first stopping its turn. Its forks keep what they inherited.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Delete {
+    pub session_id: String,
+}
+
+impl Method for Delete {
+    const NAME: &str = "session.delete";
+    type Value = Accepted;
+
+    async fn run(self, context: Context) -> Result<Accepted, ApiError> {
+        context.act(&self.session_id, Action::Delete).await
+    }
+}

@@ -1,0 +1,184 @@
+//! Holds a session while it has work, and is the only thing that commits its events or publishes them.
+//!
+//! Events gather in the journal until [`Recorder::commit`], and viewers see them only after it. What the
+//! session does next is decided elsewhere.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use dsh_storage::model::Record;
+use dsh_storage::store::Append;
+use dsh_storage::view::{Journal, Settled, State};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Hub;
+use super::feed::{Feed, Saved};
+use super::frames::{Waiting, WaitingCall, waiting_prompts};
+use super::recording::Recording;
+use super::tokens::Tokens;
+use crate::ApiError;
+use crate::wire::{ChunkStream, LoggedIds};
+
+/// Encoding more than this would hold up the other calls on the thread.
+const ENCODE_IN_PLACE_BYTES: usize = 32 << 10;
+
+pub struct Recorder {
+    hub: Arc<Hub>,
+    feed: Arc<Feed>,
+    journal: Journal,
+    version: u8,
+    /// Whether this service runs the session's prompts. An imported log stays exactly as it came,
+    /// open turn and all, until it is prompted.
+    is_driven: bool,
+    /// The type and seq of the event, not yet committed, that settles the attempt in flight.
+    settled: Option<(&'static str, u64)>,
+    /// The title as of the last commit.
+    title: Option<String>,
+}
+
+/// What viewers are told at a commit that the log does not say.
+#[derive(Default)]
+pub struct Status {
+    /// Another turn is about to start, so the session counts as running between the two.
+    pub has_next_turn: bool,
+    pub calls: Vec<WaitingCall>,
+}
+
+/// An attempt that is being recorded. Dropping this abandons it.
+pub struct AttemptInFlight {
+    task: AbortOnDropHandle<Result<(), ApiError>>,
+    tokens: Arc<Tokens>,
+}
+
+impl Recorder {
+    /// Takes the session's lease, and so closes any turn that its last holder left open. The caller
+    /// sees to it that a session has one recorder at a time. Also gives the session's stored settings.
+    pub async fn take(
+        hub: &Arc<Hub>,
+        session_id: &str,
+    ) -> Result<(Self, Option<String>), ApiError> {
+        let id = session_id.to_owned();
+        let loading = hub.store.blocking(move |store| {
+            let session = store.session(&id)?;
+            let (mut journal, is_active) = (session.journal()?, session.is_active()?);
+            if is_active {
+                session.repair(&mut journal)?;
+            }
+            Ok((journal, is_active, session.info().clone(), session.settings()?))
+        });
+        let (journal, is_driven, info, settings) = loading.await?;
+        let feed = hub.feed(session_id);
+        feed.claim(info.events);
+        let (hub, version, title) = (hub.clone(), info.version, journal.state().title.clone());
+        Ok((Self { hub, feed, journal, version, is_driven, settled: None, title }, settings))
+    }
+
+    pub fn session_id(&self) -> &str {
+        self.feed.session_id()
+    }
+
+    /// The format of the session's log.
+    pub fn version(&self) -> u8 {
+        self.version
+    }
+
+    /// Where the session stands, with the events that are not committed yet.
+    pub fn state(&self) -> &State {
+        self.journal.state()
+    }
+
+    /// For writing events, attachments and settings into the next commit.
+    pub fn journal(&mut self) -> &mut Journal {
+        &mut self.journal
+    }
+
+    pub fn is_driven(&self) -> bool {
+        self.is_driven
+    }
+
+    /// From now on the session's prompts are ours to run, also after a restart. A turn that an
+    /// imported log left open is closed.
+    pub fn start_driving(&mut self) {
+        self.journal.repair(&[]);
+        self.is_driven = true;
+    }
+
+    /// Puts what has been written on disk, and then tells viewers.
+    pub async fn commit(&mut self, status: Status) -> Result<(), ApiError> {
+        let state = self.journal.state();
+        let running = self.is_driven && (state.turn_open || status.has_next_turn);
+        let has_work = state.turn_open || state.waiting_prompts() > 0;
+        let waiting = Waiting { calls: status.calls, prompts: waiting_prompts(state) };
+        let append = Append { active: self.is_driven.then_some(has_work), ..self.journal.take() };
+        let Append { first_seq, lines: events, .. } = self.store(append).await?;
+        self.feed.publish(Saved {
+            first_seq,
+            events,
+            settled: self.settled.take(),
+            running,
+            waiting,
+        });
+        if self.title != self.journal.state().title {
+            self.title.clone_from(&self.journal.state().title);
+            self.hub.session_updated(self.feed.session_id(), false);
+        }
+        Ok(())
+    }
+
+    async fn store(&self, append: Append) -> Result<Append, ApiError> {
+        if append.lines.is_empty() && append.settings.is_none() && append.active != Some(false) {
+            return Ok(append);
+        }
+        let (store, started) = (&self.hub.store, Instant::now());
+        let is_small = append.attachments.is_empty()
+            && append.lines.iter().map(String::len).sum::<usize>() <= ENCODE_IN_PLACE_BYTES;
+        let (commit, append) = if is_small {
+            (store.append(&append), append)
+        } else {
+            store.blocking(move |store| Ok((store.append(&append), append))).await?
+        };
+        commit.await?;
+        self.hub.metrics.commit_seconds.observe(started.elapsed().as_secs_f64());
+        Ok(append)
+    }
+
+    /// Commits, and only then polls `opening`: no provider is called for a request that a crash could
+    /// leave unrecorded. The chunks are read by a task of their own, so no later commit delays them.
+    pub async fn record(
+        &mut self,
+        opening: impl Future<Output = ChunkStream> + Send + 'static,
+        allowed: Duration,
+        cancel: CancellationToken,
+    ) -> Result<AttemptInFlight, ApiError> {
+        self.commit(Status::default()).await?;
+        let (state, tokens) = (self.journal.state(), Arc::<Tokens>::default());
+        let (hub, feed) = (self.hub.clone(), self.feed.clone());
+        let recording = Recording { hub, feed, tokens: tokens.clone(), at: state.at };
+        let running =
+            recording.run(opening, LoggedIds::new(state.call_ids().clone()), allowed, cancel);
+        let runtime = self.hub.runtimes.near(self.feed.viewer_runtime());
+        Ok(AttemptInFlight { task: AbortOnDropHandle::new(runtime.spawn(running)), tokens })
+    }
+
+    /// Writes the event that ends the attempt in flight.
+    pub fn settle(&mut self, attempt: &Settled<'_>) {
+        let event_type =
+            if attempt.message.is_some() { "assistant/message" } else { "assistant/attempt" };
+        self.settled = Some((event_type, self.journal.settle(attempt)));
+    }
+}
+
+impl AttemptInFlight {
+    /// Every chunk, once there will be no more. If the future is dropped, this can be called again.
+    pub async fn finished(&mut self) -> Result<Vec<Record>, ApiError> {
+        (&mut self.task).await??;
+        Ok(self.tokens.since(0).0)
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        self.feed.release();
+    }
+}

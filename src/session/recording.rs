@@ -1,0 +1,192 @@
+//! Reads one attempt's chunks on a token thread: stamps them, keeps them, shows them to viewers, and
+//! saves them now and then. No token waits for the disk or for a viewer.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use dsh_storage::model::{Chunk, DeltaKind, Failure, TimedChunk};
+use dsh_storage::view::Position;
+use dsh_storage::{json, now_ms};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use super::Hub;
+use super::feed::Feed;
+use super::tokens::Tokens;
+use crate::wire::{ChunkStream, LoggedIds, failure};
+use crate::{ApiError, limits};
+
+/// With the commit itself, this keeps what a crash can lose under a second.
+const SAVE_EVERY: Duration = Duration::from_millis(700);
+/// Bound one batch, and so what a stalled viewer can pin.
+const BATCH_CHUNKS: usize = 256;
+const BATCH_BYTES: usize = 64 << 10;
+
+fn overdue(allowed: Duration) -> Failure {
+    let seconds = allowed.as_secs_f64();
+    let message =
+        format!("the answer did not end within {seconds} s; timeouts.attempt raises that limit");
+    Failure::new(failure::DEADLINE_EXCEEDED, message)
+}
+
+/// Where an attempt's chunks go.
+pub(super) struct Recording {
+    pub hub: Arc<Hub>,
+    pub feed: Arc<Feed>,
+    pub tokens: Arc<Tokens>,
+    pub at: Position,
+}
+
+impl Recording {
+    /// The tokens end with a `finish` unless the attempt was cancelled. This fails only if those so far
+    /// cannot be saved, since the answer could not be either.
+    pub async fn run(
+        self,
+        opening: impl Future<Output = ChunkStream>,
+        call_ids: LoggedIds,
+        allowed: Duration,
+        cancel: CancellationToken,
+    ) -> Result<(), ApiError> {
+        let deadline = Instant::now() + allowed;
+        let opened = cancel.run_until_cancelled(timeout_at(deadline, opening)).await;
+        self.feed.start_attempt(self.at, self.tokens.clone());
+        let mut reader = Reader { call_ids, ..Reader::default() };
+        if let Some(Ok(mut chunks)) = opened {
+            // The set polls what it holds only when that is woken, and not for every token.
+            let saving = timeout_at(deadline, self.keep_saving());
+            let mut ended = FuturesUnordered::from_iter([cancel.run_until_cancelled(saving)]);
+            tokio::select! {
+                biased;
+                ended = ended.next() => if let Some(Some(Ok(unsaved))) = ended {
+                    return Err(unsaved);
+                },
+                () = reader.read(&mut chunks, &self) => {}
+            }
+        }
+        if !reader.finished && !cancel.is_cancelled() {
+            reader
+                .batch
+                .push(TimedChunk { time: now_ms(), chunk: Chunk::failed(overdue(allowed)) });
+        }
+        self.pass_on(reader.batch);
+        Ok(())
+    }
+
+    fn pass_on(&self, batch: Vec<TimedChunk>) {
+        if !batch.is_empty() {
+            self.hub.metrics.chunks.inc_by(batch.len() as u64);
+            self.feed.show_chunks(batch, |chunks| self.tokens.add(chunks));
+        }
+    }
+
+    /// Returns only if a save fails.
+    async fn keep_saving(&self) -> ApiError {
+        let (mut saves, mut saved_chunks) = (0, 0);
+        loop {
+            let into_period = self.hub.started.elapsed().as_nanos() % SAVE_EVERY.as_nanos();
+            tokio::time::sleep(SAVE_EVERY - Duration::from_nanos(into_period as u64)).await;
+            let (news, chunks) = self.tokens.since(saved_chunks);
+            if news.is_empty() {
+                continue;
+            }
+            if let Err(error) =
+                self.hub.store.save_in_flight(self.feed.session_id(), saves, &news).await
+            {
+                return error.into();
+            }
+            saves += 1;
+            saved_chunks = chunks;
+        }
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    /// Kept here, so that a cancel loses no chunk that has been read.
+    batch: Vec<TimedChunk>,
+    size: Size,
+    call_ids: LoggedIds,
+    finished: bool,
+}
+
+impl Reader {
+    async fn read(&mut self, chunks: &mut ChunkStream, recording: &Recording) {
+        while !self.finished {
+            self.fill_batch(chunks).await;
+            let is_flood = self.batch.len() == BATCH_CHUNKS;
+            recording.pass_on(std::mem::take(&mut self.batch));
+            if is_flood {
+                // Has the runtime look at other streams' sockets before this one goes on.
+                tokio::task::yield_now().await;
+            } else {
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+    }
+
+    /// Reads the chunks that are ready together. No timer holds any back.
+    async fn fill_batch(&mut self, chunks: &mut ChunkStream) {
+        let (batch, full_at, mut yielded) = (&mut self.batch, self.size.bytes + BATCH_BYTES, false);
+        poll_fn(|context| {
+            while let Poll::Ready(next) = chunks.poll_next_unpin(context) {
+                let mut chunk = next.unwrap_or_else(|| Chunk::failed(failure::closed()));
+                self.call_ids.make_unique(&mut chunk);
+                let chunk = if self.size.add(&chunk) > limits::ATTEMPT_BYTES {
+                    Chunk::failed(failure::too_large())
+                } else {
+                    chunk
+                };
+                self.finished = matches!(chunk, Chunk::Finish { .. });
+                batch.push(TimedChunk { time: now_ms(), chunk });
+                if self.finished || batch.len() == BATCH_CHUNKS || self.size.bytes >= full_at {
+                    return Poll::Ready(());
+                }
+                yielded = false;
+            }
+            if batch.is_empty() {
+                return Poll::Pending;
+            }
+            // The connection's task hands over one piece of its buffer at a time, so it gets one
+            // turn to show that it has more.
+            if std::mem::replace(&mut yielded, true) {
+                return Poll::Ready(());
+            }
+            context.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await;
+    }
+}
+
+/// An upper estimate of the attempt's event, cheap enough to keep for every token.
+#[derive(Default)]
+struct Size {
+    bytes: usize,
+    /// The block of the previous chunk if that was a delta, whose run the next may continue.
+    run: Option<u64>,
+}
+
+impl Size {
+    fn add(&mut self, chunk: &Chunk) -> usize {
+        const PER_DELTA: usize = 8;
+        const PER_RECORD: usize = 64;
+        let escaped = |text: &str| {
+            text.bytes()
+                .map(|byte| if byte < b' ' || byte == b'"' || byte == b'\\' { 6 } else { 1 })
+                .sum::<usize>()
+        };
+        let delta =
+            chunk.delta().filter(|delta| !matches!(delta.kind, DeltaKind::ToolCall { id: "", .. }));
+        let previous = std::mem::replace(&mut self.run, delta.map(|delta| delta.index));
+        self.bytes += match delta {
+            // Text is written again in the message.
+            Some(delta) if previous == self.run => 2 * escaped(delta.text) + PER_DELTA,
+            _ => json::to_string(chunk).len() + PER_RECORD,
+        };
+        self.bytes
+    }
+}

@@ -1,0 +1,104 @@
+//! Drives a protocol's decoder over a response body. The result always ends in one `finish`.
+
+use std::collections::VecDeque;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use dsh_storage::model::{Chunk, Failure, FinishReason, Usage};
+use eventsource_stream::{EventStreamError, Eventsource};
+use futures_util::{Stream, StreamExt, stream};
+use serde_json::Value;
+use tokio::task::coop;
+
+use super::guard::Guard;
+use super::{Protocol, chat, failure, messages};
+use crate::limits;
+use crate::wire::ChunkStream;
+
+/// What even an empty event counts as, so that a flood of them ends.
+const LEAST_EVENT_BYTES: usize = 256;
+
+/// Chunks that are decoded and not yet passed on.
+pub(super) type Out = VecDeque<Chunk>;
+
+/// How an answer ended well.
+pub(super) struct Finish {
+    pub reason: FinishReason,
+    pub replay_state: Value,
+}
+
+pub(super) trait Decoder: Send + 'static {
+    /// Takes one event, and says so if it is the last.
+    fn event(&mut self, name: &str, data: &str, out: &mut Out) -> Result<Option<Finish>, Failure>;
+    /// The body ended cleanly before any last event.
+    fn end(&mut self, out: &mut Out) -> Result<Finish, Failure>;
+    fn usage(&self) -> Option<Usage>;
+}
+
+/// Decodes the body of a successful response. `annotate` sees a failure before anyone else does.
+pub fn decode(
+    protocol: Protocol,
+    model: &str,
+    body: impl Stream<Item = Result<Bytes, Failure>> + Send + 'static,
+    idle: Duration,
+    annotate: impl Fn(&mut Failure) + Send + 'static,
+) -> ChunkStream {
+    let mut decoder: Box<dyn Decoder> = match protocol {
+        Protocol::Messages => Box::new(messages::Decoder::new(model)),
+        Protocol::Chat => Box::new(chat::Decoder::new(model)),
+    };
+    let mut events = Some(Guard::new(Box::pin(body), idle).eventsource());
+    let (mut out, mut unseen_bytes) = (Out::new(), 0);
+    let chunks = stream::poll_fn(move |context| {
+        while let (true, Some(source)) = (out.is_empty(), &mut events) {
+            let turn = ready!(coop::poll_proceed(context));
+            let outcome = match ready!(source.poll_next_unpin(context)) {
+                Some(Ok(event)) => {
+                    let outcome = decoder.event(&event.event, &event.data, &mut out);
+                    // An event that yields no chunk escapes the attempt's own limit, and its pauses
+                    // for other streams. Yet it may be kept, and it takes time.
+                    if out.is_empty() {
+                        unseen_bytes += event.data.len().max(LEAST_EVENT_BYTES);
+                        turn.made_progress();
+                    }
+                    if unseen_bytes > limits::ATTEMPT_BYTES {
+                        Err(failure::too_large())
+                    } else {
+                        outcome
+                    }
+                }
+                Some(Err(EventStreamError::Transport(failure))) => Err(failure),
+                Some(Err(_)) => Err(failure::malformed("it is not server-sent events")),
+                None => decoder.end(&mut out).map(Some),
+            };
+            let Some(outcome) = outcome.transpose() else { continue };
+            events = None;
+            out.extend(decoder.usage().map(|usage| Chunk::Usage { usage: usage.into() }));
+            out.push_back(match outcome {
+                Ok(Finish { reason, replay_state }) => {
+                    Chunk::Finish { reason, replay_state: Some(replay_state.into()) }
+                }
+                Err(mut failure) => {
+                    annotate(&mut failure);
+                    Chunk::failed(failure)
+                }
+            });
+        }
+        Poll::Ready(out.pop_front())
+    });
+    chunks.boxed()
+}
+
+/// Fills in the total, and gives `None` if nothing is known.
+pub(super) fn totalled(usage: Usage) -> Option<Usage> {
+    let counts = [
+        usage.input_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+        usage.output_tokens,
+    ];
+    let total = counts.iter().flatten().copied().reduce(u64::saturating_add)?;
+    let is_whole = usage.input_tokens.is_some() && usage.output_tokens.is_some();
+    Some(Usage { total_tokens: is_whole.then_some(total), ..usage })
+}
