@@ -6,6 +6,8 @@ mod plan;
 mod retry;
 mod runner;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod tools;
 mod turn;
 
