@@ -16,6 +16,7 @@ mod generate;
 mod history;
 mod images;
 mod intent;
+mod layers;
 mod limits;
 mod mcp;
 mod middleware;
