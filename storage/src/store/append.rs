@@ -10,30 +10,7 @@ use super::{Commit, Result, Store, StoreError};
 use crate::codec::{Effort, Encoder};
 use crate::limits;
 use crate::log::{Header, Row};
-
-/// Events to add to a session, and what must be saved in the same commit.
-#[derive(Clone, Debug, Default)]
-pub struct Append {
-    pub session_id: String,
-    /// The seq that the session must have reached.
-    pub first_seq: u64,
-    /// One JSON event each, with consecutive seqs.
-    pub lines: Vec<String>,
-    /// The bytes of the attachments that the events name.
-    pub attachments: Vec<Vec<u8>>,
-    /// Replaces the session's settings, which the store keeps as it is given them.
-    pub settings: Option<String>,
-    /// Whether work is under way, which must be taken up again after a crash.
-    pub active: Option<bool>,
-    /// Drops the saved tokens of the attempt in flight.
-    pub settles_attempt: bool,
-}
-
-impl Append {
-    pub fn new(session_id: &str, first_seq: u64) -> Self {
-        Self { session_id: session_id.to_owned(), first_seq, ..Self::default() }
-    }
-}
+use crate::view::Append;
 
 /// An [`Append`], checked and encoded on the caller's thread.
 pub(super) struct Prepared {

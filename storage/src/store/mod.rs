@@ -44,7 +44,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
 
-pub use append::Append;
+pub use crate::view::Append;
 pub use catalog::{Listing, SessionInfo};
 pub use compact::Compaction;
 pub use error::{Result, StoreError};

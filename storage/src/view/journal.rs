@@ -4,11 +4,10 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::{Inbox, Position, Reader, Splice, State};
+use super::{Append, Inbox, Position, Reader, Splice, State};
 use crate::codec::Streams;
 use crate::log::Row;
 use crate::model::{Block, Failure, Message, Record, Role, ToolCall, Usage};
-use crate::store::Append;
 use crate::{json, now_ms};
 
 /// A session's state, and the events added to it that are not stored yet.

@@ -1,5 +1,6 @@
 //! A log of any format as turns, messages and attempts, and the writing of new events as v4.
 
+mod append;
 mod entry;
 mod journal;
 mod reader;
@@ -8,6 +9,7 @@ mod state;
 mod stats;
 mod upgrade;
 
+pub use append::Append;
 pub use entry::{Attempt, Body, Entry, Inbox, Position, Splice};
 pub use journal::{Journal, Settled, TurnEnd};
 pub use reader::Reader;
