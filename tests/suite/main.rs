@@ -13,6 +13,7 @@ mod crashes;
 mod disk;
 #[path = "../../storage/tests/suite/generate.rs"]
 mod generate;
+mod generated;
 mod history;
 mod images;
 mod intent;
@@ -26,6 +27,7 @@ mod recorded;
 mod secrets;
 mod soak;
 mod support;
+mod tls;
 mod tools;
 mod upstream;
 mod viewers;

@@ -1,0 +1,1 @@
+//! Providers behind TLS and HTTP/2, as every hosted one is.
