@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use dsh_storage::ContentId;
 use dsh_storage::interchange::{
-    Conflicts, EarlierParent, ImportOptions, Importer, Outcome, Source, Status, discover,
-    find_in_home,
+    Conflicts, EarlierParent, FailureCode, ImportOptions, Importer, Outcome, Source, Status,
+    discover, find_in_home,
 };
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio_util::io::ReaderStream;
@@ -123,6 +123,14 @@ async fn upload(
     Ok(outcomes)
 }
 
+fn advice(code: Option<FailureCode>) -> &'static str {
+    match code {
+        Some(FailureCode::Damaged) => " (--salvage keeps what can be kept)",
+        Some(FailureCode::Differs) => " (--new-id imports it beside that one)",
+        Some(FailureCode::Other) | None => "",
+    }
+}
+
 struct Progress {
     input: Box<dyn Read + Send>,
     bar: ProgressBar,
@@ -178,7 +186,9 @@ impl Report<'_> {
                 .iter()
                 .cloned()
                 .chain(missing)
-                .chain(outcome.error.clone())
+                .chain(
+                    outcome.error.as_ref().map(|error| format!("{error}{}", advice(outcome.code))),
+                )
                 .for_each(|text| note(format_args!("{source}: {text}")));
         });
     }

@@ -433,3 +433,20 @@ async fn sixteen_imports_of_the_longest_line_fit_under_a_memory_cap() {
         assert_eq!(response.unwrap().status(), 200);
     }
 }
+
+#[tokio::test]
+async fn a_refused_log_has_a_code_that_says_which_option_would_let_it_in() {
+    let dsh = Dsh::start(Chat, "").await;
+    dsh.ok("session.create", json!({"sessionId": "s"})).await;
+    let header = |id| dsh::storage::log::Header::new(id, 1).line().to_owned();
+    for (log, code, advice) in [
+        (format!("{}\nnot an event\n", header("new")), "damaged", "--salvage"),
+        (header("s"), "differs", "--new-id"),
+        ("not a log\n".to_owned(), "other", "not a session log"),
+    ] {
+        let output = dsh.run_with_input(&["import", "--json", "-"], log.as_bytes()).await;
+        let outcome: serde_json::Value = serde_json::from_str(&output.stdout).unwrap();
+        assert!(outcome["code"] == code && !output.stdout.contains("--"), "{outcome}");
+        assert!(output.stderr.contains(advice), "{}", output.stderr);
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::attachments::{self, Named};
 use super::reports::{Notes, clip};
-use super::{Fate, ImportOptions, Outcome, Status, heavy, settings};
+use super::{FailureCode, Fate, ImportOptions, Outcome, Problem, Status, heavy, settings};
 use crate::codec::Streams;
 use crate::log::{Envelope, Header, LineError, Row, RowClass, short_id};
 use crate::store::{Base, Cursor, Staging};
@@ -10,16 +10,27 @@ use crate::{Commit, ContentId, Session, Store, StoreError, limits};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Refusal {
-    #[error("{0} (--salvage keeps what can be kept)")]
+    #[error("{0}")]
     Damage(#[from] LineError),
-    #[error("it differs from the stored session {0} (--new-id imports it beside that one)")]
+    #[error("it differs from the stored session {0}")]
     Differs(String),
-    #[error("its parent {0:?} differs from the stored session of that id (--new-id imports both)")]
+    #[error("its parent {0:?} differs from the stored session of that id")]
     ParentDiffers(String),
     #[error("it names more than the limit of {} attachments", limits::ATTACHMENTS_PER_LOG)]
     TooManyAttachments,
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal {
+            Refusal::Damage(_) => FailureCode::Damaged,
+            Refusal::Differs(_) | Refusal::ParentDiffers(_) => FailureCode::Differs,
+            Refusal::TooManyAttachments | Refusal::Store(_) => FailureCode::Other,
+        };
+        Self { code, message: refusal.to_string() }
+    }
 }
 
 /// A stored session that the log may repeat: itself, or its parent.
@@ -116,8 +127,12 @@ impl<'s> Incoming<'s> {
         self.differs_from.as_ref().unwrap_or(&self.header.id)
     }
 
-    pub fn failure(&self, source: &str, error: &str) -> Outcome {
-        let failure = Outcome::failed(source, Some(self.original_id()), error);
+    pub fn differs_from(&self) -> Option<&str> {
+        self.differs_from.as_deref()
+    }
+
+    pub fn failure(&self, source: &str, problem: Problem) -> Outcome {
+        let failure = Outcome::refused(source, Some(self.original_id()), problem);
         Outcome { differs_from: self.differs_from.clone(), ..failure }
     }
 
@@ -277,6 +292,7 @@ impl<'s> Incoming<'s> {
             differs_from: self.differs_from,
             status,
             events: self.next_seq,
+            code: None,
             error: None,
             notes: self.repairs,
             missing_attachments,

@@ -12,7 +12,7 @@ use super::lines::{Container, Line, Lines, sniff};
 use super::reports::{Reports, clip};
 use super::waiting::{WaitingLog, WaitingRoom};
 use super::zip_reader::ZipReader;
-use super::{EarlierParent, Fate, ImportOptions, Outcome, left_out, salvage};
+use super::{EarlierParent, FailureCode, Fate, ImportOptions, Outcome, Problem, left_out, salvage};
 use crate::log::{Envelope, Header, LineError};
 use crate::{Store, limits};
 
@@ -76,11 +76,11 @@ impl<'a, 's> Input<'a, 's> {
         let read = match sniff(input) {
             Ok((Container::Zip, input)) => self.read_archive(source, input),
             Ok((container, input)) => self.read_file(&origin, container, input),
-            Err(error) => Err(error.to_string()),
+            Err(error) => Err(error.into()),
         };
         self.import_waiting();
         if let Err(error) = read {
-            self.reports.give_up(Outcome::failed(source, None, error));
+            self.reports.give_up(Outcome::refused(source, None, error));
         }
         self.reports.end_input(source);
         if self.lineage.has_conflicts() {
@@ -88,16 +88,16 @@ impl<'a, 's> Input<'a, 's> {
         }
     }
 
-    fn check_worth_reading(&self) -> Result<(), String> {
+    fn check_worth_reading(&self) -> Result<(), Problem> {
         if self.unreadable_lines >= limits::UNREADABLE_LINES {
             let lines = self.unreadable_lines;
-            return Err(format!("{lines} lines cannot be read, so the rest was not read"));
+            return Err(format!("{lines} lines cannot be read, so the rest was not read").into());
         }
         self.reports.check_worth_reading()?;
-        self.lineage.check_size()
+        Ok(self.lineage.check_size()?)
     }
 
-    fn read_archive(&mut self, source: &str, input: impl Read) -> Result<(), String> {
+    fn read_archive(&mut self, source: &str, input: impl Read) -> Result<(), Problem> {
         let (mut archive, logs) =
             ZipReader::open(input).map_err(|error| format!("bad ZIP archive: {error}"))?;
         self.archive = Some(archive.clone());
@@ -112,17 +112,19 @@ impl<'a, 's> Input<'a, 's> {
             let origin = Origin { label, extras: archive.extras_of(&log) };
             let read = match archive.entry(log.index).and_then(sniff) {
                 Ok((Container::Zip, _)) => {
-                    Err("an archive inside an archive is not read; unpack it first".to_owned())
+                    Err("an archive inside an archive is not read; unpack it first"
+                        .to_owned()
+                        .into())
                 }
                 Ok((container, input)) => self.read_file(&origin, container, input),
-                Err(error) => Err(error.to_string()),
+                Err(error) => Err(error.into()),
             };
             if let Err(error) = read {
-                self.reports.fail(Outcome::failed(&origin.label, None, error));
+                self.reports.fail(Outcome::refused(&origin.label, None, error));
             }
         }
         let Some(index) = archive.left_out() else { return Ok(()) };
-        let mut lines = Lines::plain(archive.entry(index).map_err(|error| error.to_string())?);
+        let mut lines = Lines::plain(archive.entry(index)?);
         while let Some(line) = lines.next()? {
             let (text, _) =
                 line.parse().map_err(|error| format!("{}: {error}", left_out::ZIP_ENTRY))?;
@@ -136,13 +138,12 @@ impl<'a, 's> Input<'a, 's> {
         origin: &Origin,
         container: Container,
         input: impl Read,
-    ) -> Result<(), String> {
+    ) -> Result<(), Problem> {
         if self.options.salvage {
-            let (mended, repairs) = salvage::salvage(container, input, &mut self.reports.notes)
-                .map_err(|error| error.to_string())?;
+            let (mended, repairs) = salvage::salvage(container, input, &mut self.reports.notes)?;
             return self.read_logs(origin, Lines::plain(mended), repairs);
         }
-        let lines = Lines::new(container, input).map_err(|error| error.to_string())?;
+        let lines = Lines::new(container, input)?;
         self.read_logs(origin, lines, Repairs::new())
     }
 
@@ -151,13 +152,13 @@ impl<'a, 's> Input<'a, 's> {
         origin: &Origin,
         mut lines: Lines<'_>,
         mut repairs: Repairs,
-    ) -> Result<(), String> {
+    ) -> Result<(), Problem> {
         let (mut reading, mut position) = (Reading::BeforeHeader, 0);
         loop {
             let line = match (lines.next(), &reading) {
                 (Ok(Some(line)), _) => line,
                 (Ok(None), Reading::BeforeHeader) => {
-                    return Err("it holds no session header".to_owned());
+                    return Err("it holds no session header".to_owned().into());
                 }
                 (Ok(None), _) => break,
                 (Err(error), Reading::Log(log)) => {
@@ -196,12 +197,12 @@ impl<'a, 's> Input<'a, 's> {
         line: &Line<'_>,
         text: &str,
         notes: Vec<String>,
-    ) -> Result<Reading<'s>, String> {
+    ) -> Result<Reading<'s>, Problem> {
         let header = match Header::parse_incoming(text) {
             Ok(header) => header,
             Err(cause) => {
-                let error = format!("line {}: {cause}", line.number);
-                self.reports.fail(Outcome::failed(&origin.label, None, error));
+                let error = Problem::from(cause.to_string()).at_line(line.number);
+                self.reports.fail(Outcome::refused(&origin.label, None, error));
                 return Ok(Reading::Skipping);
             }
         };
@@ -228,7 +229,7 @@ impl<'a, 's> Input<'a, 's> {
         }
         let mut log = Box::new(Incoming::new(self.store, self.options, header, notes));
         if let Err(refusal) = log.compare_header(&parent_fate) {
-            self.refuse(origin, &log, format!("line {}: {refusal}", line.number));
+            self.refuse(origin, &log, Problem::from(refusal).at_line(line.number));
             return Ok(Reading::Skipping);
         }
         Ok(Reading::Log(log))
@@ -240,7 +241,7 @@ impl<'a, 's> Input<'a, 's> {
         reading: Reading<'s>,
         line: &Line<'_>,
         parsed: Result<(&str, Envelope<'_>), LineError>,
-    ) -> Result<Reading<'s>, String> {
+    ) -> Result<Reading<'s>, Problem> {
         if parsed.is_err() {
             self.unreadable_lines += 1;
             self.check_worth_reading()?;
@@ -251,7 +252,8 @@ impl<'a, 's> Input<'a, 's> {
             Reading::BeforeHeader => {
                 let cause = parsed.err().map(|cause| format!(" ({cause})")).unwrap_or_default();
                 let number = line.number;
-                Err(format!("line {number}: not a session log, which starts with a header{cause}"))
+                Err(format!("line {number}: not a session log, which starts with a header{cause}")
+                    .into())
             }
             Reading::Log(mut log) => {
                 let added = match parsed {
@@ -263,15 +265,15 @@ impl<'a, 's> Input<'a, 's> {
                     Err(cause) => Err(Refusal::Damage(cause)),
                 };
                 let Err(refusal) = added else { return Ok(Reading::Log(log)) };
-                self.refuse(origin, &log, format!("line {}: {refusal}", line.number));
+                self.refuse(origin, &log, Problem::from(refusal).at_line(line.number));
                 Ok(Reading::Skipping)
             }
         }
     }
 
-    fn set_aside(&mut self, mut log: WaitingLog, line: &Line<'_>) -> Result<Reading<'s>, String> {
+    fn set_aside(&mut self, mut log: WaitingLog, line: &Line<'_>) -> Result<Reading<'s>, Problem> {
         if let Some(room) = &mut self.waiting {
-            room.add_line(&mut log, line).map_err(|error| error.to_string())?;
+            room.add_line(&mut log, line)?;
         }
         Ok(Reading::Waiting(log))
     }
@@ -293,11 +295,11 @@ impl<'a, 's> Input<'a, 's> {
         let Some(mut room) = self.waiting.take() else { return };
         for mut log in room.take_logs() {
             let repairs = Repairs::from([(0, std::mem::take(&mut log.notes))]);
-            let read = room.text(&log).map_err(|error| error.to_string()).and_then(|text| {
+            let read = room.text(&log).map_err(Problem::from).and_then(|text| {
                 self.read_logs(&log.origin, Lines::resumed(text, log.first_line, log.torn), repairs)
             });
             if let Err(error) = read {
-                self.reports.fail(Outcome::failed(&log.origin.label, None, error));
+                self.reports.fail(Outcome::refused(&log.origin.label, None, error));
             }
         }
         self.waiting = Some(WaitingRoom::default());
@@ -307,7 +309,8 @@ impl<'a, 's> Input<'a, 's> {
         if let Err(error) = self.read_extras(origin, &mut log) {
             let error = format!("{EXTRAS_NAME}: {error}");
             if !self.options.salvage {
-                return self.refuse(origin, &log, error);
+                let problem = Problem { code: FailureCode::Damaged, message: error };
+                return self.refuse(origin, &log, problem);
             }
             self.reports.notes.push(format!("dropped the rest of {error}"));
         }
@@ -317,14 +320,15 @@ impl<'a, 's> Input<'a, 's> {
             packed.or_else(|| find_in_home(home?, id))
         };
         let (id, bytes) = (log.original_id().to_owned(), log.bytes());
-        let mut failure = log.failure(&origin.label, "");
+        let differs_from = log.differs_from().map(str::to_owned);
         match log.finish(&origin.label, find, &mut self.reports.notes) {
             Ok((outcome, commit)) => {
                 self.record_fate(&id, &outcome);
                 self.reports.succeed(outcome, commit, bytes);
             }
             Err(refusal) => {
-                failure.error = Some(clip(&refusal.to_string()));
+                let failure = Outcome::refused(&origin.label, Some(&id), refusal.into());
+                let failure = Outcome { differs_from, ..failure };
                 self.record_fate(&id, &failure);
                 self.reports.fail(failure);
             }
@@ -345,8 +349,8 @@ impl<'a, 's> Input<'a, 's> {
         Ok(())
     }
 
-    fn refuse(&mut self, origin: &Origin, log: &Incoming<'s>, error: String) {
-        let failure = log.failure(&origin.label, &error);
+    fn refuse(&mut self, origin: &Origin, log: &Incoming<'s>, problem: Problem) {
+        let failure = log.failure(&origin.label, problem);
         self.record_fate(log.original_id(), &failure);
         self.reports.fail(failure);
     }

@@ -7,6 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use super::heavy;
 use super::spool::Spool;
 use super::weight::parse_bounded;
+use super::{FailureCode, Problem};
 use crate::limits;
 use crate::log::{Envelope, LineError};
 
@@ -101,10 +102,10 @@ impl<'a> Lines<'a> {
     }
 
     /// The next line that is not blank. Nothing can be read after an error.
-    pub fn next(&mut self) -> Result<Option<Line<'_>>, String> {
+    pub fn next(&mut self) -> Result<Option<Line<'_>>, Problem> {
         loop {
             self.number += 1;
-            self.read_line().map_err(|cause| format!("line {}: {cause}", self.number))?;
+            self.read_line().map_err(|problem| problem.at_line(self.number))?;
             if self.line.is_empty() {
                 return Ok(None);
             }
@@ -117,7 +118,7 @@ impl<'a> Lines<'a> {
         }
     }
 
-    fn read_line(&mut self) -> Result<(), String> {
+    fn read_line(&mut self) -> Result<(), Problem> {
         self.line.clear();
         if self.line_permit.is_some() {
             self.line.shrink_to_fit();
@@ -128,18 +129,18 @@ impl<'a> Lines<'a> {
         }
         self.bytes += self.line.len() as u64;
         if without_framing(&self.line).len() > limits::LINE_BYTES {
-            Err(too_long())
+            Err(too_long().into())
         } else if self.bytes > limits::DECOMPRESSED_BYTES {
-            Err(too_large())
+            Err(too_large().into())
         } else if self.blank_lines > limits::BLANK_LINES {
-            Err(format!("more than the limit of {} blank lines", limits::BLANK_LINES))
+            Err(format!("more than the limit of {} blank lines", limits::BLANK_LINES).into())
         } else {
             Ok(())
         }
     }
 
     /// Reads as much of a line as any import may hold, and returns whether the line has ended.
-    fn read_piece(&mut self) -> Result<bool, String> {
+    fn read_piece(&mut self) -> Result<bool, Problem> {
         const PIECE_BYTES: usize = limits::LIGHT_LINE_BYTES;
         match self.input.by_ref().take(PIECE_BYTES as u64).read_until(b'\n', &mut self.line) {
             Ok(len) => Ok(len < PIECE_BYTES || self.line.ends_with(b"\n")),
@@ -148,30 +149,31 @@ impl<'a> Lines<'a> {
                 self.input = Box::new(io::empty());
                 Ok(true)
             }
-            Err(error) if self.compressed => {
-                Err(format!("bad zstd frame: {error} (--salvage keeps the other frames)"))
-            }
-            Err(error) => Err(error.to_string()),
+            Err(error) if self.compressed => Err(Problem {
+                code: FailureCode::Damaged,
+                message: format!("bad zstd frame: {error}"),
+            }),
+            Err(error) => Err(error.into()),
         }
     }
 
     /// Spools the rest of the line, and only then waits for a permit to hold all of it.
-    fn read_long_line(&mut self) -> Result<(), String> {
+    fn read_long_line(&mut self) -> Result<(), Problem> {
         const FRAMING_BYTES: usize = "\u{feff}\r\n".len();
         let (mut spool, mut has_ended) = (Spool::default(), false);
         while !has_ended {
-            spool.write_all(&self.line).map_err(|error| error.to_string())?;
+            spool.write_all(&self.line)?;
             self.line.clear();
             has_ended = self.read_piece()?;
             if spool.len() as usize + self.line.len() > limits::LINE_BYTES + FRAMING_BYTES {
-                return Err(too_long());
+                return Err(too_long().into());
             }
         }
-        spool.write_all(&self.line).map_err(|error| error.to_string())?;
+        spool.write_all(&self.line)?;
         self.line_permit = Some(heavy::permit());
         self.line = vec![0; spool.len() as usize];
         let loaded = spool.into_reader().and_then(|mut line| line.read_exact(&mut self.line));
-        loaded.map_err(|error| error.to_string())
+        Ok(loaded?)
     }
 }
 

@@ -15,6 +15,7 @@ mod lineage;
 mod lines;
 mod mend;
 mod parcel;
+mod problem;
 mod reports;
 mod salvage;
 mod selection;
@@ -26,7 +27,9 @@ mod weight;
 mod zip_reader;
 mod zip_writer;
 
+use problem::Problem;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 pub use attachments::find_in_home;
 pub use draft::Draft;
@@ -36,6 +39,7 @@ pub use import::Importer;
 pub use left_out::{LeftOut, Reason};
 pub use lineage::{EarlierParent, Fate};
 pub use parcel::{ExportedBundle, Item, Parcel};
+pub use problem::FailureCode;
 pub use selection::Selection;
 pub use settings::fits_in_a_log;
 pub use sources::{Conflicts, Source, discover};
@@ -52,8 +56,9 @@ pub struct ImportOptions {
     pub new_id: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
+#[schema(as = ImportStatus)]
 pub enum Status {
     Imported,
     /// The log was a longer version of a stored session.
@@ -64,8 +69,9 @@ pub enum Status {
 }
 
 /// What became of one log.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(as = ImportOutcome)]
 pub struct Outcome {
     pub source: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,6 +82,9 @@ pub struct Outcome {
     pub differs_from: Option<String>,
     pub status: Status,
     pub events: u64,
+    /// Present if it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<FailureCode>,
     /// Why it failed, naming the line where there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -98,11 +107,16 @@ impl Outcome {
             differs_from: None,
             status: Status::Failed,
             events: 0,
+            code: Some(FailureCode::Other),
             error: Some(reports::clip(&error.to_string())),
             notes: Vec::new(),
             missing_attachments: Vec::new(),
             unlisted: None,
         }
+    }
+
+    fn refused(source: &str, session_id: Option<&str>, problem: Problem) -> Self {
+        Self { code: Some(problem.code), ..Self::failed(source, session_id, problem) }
     }
 
     /// Stands for `count` logs, in a report that would be too long with each of them.
@@ -113,6 +127,6 @@ impl Outcome {
             return failures;
         }
         let notes = vec![format!("{count} more sessions are not listed")];
-        Self { status, error: None, notes, ..failures }
+        Self { status, code: None, error: None, notes, ..failures }
     }
 }

@@ -137,6 +137,7 @@ impl<'s> Reports<'s> {
         for (mut outcome, commit) in std::mem::take(&mut self.unconfirmed) {
             if let Some(Err(error)) = commit.map(Commit::wait) {
                 outcome.status = Status::Failed;
+                outcome.code = Some(super::FailureCode::Other);
                 outcome.error = Some(clip(&error.to_string()));
                 outcome.missing_attachments.clear();
             }

@@ -109,7 +109,8 @@ fn a_bad_frame_is_refused_and_with_salvage_dropped() {
     let mut frames = frames(&log);
     frames[7][30] ^= 0x10;
     assert!(
-        Scratch::new().import(frames.concat())[0].error.as_ref().unwrap().contains("--salvage")
+        Scratch::new().import(frames.concat())[0].code
+            == Some(dsh_storage::interchange::FailureCode::Damaged)
     );
     let (mended, notes) = salvaged(frames.concat());
     assert!(notes.starts_with("dropped the zstd frame at byte"), "{notes}");
