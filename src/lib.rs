@@ -50,7 +50,8 @@ pub use server::{Address, Server};
 
 /// The methods, and the envelope that carries them over HTTP.
 pub mod api {
-    pub use crate::http::{Envelope, Imported, Outcome};
+    pub use crate::http::{Envelope, Outcome};
+    pub use crate::ops::Imported;
 
     /// Each method is a payload type, which [`Service::call`](crate::Service::call) runs.
     pub mod methods {

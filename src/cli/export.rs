@@ -1,13 +1,12 @@
 use std::fs::File;
-use std::io::{self, BufReader, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use dsh_storage::interchange::{
-    Draft, ExportError, ExportedBundle, Exporter, Format, Home, Item, Reason, Selection,
+    Draft, ExportError, Exporter, Format, Home, Item, Reason, Selection,
 };
-use futures_util::TryStreamExt;
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio::task::block_in_place;
 
 use super::args::{Export, ExportFormat, Global};
 use super::backend::{Access, Backend};
@@ -44,20 +43,8 @@ pub async fn run(global: &Global, args: Export) -> anyhow::Result<()> {
     for id in &args.ids {
         selection.ids.push(backend.find(id).await?.session_id);
     }
-    match backend {
-        Backend::Local(service) => {
-            destination.save(&mut selection.read(service.store())?, &selection)
-        }
-        // The server does not write where clients say, so every format is made here.
-        Backend::Remote(client) => {
-            let broke_off = |error| io::Error::other(format!("the export broke off: {error}"));
-            let body = client.export(&selection).await?.bytes_stream().map_err(broke_off);
-            let body =
-                BufReader::with_capacity(64 << 10, SyncIoBridge::new(StreamReader::new(body)));
-            let save = move || destination.save(&mut ExportedBundle::new(body)?, &selection);
-            tokio::task::spawn_blocking(save).await?
-        }
-    }
+    // A server does not write where its clients say, so every format is made here.
+    block_in_place(|| destination.save(&mut backend.read_sessions(&selection)?, &selection))
 }
 
 fn extension_of(path: &Path) -> String {

@@ -4,18 +4,15 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use dsh_storage::ContentId;
 use dsh_storage::interchange::{
-    Conflicts, EarlierParent, FailureCode, ImportOptions, Importer, Outcome, Source, Status,
-    discover, find_in_home,
+    Conflicts, FailureCode, ImportOptions, Outcome, Source, Status, discover,
 };
 use indicatif::{ProgressBar, ProgressStyle};
-use tokio_util::io::ReaderStream;
+use tokio::task::block_in_place;
 
 use super::args::{Global, Import};
 use super::backend::{Access, Backend};
 use super::terminal::{Terminal, note, size};
-use crate::client::Client;
 
 /// Without a terminal to draw a bar on, progress is a line this often.
 const REPORT_EVERY: Duration = Duration::from_secs(5);
@@ -45,82 +42,28 @@ pub async fn run(global: &Global, args: Import, out: &mut Terminal) -> anyhow::R
         };
         (name, input.map(|input| Progress { input, bar: bar.clone(), reported: Instant::now() }))
     };
-    let mut conflicts = Conflicts::default();
-    match Backend::open(global, if args.dry_run { Access::Read } else { Access::Write }).await? {
-        Backend::Local(service) => {
-            let (parents, reported_parents) = mpsc::channel();
-            let mut importer = Importer::new(service.store(), options, |outcome| {
-                report.add(&outcome);
-                if let Some(parent) = outcome.as_parent() {
-                    parents.send(parent).ok();
-                }
-            });
-            for source in &sources {
-                let (parent, home) = (conflicts.parent_of(source), source.home.as_deref());
-                match opened(source) {
-                    (name, Ok(input)) => importer.import_after(parent, &name, input, home),
-                    (name, Err(error)) => importer.fail(&name, error),
-                }
-                reported_parents.try_iter().for_each(|parent| conflicts.record(source, parent));
+    let backend =
+        Backend::open(global, if args.dry_run { Access::Read } else { Access::Write }).await?;
+    block_in_place(|| {
+        let (mut conflicts, (parents, reported_parents)) = (Conflicts::default(), mpsc::channel());
+        let mut imports = backend.imports(options, |outcome| {
+            report.add(&outcome);
+            if let Some(parent) = outcome.as_parent() {
+                parents.send(parent).ok();
             }
-            importer.finish();
-            // Only tidying: the import itself is safe on disk.
-            service.store().reclaim().ok();
-        }
-        Backend::Remote(client) => {
-            for source in &sources {
-                let (name, input) = opened(source);
-                let parent = conflicts.parent_of(source);
-                let uploading =
-                    async { upload(&client, &name, input?, source, options, parent).await };
-                let failed = |error| vec![Outcome::failed(&name, None, format!("{error:#}"))];
-                for outcome in uploading.await.unwrap_or_else(failed) {
-                    report.add(&outcome);
-                    if let Some(parent) = outcome.as_parent() {
-                        conflicts.record(source, parent);
-                    }
-                }
+        })?;
+        for source in &sources {
+            let (parent, home) = (conflicts.parent_of(source), source.home.as_deref());
+            match opened(source) {
+                (name, Ok(input)) => imports.import(&name, input, home, parent),
+                (name, Err(error)) => imports.fail(&name, error),
             }
+            reported_parents.try_iter().for_each(|parent| conflicts.record(source, parent));
         }
-    }
+        imports.finish();
+        anyhow::Ok(())
+    })?;
     report.finish()
-}
-
-async fn upload(
-    client: &Client,
-    name: &str,
-    mut input: Progress,
-    source: &Source,
-    options: ImportOptions,
-    parent: Option<&EarlierParent>,
-) -> anyhow::Result<Vec<Outcome>> {
-    const PIPE_BYTES: usize = 256 << 10;
-    let (reader, writer) = tokio::io::duplex(PIPE_BYTES);
-    let mut writer = tokio_util::io::SyncIoBridge::new(writer);
-    let copying = tokio::task::spawn_blocking(move || {
-        io::copy(&mut input, &mut writer).and(writer.shutdown())
-    });
-    // A failed read breaks the upload off, so that the server does not take it for a shorter log.
-    let ending = futures_util::stream::once(async { copying.await?.map(|()| bytes::Bytes::new()) });
-    let body =
-        futures_util::StreamExt::chain(ReaderStream::with_capacity(reader, PIPE_BYTES), ending);
-    let mut outcomes =
-        client.import(name, options, parent, reqwest::Body::wrap_stream(body)).await?;
-    for outcome in outcomes.iter_mut().filter(|outcome| outcome.status != Status::Failed) {
-        for id in std::mem::take(&mut outcome.missing_attachments) {
-            match source
-                .home
-                .as_deref()
-                .zip(ContentId::parse(&id))
-                .and_then(|(home, id)| find_in_home(home, id))
-            {
-                Some(_) if options.dry_run => {}
-                Some(content) => client.supply_attachment(content).await?,
-                None => outcome.missing_attachments.push(id),
-            }
-        }
-    }
-    Ok(outcomes)
 }
 
 fn advice(code: Option<FailureCode>) -> &'static str {

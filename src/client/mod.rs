@@ -1,19 +1,19 @@
 //! A client of the HTTP and WebSocket API, as the command line uses it.
 
 mod socket;
+mod transfer;
 
 use anyhow::Context;
-use dsh_storage::interchange::{EarlierParent, Fate, ImportOptions, Outcome, Selection};
-use reqwest::{Body, RequestBuilder, Response};
+use reqwest::{RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 pub use socket::{Frame, Socket, StreamFrame};
 
-use crate::http::{Envelope, Imported};
-use crate::ops::{Accepted, Method};
+use crate::Address;
+use crate::http::Envelope;
+use crate::ops::Method;
 use crate::outgoing::http_client;
-use crate::{Address, ApiError, ErrorCode};
 
 #[derive(Clone)]
 pub struct Client {
@@ -41,7 +41,7 @@ impl Client {
             .with_context(|| format!("cannot reach the dsh server at {}", self.address.url))
     }
 
-    /// A failure that the server reports is an [`ApiError`].
+    /// A failure that the server reports is an [`crate::ApiError`].
     pub async fn call<M: Method>(&self, method: M) -> anyhow::Result<M::Value> {
         self.call_as(None, method).await
     }
@@ -53,62 +53,6 @@ impl Client {
     ) -> anyhow::Result<M::Value> {
         let body = json!({"rpcId": rpc_id, "payload": method});
         value_of(self.send(self.post(M::NAME).json(&body)).await?).await
-    }
-
-    /// The response, whose body is a JSONL bundle. A session that cannot be read does not fail it,
-    /// but is named in it.
-    pub async fn export(&self, selection: &Selection) -> anyhow::Result<Response> {
-        let ids: Vec<_> = selection.ids.iter().map(|id| ("sessionId", id)).collect();
-        let request = self
-            .http
-            .get(format!("{}/api/session.export", self.address.url))
-            .query(&ids)
-            .query(&[("skipDamaged", true)]);
-        let response = self
-            .send(request.query(&[("all", selection.all), ("subagents", selection.descendants)]))
-            .await?;
-        if response.status().is_success() {
-            Ok(response)
-        } else {
-            Err(value_of::<()>(response).await.err().context("the export failed")?)
-        }
-    }
-
-    pub async fn import(
-        &self,
-        name: &str,
-        options: ImportOptions,
-        parent: Option<&EarlierParent>,
-        body: Body,
-    ) -> anyhow::Result<Vec<Outcome>> {
-        let parent = match parent {
-            Some(EarlierParent { id, fate: Fate::Renamed(new_id) }) => {
-                vec![("differingParent", id), ("newParentId", new_id)]
-            }
-            Some(EarlierParent { id, fate: Fate::Refused }) => vec![("differingParent", id)],
-            Some(EarlierParent { fate: Fate::Kept, .. }) | None => Vec::new(),
-        };
-        let request = self
-            .post("session.import")
-            .query(&[("name", name)])
-            .query(&options)
-            .query(&parent)
-            .body(body);
-        let imported: Imported =
-            match value_of(self.send(request).await?).await.map_err(anyhow::Error::downcast) {
-                Ok(imported) => imported,
-                Err(Ok(ApiError {
-                    code: ErrorCode::ImportFailed, details: Some(details), ..
-                })) => serde_json::from_value(*details)?,
-                Err(error) => return Err(error.map_or_else(|other| other, Into::into)),
-            };
-        Ok(imported.sessions)
-    }
-
-    pub async fn supply_attachment(&self, content: Vec<u8>) -> anyhow::Result<()> {
-        value_of::<Accepted>(self.send(self.post("attachment").body(content)).await?)
-            .await
-            .map(drop)
     }
 }
 

@@ -25,7 +25,6 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use access::Gate;
 pub use rpc::{Envelope, Outcome};
-pub use transfer::Imported;
 
 use crate::config::{Config, Limits, Timeouts};
 use crate::ops::Operations;

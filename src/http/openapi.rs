@@ -90,7 +90,7 @@ pub(super) fn document() -> Value {
     ops::for_each_method(&mut document);
     let gives = |status: &str, description: &str| json!({status: {"description": description}});
     let (imported, accepted) =
-        (document.responses::<super::Imported>(), document.responses::<ops::Accepted>());
+        (document.responses::<ops::Imported>(), document.responses::<ops::Accepted>());
     for (verb, path, summary, query, responses) in [
         (
             "get",

@@ -1,8 +1,6 @@
 //! Routes whose bodies are files: exports, imports and attachments.
 
-use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
@@ -10,23 +8,18 @@ use axum::extract::{Query, State};
 use axum::http::{Uri, Version, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use dsh_storage::interchange::{
-    self, EarlierParent, ExportError, Exporter, Fate, Format, ImportOptions, Importer, Item,
-    LeftOut, Outcome, Reason, Selection, Status,
-};
-use dsh_storage::{ContentId, Store, json, limits::ATTACHMENT_BYTES};
+use dsh_storage::interchange::{self, EarlierParent, Fate, Format, ImportOptions, Selection};
+use dsh_storage::limits::ATTACHMENT_BYTES;
 use futures_util::{StreamExt, stream};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::timeout;
 use tokio_util::io::{StreamReader, SyncIoBridge};
-use utoipa::ToSchema;
 
 use super::rpc::respond;
 use super::{Api, Shared};
-use crate::ops::Accepted;
 use crate::{ApiError, ErrorCode, images, limits};
 
 /// A transfer holds a thread, so one whose client has stalled this long is dropped.
@@ -35,8 +28,6 @@ const STALL: Duration = Duration::from_secs(120);
 const DRAIN_BYTES: u64 = 256 << 20;
 /// Breaking a body off drops what the connection has not sent yet, so it gets this long to send it.
 const BEFORE_BREAKING_OFF: Duration = Duration::from_millis(250);
-/// The reply to an import lists outcomes until it is this large, and counts the rest.
-const LISTED_BYTES: usize = 2 << 20;
 
 /// The name and JSON type of each query parameter of a route.
 type Parameters = &'static [(&'static str, &'static str)];
@@ -103,7 +94,7 @@ pub(super) async fn export(
     version: Version,
 ) -> Result<Response, ApiError> {
     check_parameters(&uri, EXPORT_PARAMETERS)?;
-    let options @ ExportQuery { format, all, subagents, .. } = query(&uri)?;
+    let ExportQuery { format, all, subagents, skip_damaged } = query(&uri)?;
     let ids: Vec<_> = query::<Vec<(String, String)>>(&uri)?
         .into_iter()
         .filter_map(|(key, id)| (key == "sessionId").then_some(id))
@@ -121,10 +112,10 @@ pub(super) async fn export(
     let selection = Selection { ids, all, descendants: subagents.unwrap_or(format == Format::Zip) };
 
     let (sender, mut pieces) = mpsc::channel(4);
-    let store = api.ops.store.clone();
     tokio::task::spawn_blocking(move || {
         let mut body = BodyWriter(sender, Handle::current());
-        let ending = write_export(&store, &selection, options, &mut body);
+        let out = io::BufWriter::with_capacity(64 << 10, &mut body);
+        let ending = api.ops.export(&selection, format, skip_damaged, out);
         body.send(ending.map(|()| None)).ok();
         drop(slot);
     });
@@ -141,46 +132,6 @@ pub(super) async fn export(
     let disposition = format!("attachment; filename=\"{name}.{extension}\"");
     Ok(([(header::CONTENT_TYPE, media_type), (header::CONTENT_DISPOSITION, &disposition)], body)
         .into_response())
-}
-
-/// Writes every session that can be read. Unless the client has said that it looks for `left-out`
-/// lines, damage then fails the export, so that a partial backup cannot pass for a whole one.
-fn write_export(
-    store: &Store,
-    selection: &Selection,
-    ExportQuery { format, skip_damaged, .. }: ExportQuery,
-    body: &mut BodyWriter,
-) -> Result<(), ApiError> {
-    let unwritable = |error: io::Error| ErrorCode::Internal.because(error);
-    let items = selection.read(store)?;
-    let out = io::BufWriter::with_capacity(64 << 10, body);
-    let (mut exporter, mut ending) = (Exporter::new(format, out).map_err(unwritable)?, Ok(()));
-    for item in items {
-        let item = item.map_err(|error| match error {
-            ExportError::Store(error) => error.into(),
-            other => ErrorCode::Internal.because(other),
-        })?;
-        if let Item::LeftOut(left_out) = &item
-            && !skip_damaged
-        {
-            if selection.ids.contains(&left_out.session_id) {
-                return Err(refusal(left_out));
-            }
-            if left_out.reason == Reason::Damaged {
-                ending = Err(refusal(left_out));
-            }
-        }
-        exporter.add(item).map_err(unwritable)?;
-    }
-    exporter.finish().map_err(unwritable)?;
-    ending
-}
-
-fn refusal(left_out: &LeftOut) -> ApiError {
-    match left_out.reason {
-        Reason::Deleted => ErrorCode::SessionNotFound.because(left_out),
-        Reason::Damaged => ErrorCode::SessionDamaged.because(left_out),
-    }
 }
 
 /// Some of a response's body. `None` marks its proper end.
@@ -238,52 +189,6 @@ struct ImportQuery {
     new_parent_id: Option<String>,
 }
 
-/// What became of each log.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Imported {
-    #[schema(value_type = Vec<Object>)]
-    pub sessions: Vec<Outcome>,
-}
-
-/// Gathers outcomes into a reply whose size does not follow the number of logs.
-#[derive(Default)]
-struct ImportReply {
-    listed: Vec<Outcome>,
-    listed_bytes: usize,
-    listed_failures: u64,
-    unlisted: BTreeMap<Status, u64>,
-}
-
-impl ImportReply {
-    fn add(&mut self, outcome: Outcome) {
-        // Failures have room of their own, since they are what the caller must act on.
-        if outcome.status == Status::Failed
-            && self.listed_failures < 2 * dsh_storage::limits::REPORTED_FAILURES
-        {
-            self.listed_failures += 1;
-            self.listed.push(outcome);
-        } else if self.listed_bytes < LISTED_BYTES {
-            self.listed_bytes += json::to_string(&outcome).len();
-            self.listed.push(outcome);
-        } else {
-            *self.unlisted.entry(outcome.status).or_default() += outcome.unlisted.unwrap_or(1);
-        }
-    }
-
-    fn into_response(self, source: &str) -> Response {
-        let mut sessions = self.listed;
-        let unlisted = self.unlisted.into_iter();
-        sessions.extend(unlisted.map(|(status, count)| Outcome::unlisted(source, status, count)));
-        let first_failure = sessions
-            .iter()
-            .find_map(|outcome| Some(format!("{}: {}", outcome.source, outcome.error.as_ref()?)));
-        let imported = Imported { sessions };
-        let Some(message) = first_failure else { return respond(None, Ok(imported)) };
-        let details = Some(serde_json::json!(imported).into());
-        ApiError { details, ..ErrorCode::ImportFailed.because(message) }.into_response()
-    }
-}
-
 pub(super) async fn import(State(api): Shared, uri: Uri, body: Body) -> Result<Response, ApiError> {
     check_parameters(&uri, IMPORT_PARAMETERS)?;
     let ImportQuery { name, differing_parent, new_parent_id } = query(&uri)?;
@@ -297,36 +202,22 @@ pub(super) async fn import(State(api): Shared, uri: Uri, body: Body) -> Result<R
         (None, None) => None,
     };
     let slot = api.transfer_slot()?;
-    if let Some(fault) = api.ops.store.fault() {
-        return Err(fault.into());
-    }
     // A broken upload is an error, never the end of the input, which would pass for a torn tail.
     let pieces = stream::unfold(body.into_data_stream(), async |mut body| {
         let piece = timeout(STALL, body.next()).await.map_err(io::Error::other).transpose()?;
         Some((piece.and_then(|piece| piece.map_err(io::Error::other)), body))
     });
-    let (mut input, hub) =
-        (SyncIoBridge::new(StreamReader::new(Box::pin(pieces.fuse()))), Arc::clone(&api.ops.hub));
-    let importing = api.ops.store.blocking(move |store| {
-        let (source, mut reply) =
-            (name.as_deref().unwrap_or("request body"), ImportReply::default());
-        let mut importer = Importer::new(store, options, |outcome| {
-            match (outcome.status, outcome.session_id.as_ref().filter(|_| !options.dry_run)) {
-                (Status::Imported, Some(id)) => hub.session_added(id),
-                (Status::Extended, Some(id)) => hub.session_updated(id, true),
-                _ => {}
-            }
-            reply.add(outcome);
-        });
-        importer.import_after(parent.as_ref(), source, &mut input, None);
-        importer.finish();
+    let mut input = SyncIoBridge::new(StreamReader::new(Box::pin(pieces.fuse())));
+    let importing = tokio::task::spawn_blocking(move || {
+        let source = name.as_deref().unwrap_or("request body");
+        let outcome = api.ops.import(source, &mut input, options, parent.as_ref());
         io::copy(&mut input.take(DRAIN_BYTES), &mut io::sink()).ok();
-        // The reply may be megabytes of JSON, so it too is made off the thread that streams tokens.
-        let response = reply.into_response(source);
+        // The reply may be megabytes of JSON, so it too is made on this thread.
+        let response = respond(None, outcome);
         drop(slot);
-        Ok(response)
+        response
     });
-    importing.await
+    Ok(importing.await?)
 }
 
 #[derive(Deserialize)]
@@ -336,10 +227,7 @@ struct AttachmentQuery {
 
 pub(super) async fn attachment(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
     check_parameters(&uri, ATTACHMENT_PARAMETERS)?;
-    let missing = || ErrorCode::NotFound.because("there is no such attachment");
-    let id = ContentId::parse(&query::<AttachmentQuery>(&uri)?.id).ok_or_else(missing)?;
-    let bytes =
-        api.ops.store.read(move |store| store.public_attachment(id)).await?.ok_or_else(missing)?;
+    let bytes = api.ops.attachment(&query::<AttachmentQuery>(&uri)?.id).await?;
     // The type comes from the bytes, never from a log, so nothing is ever served as a page.
     let media_type = images::media_type(&bytes).unwrap_or("application/octet-stream");
     Ok(([(header::CONTENT_TYPE, media_type)], bytes).into_response())
@@ -352,6 +240,5 @@ pub(super) async fn supply_attachment(
 ) -> Result<Response, ApiError> {
     check_parameters(&uri, &[])?;
     let (bytes, _memory) = api.read_body(body, ATTACHMENT_BYTES).await?;
-    api.ops.store.blocking(move |store| store.supply_attachment(&bytes)).await?;
-    Ok(respond(None, Ok(Accepted { accepted: true })))
+    Ok(respond(None, api.ops.supply_attachment(bytes).await))
 }

@@ -6,6 +6,7 @@ mod markdown;
 mod read;
 mod sessions;
 mod system;
+mod transfer;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ pub use converse::*;
 pub use read::*;
 pub use sessions::*;
 pub use system::*;
+pub use transfer::Imported;
 
 pub use markdown::Rendered;
 

@@ -172,8 +172,7 @@ impl<'a> Lines<'a> {
         spool.write_all(&self.line)?;
         self.line_permit = Some(heavy::permit());
         self.line = vec![0; spool.len() as usize];
-        let loaded = spool.into_reader().and_then(|mut line| line.read_exact(&mut self.line));
-        Ok(loaded?)
+        Ok(spool.into_reader()?.read_exact(&mut self.line)?)
     }
 }
 

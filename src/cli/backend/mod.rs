@@ -1,11 +1,14 @@
 //! Where a command's work is done: in the server that holds the data directory, or else here.
 //! Either way it runs the same methods.
 
+mod imports;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use dsh_storage::interchange::{ExportError, Item, Selection};
 use dsh_storage::{Store, StoreError};
 
 use super::Global;
@@ -83,6 +86,17 @@ impl Backend {
                 Self::Local(service)
             }
             Found::Server(address) => Self::Remote(Client::new(address)?),
+        })
+    }
+
+    /// Each of the sessions in turn, or why it is left out. It blocks, as does the iterator.
+    pub fn read_sessions(
+        &self,
+        selection: &Selection,
+    ) -> anyhow::Result<Box<dyn Iterator<Item = Result<Item, ExportError>> + '_>> {
+        Ok(match self {
+            Self::Local(service) => Box::new(service.ops.read_sessions(selection)?),
+            Self::Remote(client) => Box::new(client.read_sessions(selection)?),
         })
     }
 
