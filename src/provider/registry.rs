@@ -1,6 +1,7 @@
 //! The providers that a service can call: those of its config, and those that commands have lent it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::iter::once;
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
@@ -11,7 +12,7 @@ use reqwest::Url;
 use super::endpoint::Credentials;
 use super::{Dialect, Endpoint, Provider, failure};
 use crate::config::variables::{self, Variables, from_environment};
-use crate::config::{Config, ProviderConfig};
+use crate::config::{Config, DEMO, ProviderConfig};
 use crate::redact::Redactor;
 
 #[derive(Default)]
@@ -36,7 +37,8 @@ impl Providers {
             providers.add(providers.build(&name, &config, &from_environment)?);
         }
         let Ok(default) = providers.get(name) else {
-            let known: Vec<_> = providers.by_name.read().keys().cloned().collect();
+            let known: Vec<_> =
+                once(DEMO.to_owned()).chain(config.provider_configs().into_keys()).collect();
             bail!(
                 "there is no provider {name:?}; choose one of {}, or give --base-url",
                 known.join(", ")
