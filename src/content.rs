@@ -74,7 +74,8 @@ impl Content {
             match part {
                 ContentPart::Text { mut text } => {
                     let kept = text.floor_char_boundary(room);
-                    (room, cut) = (room.saturating_sub(text.len()), cut + text.len() - kept);
+                    room = room.saturating_sub(text.len());
+                    cut += text.len() - kept;
                     text.truncate(kept);
                     content.blocks.extend((!text.is_empty()).then_some(Block::Text { text }));
                 }

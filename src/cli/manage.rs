@@ -35,7 +35,8 @@ pub async fn list(global: &Global, limit: Option<usize>, out: &mut Terminal) -> 
         for session in &page.items {
             out.result(session, std::fmt::from_fn(|f| f.write_str(&row(session, width, &zone))))?;
         }
-        (left, cursor) = (left - page.items.len(), page.next_cursor);
+        left -= page.items.len();
+        cursor = page.next_cursor;
         if cursor.is_none() {
             break;
         }

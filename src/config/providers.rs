@@ -136,7 +136,8 @@ impl Config {
             provider = Some(CUSTOM.to_owned());
         }
         if provider.is_some() && provider != self.provider {
-            (self.provider, self.model) = (provider, None);
+            self.provider = provider;
+            self.model = None;
         }
         self.model = choice.model.clone().or(self.model.take());
     }

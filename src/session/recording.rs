@@ -11,7 +11,7 @@ use dsh_storage::view::Position;
 use dsh_storage::{json, now_ms};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::Hub;
@@ -57,13 +57,16 @@ impl Recording {
         let mut reader = Reader { call_ids, ..Reader::default() };
         if let Some(Ok(mut chunks)) = opened {
             // The set polls what it holds only when that is woken, and not for every token.
-            let saving = timeout_at(deadline, self.keep_saving());
-            let mut ended = FuturesUnordered::from_iter([cancel.run_until_cancelled(saving)]);
+            let mut interruption = FuturesUnordered::from_iter([async {
+                tokio::select! {
+                    unsaved = self.keep_saving() => Err(unsaved),
+                    () = sleep_until(deadline) => Ok(()),
+                    () = cancel.cancelled() => Ok(()),
+                }
+            }]);
             tokio::select! {
                 biased;
-                ended = ended.next() => if let Some(Some(Ok(unsaved))) = ended {
-                    return Err(unsaved);
-                },
+                Some(outcome) = interruption.next() => outcome?,
                 () = reader.read(&mut chunks, &self) => {}
             }
         }

@@ -117,13 +117,17 @@ impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
             self.after_cr = std::mem::replace(&mut self.buffer[end], b'\n') == b'\r';
             let is_blank = end == taken;
             self.event_bytes = if is_blank { 0 } else { self.event_bytes + end - taken };
-            (taken, self.searched) = (end + 1, end + 1);
+            taken = end + 1;
+            self.searched = taken;
             if is_blank || is_error_line {
                 break;
             }
         }
         self.searched -= taken;
-        let lines = Some(self.buffer.split_to(taken)).filter(|lines| !lines.is_empty())?;
+        if taken == 0 {
+            return None;
+        }
+        let lines = self.buffer.split_to(taken);
         // Some servers report on an `error:` line, which is no field of the standard.
         Some(match lines.strip_prefix(b"error:") {
             Some(report) => [b"\nevent: error\ndata:", report, b"\n"].concat()[..].into(),

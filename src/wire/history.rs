@@ -65,11 +65,10 @@ pub(super) fn mend<'a>(
             // A result goes with its call, and one without a call has no place.
             Role::System | Role::Tool => {}
             Role::User | Role::Developer => {
-                turns.extend(
-                    Some(parts(&message.content, images))
-                        .filter(|parts| !parts.is_empty())
-                        .map(Turn::User),
-                );
+                let parts = parts(&message.content, images);
+                if !parts.is_empty() {
+                    turns.push(Turn::User(parts));
+                }
             }
             Role::Assistant => {
                 let later = messages[position + 1..]

@@ -110,12 +110,20 @@ pub struct Request {
     pub max_tokens: Option<u64>,
 }
 
+/// How much a request asks the model to reason.
+enum Reasoning<'a> {
+    ProvidersDefault,
+    Off,
+    Effort(&'a str),
+}
+
 impl Request {
-    /// `Some(None)` asks for no reasoning at all.
-    fn effort(&self) -> Option<Option<&str>> {
-        self.reasoning_effort
-            .as_deref()
-            .map(|effort| Some(effort).filter(|effort| !matches!(*effort, "none" | "off")))
+    fn reasoning(&self) -> Reasoning<'_> {
+        match self.reasoning_effort.as_deref() {
+            None => Reasoning::ProvidersDefault,
+            Some("none" | "off") => Reasoning::Off,
+            Some(effort) => Reasoning::Effort(effort),
+        }
     }
 
     /// DeepSeek's models demand their reasoning back, whoever hosts them.

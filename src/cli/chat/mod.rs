@@ -148,7 +148,8 @@ impl Session<'_> {
                 id
             }
         };
-        (self.id, self.applied) = (Some(id.clone()), change);
+        self.id = Some(id.clone());
+        self.applied = change;
         Ok(id)
     }
 

@@ -82,7 +82,7 @@ impl Calls {
             _ => call.arguments.push_escaped(escaped(arguments).unwrap_or_default())?,
         };
         if let Some(index) = call.block {
-            let name = Some(call.name.clone()).filter(|name| !name.is_empty());
+            let name = (!call.name.is_empty()).then(|| call.name.clone());
             out.push_back(Chunk::ToolCallDelta {
                 index,
                 id: call.id.clone(),
@@ -110,10 +110,10 @@ impl Calls {
     pub fn finish(&mut self, blocks: &mut u64, cut_off: bool, out: &mut Out) -> Vec<(u64, Block)> {
         let mut finished: Vec<(u64, ToolCall)> = Vec::new();
         for Call { id, name, mut arguments, block, .. } in self.0.drain(..) {
-            let arguments =
-                Some(arguments.finish()).filter(|text| cut_off || !text.trim().is_empty());
-            let mut call =
-                ToolCall { id, name, arguments: arguments.unwrap_or_else(|| "{}".to_owned()) };
+            let mut call = ToolCall { id, name, arguments: arguments.finish() };
+            if !cut_off && call.arguments.trim().is_empty() {
+                call.arguments = "{}".to_owned();
+            }
             if block.is_none() && finished.iter().any(|(_, earlier)| *earlier == call) {
                 continue;
             }

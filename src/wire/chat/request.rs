@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::REPLAY_KIND;
 use crate::wire::history::{Call, Image, Part, Turn, is_blank, replay_state};
-use crate::wire::{Dialect, Request, with};
+use crate::wire::{Dialect, Reasoning, Request, with};
 
 pub fn body(request: &Request, dialect: Dialect, turns: Vec<Turn<'_>>) -> Value {
     let mut body = json!({"model": request.model, "stream_options": {"include_usage": true}});
@@ -19,15 +19,19 @@ pub fn body(request: &Request, dialect: Dialect, turns: Vec<Turn<'_>>) -> Value 
         body[if dialect == Dialect::OpenAi { "max_completion_tokens" } else { "max_tokens" }] =
             cap.into();
     }
-    match (dialect, request.effort()) {
-        (_, None) => {}
-        (Dialect::DeepSeek, Some(None)) => body["thinking"] = json!({"type": "disabled"}),
-        (Dialect::OpenRouter, Some(None)) => body["reasoning"] = json!({"enabled": false}),
-        (Dialect::OpenRouter, Some(Some(effort))) => body["reasoning"] = json!({"effort": effort}),
-        (Dialect::Local, Some(effort)) => {
-            body["chat_template_kwargs"] = json!({"enable_thinking": effort.is_some()})
+    match (dialect, request.reasoning()) {
+        (_, Reasoning::ProvidersDefault) => {}
+        (Dialect::DeepSeek, Reasoning::Off) => body["thinking"] = json!({"type": "disabled"}),
+        (Dialect::OpenRouter, Reasoning::Off) => body["reasoning"] = json!({"enabled": false}),
+        (Dialect::OpenRouter, Reasoning::Effort(effort)) => {
+            body["reasoning"] = json!({"effort": effort})
         }
-        (_, Some(effort)) => body["reasoning_effort"] = effort.unwrap_or("none").into(),
+        (Dialect::Local, reasoning) => {
+            body["chat_template_kwargs"] =
+                json!({"enable_thinking": !matches!(reasoning, Reasoning::Off)})
+        }
+        (_, Reasoning::Off) => body["reasoning_effort"] = "none".into(),
+        (_, Reasoning::Effort(effort)) => body["reasoning_effort"] = effort.into(),
     }
     body
 }

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use super::REPLAY_KIND;
 use crate::wire::history::{Call, Image, Part, Turn, is_blank, replay_state};
-use crate::wire::{Dialect, Request, with};
+use crate::wire::{Dialect, Reasoning, Request, with};
 
 pub fn body(request: &Request, dialect: Dialect, turns: Vec<Turn<'_>>) -> Value {
     // The protocol has no default. Reasoning counts towards the cap, so DeepSeek's is generous.
@@ -21,10 +21,10 @@ pub fn body(request: &Request, dialect: Dialect, turns: Vec<Turn<'_>>) -> Value 
         let tools = request.tools.iter();
         body["tools"] = tools.map(|tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters})).collect();
     }
-    match request.effort() {
-        None => {}
-        Some(None) => body["thinking"] = json!({"type": "disabled"}),
-        Some(Some(effort)) => {
+    match request.reasoning() {
+        Reasoning::ProvidersDefault => {}
+        Reasoning::Off => body["thinking"] = json!({"type": "disabled"}),
+        Reasoning::Effort(effort) => {
             body["thinking"] = json!({"type": if request.demands_reasoning(dialect) { "enabled" } else { "adaptive" }});
             body["output_config"] = json!({"effort": effort});
         }

@@ -143,7 +143,7 @@ impl Decoder {
         self.replay_blocks.push(json!({"type": block_type}));
         out.push_back(Chunk::BlockStart { index, block_type: block_type.to_owned() });
         if let Kind::Call(ToolCall { id, name, .. }) = &kind {
-            let name = Some(name.clone()).filter(|name| !name.is_empty());
+            let name = (!name.is_empty()).then(|| name.clone());
             out.push_back(Chunk::ToolCallDelta {
                 index,
                 id: id.clone(),
