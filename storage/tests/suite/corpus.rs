@@ -165,8 +165,14 @@ fn the_size_corpus_takes_less_than_half_of_upstreams_space() {
     let imported = UPSTREAM / scratch.stats().unwrap().disk_bytes as f64;
     scratch.compact(Effort::Strong).unwrap();
     let compacted = UPSTREAM / scratch.stats().unwrap().file_bytes as f64;
-    assert!(
-        imported >= 1.8 && compacted >= 2.2,
-        "{imported:.2}x imported, {compacted:.2}x compacted"
-    );
+    scratch.compact(Effort::Archive).unwrap();
+    let archived = UPSTREAM / scratch.stats().unwrap().file_bytes as f64;
+    let ratios =
+        format!("{imported:.2}x imported, {compacted:.2}x compacted, {archived:.2}x archived");
+    println!("{ratios}");
+    assert!(imported > 2.0, "{ratios}");
+    // The figures of docs/storage.md. The margin is for file systems that count blocks differently.
+    for (measured, reported) in [(imported, 2.16), (compacted, 2.45), (archived, 2.83)] {
+        assert!(measured >= 0.97 * reported, "{ratios}, but {reported}x is reported");
+    }
 }
