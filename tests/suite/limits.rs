@@ -1,6 +1,7 @@
 use futures_util::SinkExt;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::{Error, Message};
 
 use crate::support::*;
@@ -80,9 +81,18 @@ async fn an_upload_that_breaks_off_imports_nothing() {
     );
     connection.write_all((head + &log).as_bytes()).await.unwrap();
     connection.shutdown().await.unwrap();
-    connection.read_to_end(&mut Vec::new()).await.ok();
-    dsh.stdout(&["compact"]).await;
+    let mut response = String::new();
+    timeout(PATIENCE, connection.read_to_string(&mut response)).await.unwrap().unwrap();
+    assert!(response.starts_with("HTTP/1.1 422"), "{response:?}");
+    let body: Value = serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap();
+    let error = &body["result"]["error"];
+    assert_eq!(error["code"], "import-failed");
+    assert_eq!(error["details"]["sessions"][0]["status"], "failed");
     assert_eq!(dsh.stdout(&["list"]).await, "");
+
+    // The same bytes import when they are all that was promised, so only the break was at fault.
+    assert_eq!(dsh.post("/api/session.import").body(log).send().await.unwrap().status(), 200);
+    assert_eq!(dsh.stdout(&["list"]).await.lines().count(), 1);
 }
 
 #[cfg(target_os = "linux")]
