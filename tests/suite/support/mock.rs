@@ -1,17 +1,27 @@
 //! A provider that follows a script.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::extract::DefaultBodyLimit;
-use axum::http::{HeaderMap, Response, Uri};
+use axum::extract::{ConnectInfo, DefaultBodyLimit};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Response, Version};
 use axum::serve::ListenerExt;
+use axum::{Extension, Router};
 use futures_util::{StreamExt, stream};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::net::TcpListener;
 use tokio::sync::Notify;
+use tokio::task::AbortHandle;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
 
 use super::{Answer, Chat, Messages, Protocol};
 
@@ -21,7 +31,7 @@ pub enum Step {
     Pause(u64),
     Await(Arc<Notify>),
     Hang,
-    /// Breaks the connection.
+    /// Breaks the connection, or in HTTP/2 the stream.
     Reset,
     /// Sends the same again and again.
     Flood(Bytes),
@@ -76,6 +86,9 @@ impl Reply {
 #[derive(Clone)]
 pub struct Received {
     pub path: String,
+    pub version: Version,
+    /// The same for requests that came on one connection.
+    pub peer: SocketAddr,
     pub headers: HeaderMap,
     pub body: Value,
 }
@@ -87,6 +100,8 @@ struct State {
     script: VecDeque<Reply>,
     improvise: Option<Improviser>,
     received: Vec<Received>,
+    tls_connections: Vec<AbortHandle>,
+    held_by_replies: Arc<()>,
 }
 
 #[derive(Clone)]
@@ -97,21 +112,55 @@ pub struct Mock {
 
 impl Mock {
     pub async fn start() -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mock = Self {
-            url: format!("http://{}", listener.local_addr().unwrap()),
-            state: Arc::default(),
-        };
-        let serving = mock.clone();
-        let handler = async move |uri: Uri, headers: HeaderMap, body: Bytes| {
-            serving.answer(&uri, headers, &body)
-        };
-        let router = axum::Router::new().fallback(handler).layer(DefaultBodyLimit::disable());
-        tokio::spawn(
-            axum::serve(listener.tap_io(|tcp| tcp.set_nodelay(true).unwrap()), router)
-                .into_future(),
-        );
+        let (mock, listener) = Self::bind("http").await;
+        let listener = listener.tap_io(|tcp| tcp.set_nodelay(true).unwrap());
+        let service = mock.router().into_make_service_with_connect_info::<SocketAddr>();
+        tokio::spawn(axum::serve(listener, service).into_future());
         mock
+    }
+
+    /// Behind TLS. It speaks HTTP/2 or HTTP/1.1, whichever the client does.
+    pub async fn start_tls(config: ServerConfig) -> Self {
+        let (mock, listener) = Self::bind("https").await;
+        let (serving, acceptor) = (mock.clone(), TlsAcceptor::from(Arc::new(config)));
+        tokio::spawn(async move {
+            loop {
+                let (tcp, peer) = listener.accept().await.unwrap();
+                tcp.set_nodelay(true).unwrap();
+                let handshake = acceptor.accept(tcp);
+                let router = serving.router().layer(Extension(ConnectInfo(peer)));
+                let connection = tokio::spawn(async move {
+                    let Ok(tls) = handshake.await else { return };
+                    let server = auto::Builder::new(TokioExecutor::new());
+                    let service = TowerToHyperService::new(router);
+                    server.serve_connection(TokioIo::new(tls), service).await.ok();
+                });
+                serving.state.lock().tls_connections.push(connection.abort_handle());
+            }
+        });
+        mock
+    }
+
+    async fn bind(scheme: &str) -> (Self, TcpListener) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("{scheme}://{}", listener.local_addr().unwrap());
+        (Self { url, state: Arc::default() }, listener)
+    }
+
+    fn router(&self) -> Router {
+        let mock = self.clone();
+        let handler = async move |head: Parts, body: Bytes| mock.answer(head, &body);
+        Router::new().fallback(handler).layer(DefaultBodyLimit::disable())
+    }
+
+    /// Closes every TLS connection without a goodbye.
+    pub fn break_tls_connections(&self) {
+        self.state.lock().tls_connections.drain(..).for_each(|connection| connection.abort());
+    }
+
+    /// How many replies have neither ended nor been given up by the client.
+    pub fn open_replies(&self) -> usize {
+        Arc::strong_count(&self.state.lock().held_by_replies) - 1
     }
 
     /// Queues replies. Once they run out, it says "Fine." unless told to improvise.
@@ -132,7 +181,9 @@ impl Mock {
         self.received().pop().unwrap().body
     }
 
-    fn answer(&self, uri: &Uri, headers: HeaderMap, body: &[u8]) -> Response<Body> {
+    fn answer(&self, head: Parts, body: &[u8]) -> Response<Body> {
+        let Parts { uri, version, headers, extensions, .. } = head;
+        let ConnectInfo(peer) = *extensions.get::<ConnectInfo<SocketAddr>>().unwrap();
         let (protocol, body) = (
             if uri.path().ends_with("/messages") { Messages } else { Chat },
             serde_json::from_slice(body).unwrap_or_default(),
@@ -141,7 +192,8 @@ impl Mock {
         let reply =
             state.improvise.as_ref().map(|improvise| improvise(protocol, &body)).unwrap_or_else(
                 || {
-                    state.received.push(Received { path: uri.path().to_owned(), headers, body });
+                    let path = uri.path().to_owned();
+                    state.received.push(Received { path, version, peer, headers, body });
                     state.script.pop_front().unwrap_or_else(|| Answer::saying(protocol, "Fine."))
                 },
             );
@@ -150,6 +202,10 @@ impl Mock {
                 .then(async |bytes| Ok(tokio::task::coop::cooperative(async { bytes }).await))
                 .boxed(),
             step => stream::once(perform(step)).boxed(),
+        });
+        let held = state.held_by_replies.clone();
+        let pieces = pieces.inspect(move |_| {
+            let _until_dropped = &held;
         });
         let response =
             Response::builder().status(reply.status).header("content-type", "text/event-stream");

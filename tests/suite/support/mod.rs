@@ -57,3 +57,8 @@ pub fn in_repository(path: &str) -> PathBuf {
 pub fn number_from_env(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |value| value.parse().unwrap())
 }
+
+/// Several, whatever the machine has, unless the run asks for another number.
+pub fn token_threads() -> usize {
+    number_from_env("DSH_THREADS", 3) as usize
+}

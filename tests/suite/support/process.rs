@@ -71,8 +71,7 @@ impl Dsh {
             ("DSH_API_KEY", KEY),
             ("DSH_LOG", "trace"),
         ]);
-        // Several, whatever the machine has, unless the run asks for another number.
-        command.env("DSH_THREADS", super::number_from_env("DSH_THREADS", 3).to_string());
+        command.env("DSH_THREADS", super::token_threads().to_string());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
