@@ -6,11 +6,13 @@ use dsh_storage::model::{
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
+use proptest::test_runner::{Config, RngSeed, contextualize_config};
 use serde_json::{Value, json};
 
+/// The same few cases on every run, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` asks for others.
 pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(0xd5), failure_persistence: None, ..Config::default() }
+    let rng_seed = RngSeed::Fixed(0xd5);
+    contextualize_config(Config { cases, rng_seed, failure_persistence: None, ..Config::default() })
 }
 
 pub fn text() -> impl Strategy<Value = String> {
