@@ -46,7 +46,14 @@ pub async fn run(global: &Global, args: Serve, out: &mut Terminal) -> anyhow::Re
     let token = std::env::var("DSH_TOKEN").ok().filter(|token| !token.is_empty());
     let server = Server::start(service.clone(), &dir, bind, token).await?;
     tokio::spawn(crate::memory::keep_releasing());
-    service.resume().await?;
+    // Clients that connect once the URL is printed must find the cut turns closed.
+    tokio::select! {
+        resumed = service.resume() => resumed?,
+        () = &mut stop => {
+            server.stop().await;
+            return Ok(());
+        }
+    }
 
     let url = server.address().page_url();
     out.result(&serde_json::json!({"url": url}), format_args!("dsh is ready at {url}"))?;
