@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dsh_storage::model::Record;
-use dsh_storage::store::Append;
+use dsh_storage::store::{Append, Lease};
 use dsh_storage::view::{Journal, Settled, State};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -59,15 +59,8 @@ impl Recorder {
         session_id: &str,
     ) -> Result<(Self, Option<String>), ApiError> {
         let id = session_id.to_owned();
-        let loading = hub.store.blocking(move |store| {
-            let session = store.session(&id)?;
-            let (mut journal, is_active) = (session.journal()?, session.is_active()?);
-            if is_active {
-                session.repair(&mut journal)?;
-            }
-            Ok((journal, is_active, session.info().clone(), session.settings()?))
-        });
-        let (journal, is_driven, info, settings) = loading.await?;
+        let lease = hub.store.blocking(move |store| store.take_lease(&id)).await?;
+        let Lease { journal, is_active: is_driven, info, settings } = lease;
         let feed = hub.feed(session_id);
         feed.claim(info.events);
         let (hub, version, title) = (hub.clone(), info.version, journal.state().title.clone());

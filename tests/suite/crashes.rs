@@ -15,6 +15,10 @@ async fn a_kill_costs_at_most_a_second_of_tokens_and_a_signal_none_and_waiting_p
         viewer.until_deltas(170).await;
         let code = dsh.stop(signal).await;
         while viewer.next().await.is_some() {}
+        if signal == "KILL" {
+            // A command that writes takes the lease, and so closes the turn.
+            dsh.stdout(&["compact"]).await;
+        }
 
         let events = dsh.events("s").await;
         let (seen, kept) = (&viewer.chunks, Viewer::stored_chunks(&events));
@@ -44,6 +48,27 @@ async fn a_kill_costs_at_most_a_second_of_tokens_and_a_signal_none_and_waiting_p
         .await;
         assert_eq!(dsh.mock.last_body()["messages"][0]["content"][1]["text"], "And then this.");
     }
+}
+
+#[tokio::test]
+async fn commands_that_only_read_change_no_session_after_a_kill() {
+    let (mut dsh, mut viewer) = start(Messages, "").await;
+    dsh.mock.script([Answer::saying(Messages, &"word ".repeat(3000)).paced(10)]);
+    dsh.prompt("s", "Go on for long.").await;
+    viewer.until_deltas(170).await;
+    let before = dsh.events("s").await;
+    dsh.stop("KILL").await;
+
+    for command in [&["list"][..], &["export", "s"], &["verify"], &["stats"]] {
+        dsh.stdout(command).await;
+        assert_eq!(dsh.events("s").await, before, "{command:?}");
+    }
+
+    // The saved tokens are still there for whoever takes the lease.
+    dsh.serve().await;
+    let events = dsh.events("s").await;
+    assert_eq!(of_type(&events, "turn/end")[0]["reason"]["kind"], "interrupted");
+    assert!(!Viewer::stored_chunks(&events).is_empty());
 }
 
 /// What clients were told, by session.

@@ -172,7 +172,8 @@ async fn a_killed_servers_store_is_read_untouched_where_nothing_can_be_written()
 
     assert!(stdout_without_writing(&dsh, "list").await.contains("Go on for long."));
     assert!(stdout_without_writing(&dsh, "show s").await.contains("Go on for long."));
-    assert!(stdout_without_writing(&dsh, "export s").await.contains("interrupted"));
+    let log = stdout_without_writing(&dsh, "export s").await;
+    assert!(log.contains("step/start") && !log.contains("interrupted"), "{log}");
     stdout_without_writing(&dsh, "verify").await;
     assert!(fs::read(database(&dsh)).unwrap() == before);
 }

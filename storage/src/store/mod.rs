@@ -19,6 +19,7 @@ mod faulty_disk;
 mod fork;
 mod free_pages;
 mod identity;
+mod lease;
 mod logs;
 mod overlay;
 mod ownership;
@@ -48,6 +49,7 @@ pub use crate::view::Append;
 pub use catalog::{Listing, SessionInfo};
 pub use compact::Compaction;
 pub use error::{Result, StoreError};
+pub use lease::Lease;
 pub use page::{Page, PageRequest};
 pub use session::{Cursor, Line, Session};
 pub(crate) use staging::{Base, Staging};
@@ -67,8 +69,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens `dir` for this process alone, creating it if need be, and closes any turn that a
-    /// crash left open.
+    /// Opens `dir` for this process alone, creating it if need be. A turn that a crash left open
+    /// stays so until [`Store::take_lease`].
     pub fn open(dir: &Path) -> Result<Self> {
         let mut store = Self::open_on(Box::new(DataDir::lock_exclusive(dir)?))?;
         let (stop, stopped) = channel();
@@ -79,12 +81,12 @@ impl Store {
     }
 
     /// Opens `dir` for reading, beside other readers and without writing to it. A store that is
-    /// missing or needs repair is first opened for writing. Where that cannot be done, as on a
-    /// read-only mount, it is repaired in memory.
+    /// missing or was not closed is first opened for writing, which changes no session. Where that
+    /// cannot be done, as on a read-only mount, the file is recovered in memory.
     pub fn open_for_reading(dir: &Path) -> Result<Self> {
         if let Some(engine) = DataDir::lock_shared(dir)?.and_then(Engine::read_only) {
             let store = Self { engine: Arc::new(engine), writer: None, sealer: None };
-            if store.active_sessions().is_ok_and(|active| active.is_empty()) {
+            if store.active_sessions().is_ok() {
                 return Ok(store);
             }
         }

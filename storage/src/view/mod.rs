@@ -4,6 +4,7 @@ mod append;
 mod entry;
 mod journal;
 mod reader;
+pub(crate) mod repair;
 pub mod settings;
 mod state;
 mod stats;

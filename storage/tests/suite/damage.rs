@@ -113,7 +113,7 @@ fn a_writer_excludes_everyone_and_readers_exclude_only_writers() {
 }
 
 #[test]
-fn opening_rescues_the_attempt_in_flight_but_leaves_an_imported_open_turn_alone() {
+fn taking_a_lease_rescues_the_attempt_in_flight_but_leaves_an_imported_open_turn_alone() {
     let scratch = Scratch::new();
     scratch.write("live", |journal| {
         begin_turn(journal, "", Vec::new());
@@ -125,7 +125,15 @@ fn opening_rescues_the_attempt_in_flight_but_leaves_an_imported_open_turn_alone(
     scratch.save_in_flight("live", 0, &words("half an ")).wait().unwrap();
     scratch.save_in_flight("live", 1, &words("answer")).wait().unwrap();
 
-    let scratch = scratch.reopened_after(drop).reopened_after(drop);
+    let before = scratch.export("live");
+    let scratch = scratch.reopened_after(drop);
+    assert_eq!(scratch.export("live"), before, "opening ends no turn");
+    let mut lease = scratch.take_lease("imported").unwrap();
+    assert!(!lease.is_active && lease.journal.take().lines.is_empty());
+
+    // The second holder finds nothing left to repair.
+    scratch.resume();
+    scratch.resume();
     let log = scratch.export("live");
     let tail: Vec<_> = log.lines().skip(8).collect();
     assert!(

@@ -1,0 +1,65 @@
+//! Taking a session in order to write to it, and saving the attempt in flight for its next holder.
+
+use super::catalog::SessionRecord;
+use super::tables::{SCRATCH, get_pieces, put_pieces};
+use super::{Commit, Result, Session, SessionInfo, Store, StoreError};
+use crate::json;
+use crate::model::Record;
+use crate::view::{Journal, repair};
+
+/// A session as its new holder finds it.
+pub struct Lease {
+    /// Already holds the end of any turn that the last holder left open, for the first append.
+    pub journal: Journal,
+    /// Whether the last holder left a turn running or prompts waiting.
+    pub is_active: bool,
+    /// The summary as stored, without the repair.
+    pub info: SessionInfo,
+    pub settings: Option<String>,
+}
+
+impl Store {
+    /// Takes a session over from its last holder. The caller sees to it that a session has one
+    /// holder at a time. A turn that an imported log left open stays open, as nobody was running it.
+    pub fn take_lease(&self, id: &str) -> Result<Lease> {
+        let session = self.session(id)?;
+        let mut journal = session.journal()?;
+        let is_active = session.is_active()?;
+        if is_active {
+            repair::close_abandoned_turn(&mut journal, &session.saved_in_flight()?);
+        }
+        let settings = session.settings()?;
+        Ok(Lease { journal, is_active, info: session.info().clone(), settings })
+    }
+
+    /// Saves the chunks that the attempt in flight has gained since the last call. Calls count
+    /// from 0 in `number`, and all of it is dropped when the attempt settles.
+    pub fn save_in_flight(&self, session_id: &str, number: u64, news: &[Record]) -> Commit<()> {
+        let (id, body) = (session_id.to_owned(), json::to_string(news));
+        self.engine.submit(move |tables| {
+            let log = SessionRecord::load(&tables.sessions, &id)?.log;
+            put_pieces(&mut tables.scratch, (log, number), body.as_bytes())
+        })
+    }
+}
+
+impl Session<'_> {
+    /// The records that the attempt in flight has saved, up to the first damaged save.
+    fn saved_in_flight(&self) -> Result<Vec<Record>> {
+        let mut saved = Vec::new();
+        let outcome = self.engine.read(|txn| {
+            let scratch = txn.open_table(SCRATCH)?;
+            for number in 0.. {
+                let Some(body) = get_pieces(&scratch, (self.record.log, number))? else { break };
+                let records: Vec<Record> =
+                    serde_json::from_slice(&body).map_err(StoreError::damaged)?;
+                saved.extend(records);
+            }
+            Ok(())
+        });
+        match outcome {
+            Err(error @ (StoreError::Unavailable(_) | StoreError::Internal(_))) => Err(error),
+            _ => Ok(saved),
+        }
+    }
+}
