@@ -6,7 +6,7 @@
 //! | [`log`] | the lines of a session log, in formats v0 to v4 |
 //! | [`view`] | any format as turns, messages and attempts; the writing of v4 events |
 //! | [`codec`] | lines as columns, plain or compressed |
-//! | [`store`] | the database |
+//! | [`store`] | the rules of storage, over a private backend that holds the rows |
 //! | [`interchange`] | import and export |
 //!
 //! The crate has no async runtime. A write returns a [`Commit`] to block on or to await.
@@ -39,15 +39,24 @@
 //! # }
 //! ```
 
-pub mod codec;
+// A module uses only those of earlier groups, which the service's `tests/suite/layers.rs` checks.
 mod content_id;
-pub mod interchange;
 pub mod json;
 pub mod limits;
-pub mod log;
+
 pub mod model;
-pub mod store;
+
+pub mod log;
+
+pub mod codec;
+
 pub mod view;
+
+mod backend;
+
+pub mod store;
+
+pub mod interchange;
 
 pub use content_id::ContentId;
 pub use store::{Commit, Session, SessionInfo, Store, StoreError};

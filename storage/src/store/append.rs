@@ -1,12 +1,10 @@
 //! New sessions, and new events for them.
 
-use redb::ReadableTable;
-
 use super::blobs::Blob;
-use super::catalog::{Digest, SessionRecord};
-use super::logs::NewSegment;
-use super::tables::{Tables, remove_pieces};
+use super::catalog::Digest;
+use super::strands::NewSegment;
 use super::{Commit, Result, Store, StoreError};
+use crate::backend::{StoredSession, Write};
 use crate::codec::{Effort, Encoder};
 use crate::limits;
 use crate::log::{Header, Row};
@@ -62,30 +60,29 @@ impl Prepared {
         self.segments.iter().map(|segment| segment.bytes.len()).sum()
     }
 
-    /// Writes everything but `record` itself, which it brings up to date.
-    pub fn write(&self, tables: &mut Tables, record: &mut SessionRecord) -> Result<()> {
-        let log = record.log;
+    /// Writes everything but `stored` itself, which it brings up to date.
+    pub fn write(&self, txn: &mut dyn Write, stored: &mut StoredSession) -> Result<()> {
+        let strand = stored.strand;
+        txn.lock_strand(strand)?;
         for segment in &self.segments {
-            tables.put_segment(log, segment)?;
+            txn.add_segment(strand, segment)?;
         }
-        if !self.segments.is_empty() && tables.unsealed.get(log)?.is_none() {
-            tables.unsealed.insert(log, self.first_seq)?;
+        if !self.segments.is_empty() && txn.first_unsealed(strand)?.is_none() {
+            txn.set_first_unsealed(strand, Some(self.first_seq))?;
         }
         if let Some(settings) = &self.settings {
-            tables.set_settings(record, settings)?;
+            txn.set_settings(stored, settings)?;
         }
         for blob in &self.attachments {
-            tables.put_blob(blob)?;
+            txn.add_blob(blob)?;
         }
-        match self.active {
-            Some(true) => drop(tables.active.insert(record.info.id.as_bytes(), ())?),
-            Some(false) => drop(tables.active.remove(record.info.id.as_bytes())?),
-            None => {}
+        if let Some(is_active) = self.active {
+            txn.set_active(&stored.info.id, is_active)?;
         }
         if self.settles_attempt {
-            remove_pieces(&mut tables.scratch, log, 0..=u64::MAX)?;
+            txn.clear_scratch(strand)?;
         }
-        self.digest.apply_to(&mut record.info);
+        self.digest.apply_to(&mut stored.info);
         Ok(())
     }
 }
@@ -96,52 +93,52 @@ impl Store {
         if let Err(error) = Header::parse(header.line()) {
             return Commit::refused(error.into());
         }
-        let record = SessionRecord::new(&header, self.engine.new_log());
-        self.start_session(record, &Append { settings, ..Append::default() })
+        let stored = match self.backend.new_strand() {
+            Ok(strand) => StoredSession::new(&header, strand),
+            Err(error) => return Commit::refused(error),
+        };
+        self.start_session(stored, &Append { settings, ..Append::default() })
     }
 
-    pub(super) fn start_session(&self, record: SessionRecord, first: &Append) -> Commit<()> {
+    pub(super) fn start_session(&self, stored: StoredSession, first: &Append) -> Commit<()> {
         let prepared = match Prepared::new(first) {
             Ok(prepared) => prepared,
             Err(error) => return Commit::refused(error),
         };
-        let (backlog, created_at) = (self.engine.backlog.clone(), record.info.created_at);
-        self.engine.submit(move |tables| {
-            let mut record = record.clone();
-            tables.check_new_session(&record)?;
+        let (backlog, created_at) = (self.backlog.clone(), stored.info.created_at);
+        self.backend.submit(Box::new(move |txn| {
+            let mut stored = stored.clone();
+            txn.check_new_session(&stored)?;
             // Children that name this id are those of an earlier session, which has been deleted.
-            let id = record.info.id.as_bytes();
-            tables
-                .children
-                .retain_in((id, &[][..])..(&[id, &[0]].concat()[..], &[][..]), |_, ()| false)?;
-            prepared.write(tables, &mut record)?;
+            txn.remove_children(&stored.info.id)?;
+            prepared.write(txn, &mut stored)?;
             // A fork's first events reuse its parent's times, but it is new.
-            record.info.updated_at = created_at;
-            backlog.lock().add(record.log, prepared.bytes(), prepared.active == Some(true));
-            tables.install_session(&record, None)
-        })
+            stored.info.updated_at = created_at;
+            backlog.lock().add(stored.strand, prepared.bytes(), prepared.active == Some(true));
+            txn.install_session(&stored, None)
+        }))
     }
 
-    /// Adds events, all or none. Each is one postcard record at its (log, seq).
+    /// Adds events, all or none. Each is one plain segment at its (strand, seq).
     pub fn append(&self, append: impl std::borrow::Borrow<Append>) -> Commit<()> {
         let append = append.borrow();
         let prepared = match Prepared::new(append) {
             Ok(prepared) => prepared,
             Err(error) => return Commit::refused(error),
         };
-        let (id, backlog) = (append.session_id.clone(), self.engine.backlog.clone());
-        self.engine.submit(move |tables| {
-            let mut record = SessionRecord::load(&tables.sessions, &id)?;
-            let (previous, expected) = (record.info.clone(), prepared.first_seq);
+        let (id, backlog) = (append.session_id.clone(), self.backlog.clone());
+        self.backend.submit(Box::new(move |txn| {
+            let mut stored = txn.lock_session(&id)?;
+            let (previous, expected) = (stored.info.clone(), prepared.first_seq);
             if previous.events != expected {
                 let tail = previous.events;
                 return Err(StoreError::Conflict(format!(
                     "session {id:?} is at seq {tail}, not {expected}"
                 )));
             }
-            prepared.write(tables, &mut record)?;
-            backlog.lock().add(record.log, prepared.bytes(), prepared.active == Some(true));
-            tables.save_session(&record, Some(&previous))
-        })
+            prepared.write(txn, &mut stored)?;
+            backlog.lock().add(stored.strand, prepared.bytes(), prepared.active == Some(true));
+            txn.put_session(&stored, Some(&previous))
+        }))
     }
 }

@@ -1,12 +1,13 @@
-//! Forks, which share their parent's stored events instead of copying them.
+//! Storing a fork, which claims its parent's strands instead of copying them. What a fork holds is
+//! decided in [`crate::view::fork`].
 
-use super::catalog::SessionRecord;
 use super::{Result, Session, Store, StoreError};
+use crate::backend::StoredSession;
 use crate::codec::Streams;
-use crate::log::{CURRENT_VERSION, Header};
-use crate::view::settings::logged_settings;
-use crate::view::{Journal, State, retell};
-use crate::{json, now_ms};
+use crate::log::Header;
+use crate::now_ms;
+use crate::view::State;
+use crate::view::fork::{self, SettingsSource};
 
 impl Store {
     /// Starts session `fork_id` from the events of `parent_id` up to and including `at_seq`, or
@@ -20,31 +21,29 @@ impl Store {
                 return Err(StoreError::Invalid(format!("session {parent_id:?} has no seq {seq}")));
             }
         };
-        let is_current = parent.info().version == CURRENT_VERSION;
-        let state = if is_current { parent.outline_at(events) } else { parent.state_at(events) }?;
+        let is_shared = fork::shares_events(parent.info().version);
+        let state = if is_shared { parent.outline_at(events) } else { parent.state_at(events) }?;
         let header = Header::parse(parent.header()?.fork(fork_id, now_ms()).line())?;
-        let mut record = SessionRecord::new(&header, self.engine.new_log());
-        record.info.title =
-            parent.info().title.clone().filter(|_| at_seq.is_none()).or(state.title.clone());
+
+        let mut stored = StoredSession::new(&header, self.backend.new_strand()?);
+        stored.info.title = match (at_seq, &parent.info().title) {
+            (None, Some(title)) => Some(title.clone()),
+            _ => state.title.clone(),
+        };
         let settings = match at_seq {
             None => parent.settings()?,
-            Some(_) => parent.settings_in_force(&state)?,
+            Some(_) if is_shared => parent.settings_in_force(&state)?,
+            Some(_) => None,
         };
-        let mut journal = if is_current {
-            record.inherited = parent.record.parts_before(events);
-            Journal::new(fork_id, state)
-        } else if let Some((seq, kind)) = &state.unreadable {
-            return Err(StoreError::Invalid(format!(
-                "event {seq} ({kind}) changes the history in a way that dsh cannot read; fork before it"
-            )));
+        let mut journal = if is_shared {
+            stored.inherited = parent.stored.parts_before(events);
+            fork::start_shared(fork_id, state)
         } else {
-            let mut journal = Journal::new(fork_id, State::default());
-            retell(&state, &mut journal);
-            journal
+            fork::start_retold(fork_id, &state)
+                .map_err(|error| StoreError::Invalid(error.to_string()))?
         };
-        journal.end_inheritance();
         journal.unsaved().settings = settings;
-        self.start_session(record, &journal.take()).wait()
+        self.start_session(stored, &journal.take()).wait()
     }
 }
 
@@ -52,26 +51,18 @@ impl Session<'_> {
     /// The settings to store with a fork that starts from `state`. `None` if the events that it
     /// inherits show them.
     fn settings_in_force(&self, state: &State) -> Result<Option<String>> {
-        let may_be_logged_later =
-            state.request_header.is_none() || (state.turn_open && state.at.step <= 1);
-        if !may_be_logged_later || self.info().version != CURRENT_VERSION {
+        if !fork::settings_may_follow(state) {
             return Ok(None);
         }
-        // A turn logs its settings after its prompt, and before its first attempt.
-        let (mut cursor, mut end) = (self.cursor(Streams::Omit), state.next_seq);
-        while end < self.info().events
-            && !matches!(
-                &*cursor.row(end)?.kind,
-                "assistant/message" | "assistant/attempt" | "turn/end"
-            )
-        {
+        let mut cursor = self.cursor(Streams::Omit);
+        let mut end = state.next_seq;
+        while end < self.info().events && !fork::comes_after_settings(&cursor.row(end)?.kind) {
             end += 1;
         }
-        let later = self.outline_at(end)?;
-        if later.request_header.is_none() {
-            return self.settings();
+        match fork::settings_source(state, &self.outline_at(end)?) {
+            SettingsSource::Inherited => Ok(None),
+            SettingsSource::Logged(settings) => Ok(Some(settings)),
+            SettingsSource::Parent => self.settings(),
         }
-        let settings = logged_settings(&later);
-        Ok((settings != logged_settings(state)).then(|| json::to_string(&settings)))
     }
 }

@@ -1,7 +1,5 @@
 //! Taking a session in order to write to it, and saving the attempt in flight for its next holder.
 
-use super::catalog::SessionRecord;
-use super::tables::{SCRATCH, get_pieces, put_pieces};
 use super::{Commit, Result, Session, SessionInfo, Store, StoreError};
 use crate::json;
 use crate::model::Record;
@@ -36,10 +34,10 @@ impl Store {
     /// from 0 in `number`, and all of it is dropped when the attempt settles.
     pub fn save_in_flight(&self, session_id: &str, number: u64, news: &[Record]) -> Commit<()> {
         let (id, body) = (session_id.to_owned(), json::to_string(news));
-        self.engine.submit(move |tables| {
-            let log = SessionRecord::load(&tables.sessions, &id)?.log;
-            put_pieces(&mut tables.scratch, (log, number), body.as_bytes())
-        })
+        self.backend.submit(Box::new(move |txn| {
+            let strand = txn.lock_session(&id)?.strand;
+            txn.put_scratch(strand, number, body.as_bytes())
+        }))
     }
 }
 
@@ -47,10 +45,10 @@ impl Session<'_> {
     /// The records that the attempt in flight has saved, up to the first damaged save.
     fn saved_in_flight(&self) -> Result<Vec<Record>> {
         let mut saved = Vec::new();
-        let outcome = self.engine.read(|txn| {
-            let scratch = txn.open_table(SCRATCH)?;
+        let outcome = self.backend.read(|txn| {
+            saved.clear();
             for number in 0.. {
-                let Some(body) = get_pieces(&scratch, (self.record.log, number))? else { break };
+                let Some(body) = txn.scratch(self.stored.strand, number)? else { break };
                 let records: Vec<Record> =
                     serde_json::from_slice(&body).map_err(StoreError::damaged)?;
                 saved.extend(records);

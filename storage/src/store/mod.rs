@@ -1,69 +1,50 @@
-//! The database: sessions, their events, and what they share.
+//! The rules of storage: sessions, their events, and what they share. They hold on any backend.
 //!
-//! A *log* is a run of stored events under a number of its own. A *session* is a header and a
-//! chain of parts of logs, of which it appends to the last. That is how a fork shares its parent's
-//! events, and how an import of any size appears in one step.
+//! A *strand* is a run of stored events under a number of its own. A *session* is a header and a
+//! chain of parts of strands, of which it appends to the last. That is how a fork shares its
+//! parent's events, and how an import of any size appears in one step.
 
 mod append;
 mod blobs;
 mod catalog;
 mod compact;
 mod delete;
-mod disk;
-mod engine;
-mod error;
-#[cfg(test)]
-mod faults;
-#[cfg(test)]
-mod faulty_disk;
 mod fork;
-mod free_pages;
-mod identity;
 mod lease;
-mod logs;
-mod overlay;
-mod ownership;
+mod listing;
 mod page;
-mod panics;
-#[cfg(test)]
-mod power_loss;
-mod recover;
-mod reindex;
-mod reserve;
-mod room;
-mod salvage;
 mod seal;
 mod session;
 mod staging;
-mod tables;
+mod strands;
 mod usage;
 mod verify;
-mod writer;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
 
+use parking_lot::Mutex;
+
+pub use crate::backend::{Commit, Result, SessionInfo, StoreError};
 pub use crate::view::Append;
-pub use catalog::{Listing, SessionInfo};
 pub use compact::Compaction;
-pub use error::{Result, StoreError};
 pub use lease::Lease;
+pub use listing::Listing;
 pub use page::{Page, PageRequest};
 pub use session::{Cursor, Line, Session};
 pub(crate) use staging::{Base, Staging};
 pub use usage::{StoreStats, Usage};
 pub use verify::Verification;
-pub use writer::Commit;
 
-use disk::{DataDir, Disk};
-use engine::Engine;
+use crate::backend::{self, Backend};
+use seal::Backlog;
 
 /// An open data directory. Reads block briefly; writes return a [`Commit`].
 pub struct Store {
-    engine: Arc<Engine>,
-    writer: Option<JoinHandle<()>>,
+    backend: Arc<dyn Backend>,
+    backlog: Arc<Mutex<Backlog>>,
     /// The sealer stops when its channel closes.
     sealer: Option<(Sender<()>, JoinHandle<()>)>,
 }
@@ -72,11 +53,8 @@ impl Store {
     /// Opens `dir` for this process alone, creating it if need be. A turn that a crash left open
     /// stays so until [`Store::take_lease`].
     pub fn open(dir: &Path) -> Result<Self> {
-        let mut store = Self::open_on(Box::new(DataDir::lock_exclusive(dir)?))?;
-        let (stop, stopped) = channel();
-        let engine = store.engine.clone();
-        let sealer = std::thread::Builder::new().name("dsh-sealer".to_owned());
-        store.sealer = Some((stop, sealer.spawn(move || seal::run(&engine, &stopped))?));
+        let mut store = Self::on(backend::open_directory(dir)?)?;
+        store.start_sealer()?;
         Ok(store)
     }
 
@@ -84,57 +62,40 @@ impl Store {
     /// missing or was not closed is first opened for writing, which changes no session. Where that
     /// cannot be done, as on a read-only mount, the file is recovered in memory.
     pub fn open_for_reading(dir: &Path) -> Result<Self> {
-        if let Some(engine) = DataDir::lock_shared(dir)?.and_then(Engine::read_only) {
-            let store = Self { engine: Arc::new(engine), writer: None, sealer: None };
-            if store.active_sessions().is_ok() {
-                return Ok(store);
-            }
-        }
-        let error = match DataDir::lock_exclusive(dir).and_then(|dir| Self::open_on(Box::new(dir)))
-        {
-            Err(error @ (StoreError::Unavailable(_) | StoreError::Locked(_))) => error,
-            outcome => return outcome,
-        };
-        match DataDir::lock_shared(dir)? {
-            Some(shared) if shared.has_database()? => {
-                let mut store = Self::open_on(Box::new(shared))?;
-                // A later write would be acknowledged, and kept only in memory.
-                store.stop_writer();
-                Ok(store)
-            }
-            _ => Err(error),
-        }
+        Self::on(backend::open_directory_for_reading(dir)?)
     }
 
-    fn open_on(disk: Box<dyn Disk>) -> Result<Self> {
-        let (engine, queue) = Engine::writable(disk)?;
-        if let Err(error) = room::secure_reserve(&engine) {
-            writer::fail(&engine, &error);
+    /// Drops the imports that a crash cut short, and queues what it left unsealed.
+    pub(crate) fn on(backend: Arc<dyn Backend>) -> Result<Self> {
+        let chores = backend.chores()?;
+        let mut backlog = Backlog::default();
+        for strand in chores.unsealed {
+            backlog.add_overdue(strand);
         }
-        let engine = Arc::new(engine);
-        let writing = engine.clone();
-        let writer = std::thread::Builder::new().name("dsh-writer".to_owned());
-        let writer = writer.spawn(move || writer::run(&writing, &queue))?;
-        let store = Self { engine, writer: Some(writer), sealer: None };
-        match store.recover() {
-            // The store must open, or it could not be compacted.
-            Err(damage @ StoreError::FileDamaged(_)) => store.engine.set_fault(&damage),
-            outcome => outcome?,
+        let release =
+            |strand| backend.submit_removal(Box::new(move |txn| txn.release_strand(strand)));
+        let removals: Vec<_> = chores.abandoned.into_iter().map(release).collect();
+        for removal in removals {
+            // Damage, or a full disk, must not keep the sessions from being read.
+            if let Err(error) = removal.wait() {
+                tracing::warn!(%error, "could not finish recovering from a crash");
+            }
         }
-        Ok(store)
+        Ok(Self { backend, backlog: Arc::new(Mutex::new(backlog)), sealer: None })
     }
 
-    fn stop_writer(&mut self) {
-        if let Some(writer) = self.writer.take() {
-            self.engine.stop_writer();
-            writer.join().ok();
-        }
+    fn start_sealer(&mut self) -> Result<()> {
+        let (stop, stopped) = channel();
+        let (backend, backlog) = (self.backend.clone(), self.backlog.clone());
+        let thread = std::thread::Builder::new().name("dsh-sealer".to_owned());
+        self.sealer = Some((stop, thread.spawn(move || seal::run(&*backend, &backlog, &stopped))?));
+        Ok(())
     }
 
     /// Why writes are being refused, if they are. The store keeps trying the disk by itself, but a
     /// damaged file needs [`Store::compact`].
     pub fn fault(&self) -> Option<StoreError> {
-        self.engine.fault.lock().clone()
+        self.backend.fault()
     }
 }
 
@@ -143,10 +104,6 @@ impl Drop for Store {
         if let Some((stop, sealer)) = self.sealer.take() {
             drop(stop);
             sealer.join().ok();
-        }
-        if self.writer.is_some() {
-            self.stop_writer();
-            compact::trim(&self.engine).ok();
         }
     }
 }

@@ -1,25 +1,24 @@
-//! Sealing: rewriting runs of records as compressed segments, one atomic commit each.
+//! Sealing: rewriting runs of plain segments as compressed ones, one atomic commit each.
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use redb::ReadableTable;
+use parking_lot::Mutex;
 
-use super::engine::Engine;
-use super::logs::{Loaded, NewSegment, next_segment_start, segment_at};
-use super::tables::{BLOBS, LogId, RECORDS, UNSEALED, remove_pieces};
-use super::{Commit, Result, Store, StoreError, compact};
+use super::strands::{Loaded, NewSegment, segment_at};
+use super::{Commit, Result, Store, StoreError};
+use crate::backend::{Backend, StrandId};
 use crate::codec::{Effort, Encoder};
 
 const TICK: Duration = Duration::from_millis(500);
-/// A log is sealed once it has been quiet this long, or has this much waiting.
+/// A strand is sealed once it has been quiet this long, or has this much waiting.
 const QUIET: Duration = Duration::from_secs(2);
 /// The same for a session in mid-turn, which is about to grow anyway.
 const QUIET_WHILE_ACTIVE: Duration = Duration::from_secs(60);
 const WAITING_BYTES: usize = 512 << 10;
-/// Records are gathered up to this size. It is above what an import aims for, so that a short
+/// Segments are gathered up to this size. It is above what an import aims for, so that a short
 /// last segment can join the one before.
 const GROUP_BYTES: u64 = 1280 << 10;
 /// An earlier segment is taken in again if it is this small, or not much larger than what is new.
@@ -30,64 +29,55 @@ const GROWTH: u64 = 4;
 /// What awaits the background thread.
 #[derive(Default)]
 pub(super) struct Backlog {
-    /// For each log, when it will count as quiet and how much is unsealed.
-    logs: HashMap<LogId, (Instant, usize)>,
-    /// Cleared once free space has been looked at.
-    last_commit: Option<Instant>,
+    /// For each strand, when it will count as quiet and how much is unsealed.
+    strands: HashMap<StrandId, (Instant, usize)>,
 }
 
 impl Backlog {
-    pub fn add(&mut self, log: LogId, bytes: usize, is_active: bool) {
+    pub fn add(&mut self, strand: StrandId, bytes: usize, is_active: bool) {
         if bytes > 0 {
-            let waiting = self.logs.get(&log).map_or(0, |(_, waiting)| *waiting);
+            let waiting = self.strands.get(&strand).map_or(0, |(_, waiting)| *waiting);
             let quiet = if is_active { QUIET_WHILE_ACTIVE } else { QUIET };
-            self.logs.insert(log, (Instant::now() + quiet, waiting + bytes));
+            self.strands.insert(strand, (Instant::now() + quiet, waiting + bytes));
         }
     }
 
-    pub fn add_overdue(&mut self, log: LogId) {
-        self.add(log, WAITING_BYTES, false);
+    pub fn add_overdue(&mut self, strand: StrandId) {
+        self.add(strand, WAITING_BYTES, false);
     }
 
-    pub fn note_commit(&mut self) {
-        self.last_commit = Some(Instant::now());
-    }
-
-    fn take_due(&mut self) -> Vec<LogId> {
-        let due = |_: &LogId, (quiet_at, bytes): &mut (Instant, usize)| {
+    fn take_due(&mut self) -> Vec<StrandId> {
+        let due = |_: &StrandId, (quiet_at, bytes): &mut (Instant, usize)| {
             *quiet_at <= Instant::now() || *bytes >= WAITING_BYTES
         };
-        self.logs.extract_if(due).map(|(log, _)| log).collect()
-    }
-
-    fn take_idle(&mut self) -> bool {
-        self.logs.is_empty() && self.last_commit.take_if(|last| last.elapsed() >= QUIET).is_some()
+        self.strands.extract_if(due).map(|(strand, _)| strand).collect()
     }
 }
 
 /// The background thread.
-pub(super) fn run(engine: &Engine, stop: &Receiver<()>) {
+pub(super) fn run(backend: &dyn Backend, backlog: &Mutex<Backlog>, stop: &Receiver<()>) {
     // On Linux this lowers one thread's priority, so that tokens come first on a busy machine.
     #[cfg(target_os = "linux")]
     rustix::process::nice(10).ok();
     let stopped = |wait| stop.recv_timeout(wait) != Err(RecvTimeoutError::Timeout);
-    let report = |log, outcome: Result<()>| match outcome {
-        Err(StoreError::Unavailable(_)) => engine.backlog.lock().add(log, 1, false),
-        Err(error) => tracing::warn!(%error, "could not seal a log"),
+    let report = |strand, outcome: Result<()>| match outcome {
+        Err(StoreError::Unavailable(_)) => backlog.lock().add(strand, 1, false),
+        Err(error) => tracing::warn!(%error, "could not seal a strand"),
         Ok(()) => {}
     };
     while !stopped(TICK) {
         // Nothing could be saved, and compressing it again and again would waste a core.
-        if engine.fault.lock().is_some() {
+        if backend.fault().is_some() {
             continue;
         }
-        let due = engine.backlog.lock().take_due();
+        let due = backlog.lock().take_due();
         // In batches, which share a sync without holding many segments in memory.
-        for logs in due.chunks(64) {
-            let commits: Vec<_> = logs.iter().map(|&log| (log, seal_tail(engine, log))).collect();
-            for (log, commit) in commits {
+        for strands in due.chunks(64) {
+            let commits: Vec<_> =
+                strands.iter().map(|&strand| (strand, seal_tail(backend, strand))).collect();
+            for (strand, commit) in commits {
                 report(
-                    log,
+                    strand,
                     commit.and_then(|commits| commits.into_iter().try_for_each(Commit::wait)),
                 );
             }
@@ -95,8 +85,8 @@ pub(super) fn run(engine: &Engine, stop: &Receiver<()>) {
                 return;
             }
         }
-        let idle = engine.backlog.lock().take_idle();
-        if idle && let Err(error) = compact::reclaim(engine) {
+        let idle = backlog.lock().strands.is_empty();
+        if idle && let Err(error) = backend.reclaim_if_idle() {
             tracing::warn!(%error, "could not give free space back");
         }
     }
@@ -105,7 +95,7 @@ pub(super) fn run(engine: &Engine, stop: &Receiver<()>) {
 impl Store {
     /// Seals a session's new events now, rather than when it has gone quiet.
     pub fn seal(&self, id: &str) -> Result<()> {
-        seal_tail(&self.engine, self.session(id)?.record.log)?
+        seal_tail(&*self.backend, self.session(id)?.stored.strand)?
             .into_iter()
             .try_for_each(Commit::wait)
     }
@@ -113,22 +103,20 @@ impl Store {
 
 /// Consecutive segments that are to become one.
 pub(super) struct Group {
-    log: LogId,
+    strand: StrandId,
     seqs: Range<u64>,
     plain_len: u64,
     /// The effort of its segment, while it has only one.
     alone: Option<Effort>,
 }
 
-fn seal_tail(engine: &Engine, log: LogId) -> Result<Vec<Commit<()>>> {
-    let first =
-        engine.read(|txn| Ok(txn.open_table(UNSEALED)?.get(log)?.map(|seq| seq.value())))?;
-    let mut groups = first.map_or(Ok(Vec::new()), |first| plan(engine, log, first))?;
+fn seal_tail(backend: &dyn Backend, strand: StrandId) -> Result<Vec<Commit<()>>> {
+    let first = backend.read(|txn| txn.first_unsealed(strand))?;
+    let mut groups = first.map_or(Ok(Vec::new()), |first| plan(backend, strand, first))?;
     if let Some(group) = groups.first_mut() {
-        engine.read(|txn| {
-            let records = txn.open_table(RECORDS)?;
+        backend.read(|txn| {
             while let Some(Ok(earlier)) =
-                group.seqs.start.checked_sub(1).map(|seq| segment_at(&records, log, seq))
+                group.seqs.start.checked_sub(1).map(|seq| segment_at(txn, strand, seq))
                 && earlier.plain_len() <= SMALL_BYTES.max(GROWTH * group.plain_len)
                 && earlier.plain_len() + group.plain_len <= GROUP_BYTES
             {
@@ -138,17 +126,17 @@ fn seal_tail(engine: &Engine, log: LogId) -> Result<Vec<Commit<()>>> {
             Ok(())
         })?;
     }
-    groups.iter().map(|group| group.seal(engine, Effort::Quick)).collect()
+    groups.iter().map(|group| group.seal(backend, Effort::Quick)).collect()
 }
 
-/// Groups a log's segments from seq `from` on. Damaged ones are passed over.
-pub(super) fn plan(engine: &Engine, log: LogId, mut from: u64) -> Result<Vec<Group>> {
+/// Groups a strand's segments from seq `from` on. Damaged ones are passed over.
+pub(super) fn plan(backend: &dyn Backend, strand: StrandId, mut from: u64) -> Result<Vec<Group>> {
     let mut groups: Vec<Group> = Vec::new();
     loop {
-        let next = engine.read(|txn| {
-            let records = txn.open_table(RECORDS)?;
-            Ok(next_segment_start(&records, log, from)?
-                .map(|start| (start, segment_at(&records, log, start))))
+        let next = backend.read(|txn| {
+            Ok(txn
+                .next_segment_start(strand, from)?
+                .map(|start| (start, segment_at(txn, strand, start))))
         })?;
         let segment = match next {
             None => return Ok(groups),
@@ -170,7 +158,7 @@ pub(super) fn plan(engine: &Engine, log: LogId, mut from: u64) -> Result<Vec<Gro
                 group.plain_len += plain_len;
             }
             _ => groups.push(Group {
-                log,
+                strand,
                 alone: Some(segment.effort()),
                 seqs: segment.seqs,
                 plain_len,
@@ -184,15 +172,13 @@ impl Group {
         self.alone == Some(effort)
     }
 
-    /// Compresses on this thread, and has the writer swap the result in. Events never change, so
-    /// the swap is right whenever the log still has segment boundaries at both ends.
-    pub fn seal(&self, engine: &Engine, effort: Effort) -> Result<Commit<()>> {
-        let (log, Range { start, end }) = (self.log, self.seqs.clone());
+    /// Compresses on this thread, and has the backend swap the result in. Events never change, so
+    /// the swap is right whenever the strand still has segment boundaries at both ends.
+    pub fn seal(&self, backend: &dyn Backend, effort: Effort) -> Result<Commit<()>> {
+        let (strand, Range { start, end }) = (self.strand, self.seqs.clone());
         let (mut encoder, mut seq) = (Encoder::default(), start);
         while seq < end {
-            let loaded = engine.read(|txn| {
-                Loaded::at(&txn.open_table(RECORDS)?, &txn.open_table(BLOBS)?, log, seq)
-            });
+            let loaded = backend.read(|txn| Loaded::at(txn, strand, seq));
             match loaded {
                 Ok(loaded) if loaded.segment.seqs.start == seq => {
                     seq = loaded.segment.seqs.end;
@@ -204,23 +190,21 @@ impl Group {
             }
         }
         let sealed = NewSegment::from(encoder.finish(effort)?);
-        Ok(engine.submit(move |tables| {
-            let starts_there = next_segment_start(&tables.records, log, start)? == Some(start);
-            if !starts_there
-                || !segment_at(&tables.records, log, end - 1).is_ok_and(|last| last.seqs.end == end)
-            {
+        Ok(backend.submit(Box::new(move |txn| {
+            txn.lock_strand(strand)?;
+            let starts_there = txn.next_segment_start(strand, start)? == Some(start);
+            let ends_there =
+                segment_at(txn, strand, end - 1).is_ok_and(|last| last.seqs.end == end);
+            if !starts_there || !ends_there {
                 return Ok(());
             }
-            remove_pieces(&mut tables.records, log, start..=end - 1)?;
-            tables.put_segment(log, &sealed)?;
-            if tables.unsealed.get(log)?.is_some_and(|first| (start..end).contains(&first.value()))
-            {
-                match next_segment_start(&tables.records, log, end)? {
-                    Some(next) => tables.unsealed.insert(log, next)?,
-                    None => tables.unsealed.remove(log)?,
-                };
+            txn.remove_segments(strand, start..=end - 1)?;
+            txn.add_segment(strand, &sealed)?;
+            if txn.first_unsealed(strand)?.is_some_and(|first| (start..end).contains(&first)) {
+                let next = txn.next_segment_start(strand, end)?;
+                txn.set_first_unsealed(strand, next)?;
             }
             Ok(())
-        }))
+        })))
     }
 }

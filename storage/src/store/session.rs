@@ -1,16 +1,12 @@
 //! Reading a session. Sealed, unsealed and inherited events all look the same from here.
 
-use std::ops::Range;
-
-use redb::{ReadTransaction, ReadableTable};
+use std::ops::{Bound, Range};
 
 use super::blobs;
-use super::catalog::SessionRecord;
-use super::engine::Engine;
-use super::logs::Loaded;
-use super::tables::{ACTIVE, BLOB_USES, BLOBS, LogId, RECORDS, SESSIONS};
+use super::strands::Loaded;
 use super::{Result, SessionInfo, Store, StoreError};
 use crate::ContentId;
+use crate::backend::{Backend, Read, StoredSession, StrandId};
 use crate::codec::{RowIndex, Rows, Streams};
 use crate::log::{Header, Row, RowClass};
 use crate::view::{Attempt, Body, Entry, Journal, Reader, State, Stats};
@@ -18,24 +14,24 @@ use crate::view::{Attempt, Body, Entry, Journal, Reader, State, Stats};
 /// A session as it was when looked up. Later events are not part of it.
 #[derive(Clone)]
 pub struct Session<'s> {
-    pub(super) engine: &'s Engine,
-    pub(super) record: SessionRecord,
+    pub(super) backend: &'s dyn Backend,
+    pub(super) stored: StoredSession,
 }
 
 impl Store {
     pub fn session(&self, id: &str) -> Result<Session<'_>> {
-        let record = self.engine.read(|txn| SessionRecord::load(&txn.open_table(SESSIONS)?, id));
-        Ok(Session { engine: &self.engine, record: record.map_err(|error| error.at(id, None))? })
+        let stored = self.backend.read(|txn| txn.session(id));
+        Ok(Session { backend: &*self.backend, stored: stored.map_err(|error| error.at(id, None))? })
     }
 }
 
 impl<'s> Session<'s> {
     pub fn info(&self) -> &SessionInfo {
-        &self.record.info
+        &self.stored.info
     }
 
     pub fn header_line(&self) -> &str {
-        &self.record.header_line
+        &self.stored.header_line
     }
 
     pub fn header(&self) -> Result<Header> {
@@ -48,24 +44,23 @@ impl<'s> Session<'s> {
 
     /// The text last given as [`super::Append::settings`].
     pub fn settings(&self) -> Result<Option<String>> {
-        let Some(id) = self.record.settings else { return Ok(None) };
-        let settings = self.engine.read(|txn| {
-            let stored = txn.open_table(BLOBS)?;
-            if let Some(settings) = blobs::get(&stored, id)? {
+        let Some(id) = self.stored.settings else { return Ok(None) };
+        let settings = self.backend.read(|txn| {
+            if let Some(settings) = blobs::get(txn, id)? {
                 return Ok(Some(settings));
             }
             // Replaced settings are removed at once, perhaps since the session was looked up.
-            self.current_record(txn)?.settings.map(|id| blobs::require(&stored, id)).transpose()
+            self.stored_now(txn)?.settings.map(|id| blobs::require(txn, id)).transpose()
         });
         let settings = settings.map_err(|error| error.at(&self.info().id, None))?;
         settings.map(String::from_utf8).transpose().map_err(|error| self.damaged(error, None))
     }
 
-    /// The session's record as it is now. One that has since taken its id is another session.
-    fn current_record(&self, txn: &ReadTransaction) -> Result<SessionRecord> {
+    /// The session as it is stored now. One that has since taken its id is another session.
+    fn stored_now(&self, txn: &dyn Read) -> Result<StoredSession> {
         let id = &self.info().id;
-        let now = SessionRecord::load(&txn.open_table(SESSIONS)?, id)?;
-        if now.parts().all(|part| part.log != self.record.log) {
+        let now = txn.session(id)?;
+        if now.parts().all(|part| part.strand != self.stored.strand) {
             return Err(StoreError::NotFound(id.clone()));
         }
         Ok(now)
@@ -73,12 +68,11 @@ impl<'s> Session<'s> {
 
     /// Fails with [`StoreError::NotFound`] if the session has been deleted since it was looked up.
     pub fn check_exists(&self) -> Result<()> {
-        self.engine.read(|txn| self.current_record(txn).map(drop))
+        self.backend.read(|txn| self.stored_now(txn).map(drop))
     }
 
     pub fn is_active(&self) -> Result<bool> {
-        self.engine
-            .read(|txn| Ok(txn.open_table(ACTIVE)?.get(self.info().id.as_bytes())?.is_some()))
+        self.backend.read(|txn| txn.is_active(&self.info().id))
     }
 
     pub fn cursor(&self, streams: Streams) -> Cursor<'s> {
@@ -87,13 +81,13 @@ impl<'s> Session<'s> {
 
     /// Every blob that the session's events refer to.
     pub(super) fn blob_ids(&self) -> Result<Vec<ContentId>> {
-        self.engine.read(|txn| {
-            let (uses, mut ids) = (txn.open_table(BLOB_USES)?, Vec::new());
-            for part in self.record.parts() {
-                for entry in uses.range((part.log, [0; 32])..=(part.log, [u8::MAX; 32]))? {
-                    let (key, first_seq) = entry?;
-                    ids.extend((first_seq.value() < part.end).then_some(ContentId(key.value().1)));
-                }
+        self.backend.read(|txn| {
+            let mut ids = Vec::new();
+            for part in self.stored.parts() {
+                ids.extend(txn.blobs_first_used(
+                    part.strand,
+                    (Bound::Unbounded, Bound::Excluded(part.end)),
+                )?);
             }
             ids.sort_unstable();
             ids.dedup();
@@ -213,25 +207,25 @@ impl<'s> Session<'s> {
         Ok(start..end)
     }
 
-    /// The log that holds event `seq`, and the seqs that this session reads from it.
-    pub(super) fn part_at(&self, seq: u64) -> Option<(LogId, Range<u64>)> {
+    /// The strand that holds event `seq`, and the seqs that this session reads from it.
+    pub(super) fn part_at(&self, seq: u64) -> Option<(StrandId, Range<u64>)> {
         let mut start = 0;
         let mut parts = self
-            .record
+            .stored
             .parts()
-            .map(|part| (part.log, std::mem::replace(&mut start, part.end)..part.end));
+            .map(|part| (part.strand, std::mem::replace(&mut start, part.end)..part.end));
         parts.find(|(_, seqs)| seqs.contains(&seq))
     }
 
     fn load(&self, seq: u64) -> Result<(Rows, Range<u64>)> {
         let id = &self.info().id;
-        let (log, seqs) = self
+        let (strand, seqs) = self
             .part_at(seq)
             .ok_or_else(|| StoreError::Invalid(format!("there is no seq {seq}")))?;
-        let loaded = self.engine.read(|txn| {
-            Loaded::at(&txn.open_table(RECORDS)?, &txn.open_table(BLOBS)?, log, seq).map_err(
+        let loaded = self.backend.read(|txn| {
+            Loaded::at(txn, strand, seq).map_err(
                 // What is missing from a session that has just been deleted is not damage.
-                |error| match self.current_record(txn) {
+                |error| match self.stored_now(txn) {
                     Err(gone @ StoreError::NotFound(_)) => gone,
                     _ => error,
                 },

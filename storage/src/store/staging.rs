@@ -1,12 +1,10 @@
 //! Writing a session of any size so that it appears in one step, or not at all.
 
-use redb::ReadableTable;
-
 use super::blobs::Blob;
-use super::catalog::{Digest, SessionRecord};
-use super::logs::NewSegment;
-use super::tables::{LogId, Tables};
+use super::catalog::Digest;
+use super::strands::NewSegment;
 use super::{Commit, Result, Session, SessionInfo, Store, StoreError};
+use crate::backend::{StoredSession, StrandId, Write};
 use crate::codec::{Effort, Encoder};
 use crate::log::{Header, Row};
 use crate::{ContentId, limits};
@@ -23,10 +21,11 @@ pub(crate) struct Base<'a> {
     pub events: u64,
 }
 
-/// A log that no session reads yet. If it is dropped, or the process dies, it is removed.
+/// A strand that no session reads yet. If it is dropped, or the process dies, it is removed.
 pub(crate) struct Staging<'s> {
     store: &'s Store,
-    log: LogId,
+    /// If the backend could not give one, that is reported at the first write.
+    strand: Result<StrandId>,
     encoder: Encoder,
     encoded_bytes: usize,
     /// What the rows say of the session: `summary`, and then `digest` on top of it.
@@ -46,9 +45,9 @@ struct Held {
 }
 
 impl Held {
-    fn write(&self, tables: &mut Tables, log: LogId) -> Result<()> {
-        self.segments.iter().try_for_each(|segment| tables.put_segment(log, segment))?;
-        self.attachments.iter().try_for_each(|blob| tables.put_blob(blob))
+    fn write(&self, txn: &mut dyn Write, strand: StrandId) -> Result<()> {
+        self.segments.iter().try_for_each(|segment| txn.add_segment(strand, segment))?;
+        self.attachments.iter().try_for_each(|blob| txn.add_blob(blob))
     }
 }
 
@@ -57,7 +56,7 @@ impl<'s> Staging<'s> {
     pub fn new(store: &'s Store, dry_run: bool) -> Self {
         Self {
             store,
-            log: store.engine.new_log(),
+            strand: store.backend.new_strand(),
             encoder: Encoder::default(),
             encoded_bytes: 0,
             summary: SessionInfo::default(),
@@ -113,17 +112,17 @@ impl<'s> Staging<'s> {
         if self.held.bytes < HELD_BYTES {
             return Ok(());
         }
-        let (held, log) = (std::mem::take(&mut self.held), self.log);
+        let (held, strand) = (std::mem::take(&mut self.held), self.strand.clone()?);
         if self.dry_run {
             return Ok(());
         }
         self.wait_for_writes()?;
         let is_oversized = held.bytes > 2 * HELD_BYTES;
-        self.written = Some(self.store.engine.submit(move |tables| {
-            tables.staged.insert(log, ())?;
-            held.write(tables, log)
-        }));
-        // Otherwise every import could leave a huge line or attachment in the writer's queue.
+        self.written = Some(self.store.backend.submit(Box::new(move |txn| {
+            txn.set_staged(strand, true)?;
+            held.write(txn, strand)
+        })));
+        // Otherwise every import could leave a huge line or attachment in the backend's queue.
         if is_oversized { self.wait_for_writes() } else { Ok(()) }
     }
 
@@ -133,27 +132,27 @@ impl<'s> Staging<'s> {
             .map_or(Ok(()), |last| std::mem::replace(last, Commit::ready(Ok(()))).wait())
     }
 
-    /// For a log that adds no events to `stored`: stores its attachments, and any `settings`.
+    /// For a log that adds no events to `session`: stores its attachments, and any `settings`.
     pub fn supplement(
         mut self,
-        stored: &Session<'_>,
+        session: &Session<'_>,
         settings: Option<&str>,
     ) -> Result<Commit<()>> {
         self.wait_for_writes()?;
-        let (held, log) = (std::mem::take(&mut self.held), self.log);
+        let (held, strand) = (std::mem::take(&mut self.held), self.strand.clone()?);
         if self.dry_run || (held.attachments.is_empty() && settings.is_none()) {
             return Ok(Commit::ready(Ok(())));
         }
-        let seen = stored.record.clone();
+        let seen = session.stored.clone();
         let settings = settings.map(|settings| Blob::new(settings.as_bytes()));
-        Ok(self.store.engine.submit(move |tables| {
+        Ok(self.store.backend.submit(Box::new(move |txn| {
             if let Some(settings) = &settings {
-                let mut record = tables.check_unchanged(&seen)?;
-                tables.set_settings(&mut record, settings)?;
-                tables.save_session(&record, None)?;
+                let mut stored = txn.check_unchanged(&seen)?;
+                txn.set_settings(&mut stored, settings)?;
+                txn.put_session(&stored, None)?;
             }
-            held.write(tables, log)
-        }))
+            held.write(txn, strand)
+        })))
     }
 
     /// Makes the rows a session: a new one, or the base itself extended if it has the same id.
@@ -169,54 +168,54 @@ impl<'s> Staging<'s> {
         if self.dry_run {
             return Ok(Commit::ready(Ok(())));
         }
-        let mut record = SessionRecord::new(header, self.log);
+        let mut stored = StoredSession::new(header, self.strand.clone()?);
         self.digest.apply_to(&mut self.summary);
         if self.summary.events > 0 {
-            record.info.title = self.summary.title.take();
-            record.info.events = self.summary.events;
-            record.info.updated_at = self.summary.updated_at;
+            stored.info.title = self.summary.title.take();
+            stored.info.events = self.summary.events;
+            stored.info.updated_at = self.summary.updated_at;
         }
         let settings = settings.map(|settings| Blob::new(settings.as_bytes()));
         let mut extends = None;
         if let Some(Base { session, events }) = base {
-            record.inherited = session.record.parts_before(events);
-            extends = (session.info().id == header.id).then(|| session.record.clone());
+            stored.inherited = session.stored.parts_before(events);
+            extends = (session.info().id == header.id).then(|| session.stored.clone());
         }
-        let (held, log) = (std::mem::take(&mut self.held), self.log);
+        let (held, strand) = (std::mem::take(&mut self.held), self.strand.clone()?);
         self.written = None;
-        Ok(self.store.engine.submit(move |tables| {
-            let mut record = record.clone();
+        Ok(self.store.backend.submit(Box::new(move |txn| {
+            let mut stored = stored.clone();
             let checked = match &extends {
-                Some(seen) => tables.check_unchanged(seen).map(Some),
-                None => tables.check_new_session(&record).map(|()| None),
+                Some(seen) => txn.check_unchanged(seen).map(Some),
+                None => txn.check_new_session(&stored).map(|()| None),
             };
             let Ok(previous) = checked else {
-                return tables.release_log(log).and(checked.map(drop));
+                return txn.release_strand(strand).and(checked.map(drop));
             };
-            held.write(tables, log)?;
+            held.write(txn, strand)?;
             if let Some(previous) = &previous {
                 // Empty parts stay in the chain too, or their claims would never be released.
-                record.inherited = previous.parts().collect();
-                tables.release_settings(previous)?;
+                stored.inherited = previous.parts().collect();
+                txn.release_settings(previous)?;
             }
             if let Some(settings) = &settings {
-                tables.set_settings(&mut record, settings)?;
+                txn.set_settings(&mut stored, settings)?;
             }
-            tables.staged.remove(log)?;
-            tables.install_session(&record, previous.as_ref().map(|previous| &previous.info))
-        }))
+            txn.set_staged(strand, false)?;
+            txn.install_session(&stored, previous.as_ref().map(|previous| &previous.info))
+        })))
     }
 }
 
-impl Tables<'_> {
-    /// The session's present record, provided that it is idle and is still as it was `seen`.
-    fn check_unchanged(&self, seen: &SessionRecord) -> Result<SessionRecord> {
+impl dyn Write + '_ {
+    /// The session as it is stored now, provided that it is idle and is still as it was `seen`.
+    fn check_unchanged(&mut self, seen: &StoredSession) -> Result<StoredSession> {
         let id = &seen.info.id;
-        let now = SessionRecord::load(&self.sessions, id)?;
-        let unchanged = now.log == seen.log
+        let now = self.lock_session(id)?;
+        let unchanged = now.strand == seen.strand
             && now.info.events == seen.info.events
             && now.settings == seen.settings;
-        if unchanged && self.active.get(id.as_bytes())?.is_none() {
+        if unchanged && !self.is_active(id)? {
             return Ok(now);
         }
         Err(StoreError::Conflict(format!(
@@ -227,9 +226,12 @@ impl Tables<'_> {
 
 impl Drop for Staging<'_> {
     fn drop(&mut self) {
-        if self.written.is_some() {
-            let log = self.log;
-            drop(self.store.engine.submit_removal(move |tables| tables.release_log(log)));
+        if self.written.is_some()
+            && let Ok(strand) = self.strand
+        {
+            drop(
+                self.store.backend.submit_removal(Box::new(move |txn| txn.release_strand(strand))),
+            );
         }
     }
 }

@@ -1,12 +1,11 @@
 //! Where the bytes go.
 
 use rayon::prelude::*;
-use redb::ReadableTable;
 use serde::{Deserialize, Serialize};
 
-use super::logs::segment_at;
-use super::tables::{BLOBS, LogId, RECORDS};
-use super::{Result, Session, Store, StoreError, blobs};
+use super::strands::segment_at;
+use super::{Result, Session, Store, StoreError};
+use crate::backend::{Backend, StrandId};
 use crate::codec::Streams;
 use crate::view::{Body, Reader, Stats, Totals};
 
@@ -57,18 +56,17 @@ struct Measured {
 }
 
 impl Session<'_> {
-    /// The session's figures, and the size of the records that it reads, shared or not.
+    /// The session's figures, and the size of the segments that it reads, shared or not.
     pub fn stats(&self) -> Result<(Stats, Usage)> {
         let Measured { stats, jsonl, .. } = self.measure()?;
         let mut usage = Usage { jsonl, ..Usage::default() };
         let mut seq = 0;
-        while let Some((log, seqs)) = self.part_at(seq) {
-            let end = add_segment(self.engine, log, seq, &mut usage);
+        while let Some((strand, seqs)) = self.part_at(seq) {
+            let end = add_segment(self.backend, strand, seq, &mut usage);
             seq = end.map_err(|error| error.at(&self.info().id, Some(seq)))?.min(seqs.end);
         }
         for id in self.blob_ids()? {
-            usage.shared +=
-                self.engine.read(|txn| blobs::stored_len(&txn.open_table(BLOBS)?, id))?;
+            usage.shared += self.backend.read(|txn| txn.blob_len(id))?;
         }
         Ok((stats, usage))
     }
@@ -97,8 +95,13 @@ impl Session<'_> {
 }
 
 /// Adds the segment that holds `seq`, and returns where it ends.
-fn add_segment(engine: &super::Engine, log: LogId, seq: u64, usage: &mut Usage) -> Result<u64> {
-    let segment = engine.read(|txn| segment_at(&txn.open_table(RECORDS)?, log, seq))?;
+fn add_segment(
+    backend: &dyn Backend,
+    strand: StrandId,
+    seq: u64,
+    usage: &mut Usage,
+) -> Result<u64> {
+    let segment = backend.read(|txn| segment_at(txn, strand, seq))?;
     let sizes = segment.sizes().map_err(StoreError::damaged)?;
     usage.text += sizes.text;
     usage.token_boundaries += sizes.boundaries;
@@ -127,23 +130,15 @@ impl Store {
                 Err(error) => return Err(error),
             }
         }
-        let mut next = (0, 0, 0);
-        while let Some((log, seq, _)) = self.engine.read(|txn| {
-            Ok(txn
-                .open_table(RECORDS)?
-                .range(next..)?
-                .next()
-                .transpose()?
-                .map(|(key, _)| key.value()))
-        })? {
+        let (mut strand, mut seq) = (0, 0);
+        while let Some(found) = self.backend.read(|txn| txn.next_segment(strand, seq))? {
+            (strand, seq) = found;
             // A segment that is damaged, or has just been deleted, counts as overhead.
-            add_segment(&self.engine, log, seq, &mut stats.storage).ok();
-            next = (log, seq.saturating_add(1), 0);
+            add_segment(&*self.backend, strand, seq, &mut stats.storage).ok();
+            seq = seq.saturating_add(1);
         }
-        stats.storage.shared = self.engine.read(|txn| {
-            txn.open_table(BLOBS)?.iter()?.map(|piece| Ok(piece?.1.value().len() as u64)).sum()
-        })?;
-        let size = self.engine.disk.size()?;
+        stats.storage.shared = self.backend.read(|txn| txn.total_blob_len())?;
+        let size = self.backend.size()?;
         (stats.disk_bytes, stats.file_bytes) = (size.on_disk, size.len);
         stats.database_overhead = size.on_disk.saturating_sub(stats.storage.stored());
         Ok(stats)

@@ -1,13 +1,8 @@
 //! Checking that everything stored can be read, agrees with the indexes, and can be added to.
 
 use rayon::prelude::*;
-use redb::ReadableTable;
 use serde::{Deserialize, Serialize};
 
-use super::catalog::SessionRecord;
-use super::engine::{Engine, rehearse_write};
-use super::panics::guarded;
-use super::tables::{self, READERS, RECENT, SESSIONS, id_text};
 use super::{Result, Store, StoreError};
 use crate::codec::Streams;
 
@@ -20,7 +15,7 @@ pub struct Verification {
     pub faults: Vec<String>,
     /// The database's own pages or indexes are damaged, which [`Store::compact`] mends.
     pub file_damaged: bool,
-    /// The sessions whose own records are damaged. It is empty while the file is damaged or the
+    /// The sessions whose own data is damaged. It is empty while the file is damaged or the
     /// disk is failing, since either can make a sound session look so.
     pub damaged_sessions: Vec<String>,
 }
@@ -40,12 +35,7 @@ impl Store {
     /// seqs. It also tries a write, in memory.
     pub fn verify(&self) -> Result<Verification> {
         let mut report = Verification::default();
-        let file_checks = [
-            self.verify_writable(),
-            self.engine.read(tables::read_every_page),
-            self.verify_listing(),
-        ];
-        for error in file_checks.into_iter().filter_map(Result::err) {
+        for error in self.backend.check_structure() {
             report.add_fault(&error);
         }
         let is_file_sound = report.faults.is_empty();
@@ -57,33 +47,11 @@ impl Store {
             report.damaged_sessions.clear();
         }
         if report.faults.is_empty()
-            && let Err(error) = self.verify_page_checksums()
+            && let Err(error) = self.backend.check_integrity()
         {
             report.add_fault(&error);
         }
         Ok(report)
-    }
-
-    fn verify_writable(&self) -> Result<()> {
-        let rehearse = |engine: &Engine| match engine.damage() {
-            Some(damage) => Err(damage),
-            None => engine.disk.check_in_place().and_then(|()| rehearse_write(&*engine.disk)),
-        };
-        // The rehearsal reads the file afresh, so no commit may run meanwhile.
-        if self.writer.is_some() {
-            self.engine.submit_alone(rehearse).wait()
-        } else {
-            rehearse(&self.engine)
-        }
-    }
-
-    /// redb's own checksums also cover its record of free pages. They cannot say whose a wrong
-    /// byte is, so they come last. Beside a writer they are left out, as it would have to wait.
-    fn verify_page_checksums(&self) -> Result<()> {
-        if self.writer.is_some() {
-            return Ok(());
-        }
-        guarded(|| Ok(self.engine.disk.open_overlaid()?.check_integrity().map(drop)?))
     }
 
     fn verify_sessions(&self, ids: Vec<String>, report: &mut Verification) {
@@ -127,32 +95,14 @@ impl Store {
     /// The indexes can be made again from the session, so a gap in them is not its damage.
     fn verify_indexes(&self, id: &str) -> Result<()> {
         let missing = || StoreError::FileDamaged(format!("an index has lost session {id:?}"));
-        self.engine.read(|txn| {
-            let record = SessionRecord::load(&txn.open_table(SESSIONS)?, id)?;
-            if txn.open_table(RECENT)?.get((record.info.updated_at, id.as_bytes()))?.is_none() {
+        self.backend.read(|txn| {
+            let stored = txn.session(id)?;
+            if !txn.is_listed(&stored.info)? {
                 return Err(missing());
             }
-            let readers = txn.open_table(READERS)?;
-            for part in record.parts() {
-                if readers.get((part.log, id.as_bytes()))?.is_none_or(|end| end.value() < part.end)
-                {
+            for part in stored.parts() {
+                if txn.claim(part.strand, id)? < Some(part.end) {
                     return Err(missing());
-                }
-            }
-            Ok(())
-        })
-    }
-
-    /// Every session that is listed must be one that can be looked up.
-    fn verify_listing(&self) -> Result<()> {
-        self.engine.read(|txn| {
-            let sessions = txn.open_table(SESSIONS)?;
-            for entry in txn.open_table(RECENT)?.iter()? {
-                let (key, _) = entry?;
-                if sessions.get(key.value().1)?.is_none() {
-                    let id = id_text(key.value().1);
-                    let cause = format!("session {id:?} is listed, but its summary is missing");
-                    return Err(StoreError::FileDamaged(cause));
                 }
             }
             Ok(())

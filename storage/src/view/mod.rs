@@ -2,6 +2,7 @@
 
 mod append;
 mod entry;
+pub(crate) mod fork;
 mod journal;
 mod reader;
 pub(crate) mod repair;

@@ -3,8 +3,10 @@
 
 use std::collections::BTreeMap;
 
+use super::Rig;
 use super::faulty_disk::{FaultyDisk, Survivors};
-use super::{Result, Store};
+use crate::Store;
+use crate::backend::{Result, StoreError};
 use crate::codec::Effort;
 use crate::interchange::{Format, ImportOptions, Importer, export};
 use crate::log::Header;
@@ -23,7 +25,7 @@ pub(super) fn answer(store: &Store, id: &str, words: usize) -> Result<()> {
     store.append(journal.take()).wait()
 }
 
-fn import(store: &Store) -> Result<()> {
+fn import(store: &Rig) -> Result<()> {
     let log = format!(
         "{}\n{}\n",
         Header::new("imported", 1).line(),
@@ -34,14 +36,14 @@ fn import(store: &Store) -> Result<()> {
         Importer::new(store, ImportOptions::default(), |outcome| error = outcome.error);
     importer.import("log", log.as_bytes(), None);
     importer.finish();
-    error.map_or(Ok(()), |error| Err(super::StoreError::Unavailable(error)))
+    error.map_or(Ok(()), |error| Err(StoreError::Unavailable(error)))
 }
 
-fn release_free_pages(store: &Store) -> Result<()> {
+fn release_free_pages(store: &Rig) -> Result<()> {
     store.engine.submit_alone(|engine| engine.reopen_after(|disk| disk.release_free_pages())).wait()
 }
 
-const WORKLOAD: [fn(&Store) -> Result<()>; 11] = [
+const WORKLOAD: [fn(&Rig) -> Result<()>; 11] = [
     |store| store.create(Header::new("a", 1), Some("settings".to_owned())).wait(),
     |store| answer(store, "a", 3000),
     |store| store.seal("a"),
@@ -68,7 +70,7 @@ fn contents(store: &Store) -> BTreeMap<String, String> {
 #[test]
 fn acknowledged_changes_survive_power_loss_at_any_write_and_others_are_whole_or_absent() {
     let sound = FaultyDisk::default();
-    let store = Store::open_on(Box::new(sound.clone())).unwrap();
+    let store = Rig::open(sound.clone()).unwrap();
     let mut stages = vec![contents(&store)];
     for step in WORKLOAD {
         step(&store).unwrap();
@@ -81,10 +83,10 @@ fn acknowledged_changes_survive_power_loss_at_any_write_and_others_are_whole_or_
     for cut in 0..writes {
         let disk = FaultyDisk::default();
         disk.0.lock().cut = Some(cut);
-        let acknowledged = Store::open_on(Box::new(disk.clone()))
+        let acknowledged = Rig::open(disk.clone())
             .map_or(0, |store| WORKLOAD.iter().take_while(|step| step(&store).is_ok()).count());
         for survivors in [Survivors::None, Survivors::All, Survivors::Random(cut as u64)] {
-            let store = Store::open_on(Box::new(disk.after_power_loss(survivors))).unwrap();
+            let store = Rig::open(disk.after_power_loss(survivors)).unwrap();
             let found = contents(&store);
             assert!(
                 stages[acknowledged..].iter().take(2).any(|stage| *stage == found),
@@ -98,10 +100,10 @@ fn acknowledged_changes_survive_power_loss_at_any_write_and_others_are_whole_or_
 #[test]
 fn writes_are_refused_while_the_disk_fails_and_resume_by_themselves() {
     let disk = FaultyDisk::default();
-    let store = Store::open_on(Box::new(disk.clone())).unwrap();
+    let store = Rig::open(disk.clone()).unwrap();
     store.create(Header::new("a", 1), None).wait().unwrap();
     disk.0.lock().cut = Some(0);
-    assert!(matches!(answer(&store, "a", 5), Err(super::StoreError::Unavailable(_))));
+    assert!(matches!(answer(&store, "a", 5), Err(StoreError::Unavailable(_))));
     assert!(store.fault().is_some());
 
     disk.0.lock().cut = None;

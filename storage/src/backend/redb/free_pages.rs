@@ -9,10 +9,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use redb::{BackendError, StorageBackend};
 
-use super::Result;
 use super::disk::{PAGE_BYTES, builder};
 use super::overlay::Overlay;
 use super::panics::guarded;
+use crate::backend::Result;
 
 /// The byte ranges that are free. It reads all the rest, and fails if any of that is damaged.
 pub(super) fn find(file: impl StorageBackend) -> Result<Vec<Range<u64>>> {

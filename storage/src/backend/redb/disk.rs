@@ -13,7 +13,8 @@ use redb::{Builder, ConcurrencyMode, Database, ReadOnlyDatabase};
 use super::identity::{self, Identity};
 use super::overlay::Overlay;
 use super::reserve::{Reserve, file_size_limit};
-use super::{Result, StoreError, free_pages, ownership};
+use super::{free_pages, ownership};
+use crate::backend::{Result, Size, StoreError};
 
 /// The format is part of the file's name, so that a newer one is refused without being opened.
 const FORMAT: u32 = 1;
@@ -28,7 +29,7 @@ pub(super) trait Disk: Send + Sync {
     fn open(&self) -> Result<Database>;
     /// Opens the database with every write kept in memory.
     fn open_overlaid(&self) -> Result<Database>;
-    /// Opens a database that was closed properly, without reading its record of free pages.
+    /// Opens a database that was closed properly, without reading its list of free pages.
     fn open_tables_only(&self) -> Result<ReadOnlyDatabase>;
     /// Starts an empty database that may later take the real one's place.
     fn create_draft(&self) -> Result<Database>;
@@ -37,7 +38,7 @@ pub(super) trait Disk: Send + Sync {
     fn discard_draft(&self);
     /// Gives the database a second name, under which it outlasts the adoption of a draft.
     fn keep_database(&self) -> io::Result<PathBuf>;
-    fn size(&self) -> io::Result<FileSize>;
+    fn size(&self) -> io::Result<Size>;
 
     /// Sets this much of the disk aside, or fails and keeps what it had.
     fn set_reserve(&self, bytes: u64) -> io::Result<()>;
@@ -51,13 +52,6 @@ pub(super) trait Disk: Send + Sync {
     fn note_own_write(&self) -> io::Result<()>;
     /// Fails if someone else has removed, replaced or overwritten the database or its directory.
     fn check_in_place(&self) -> Result<()>;
-}
-
-/// The file is sparse, so its length says little of the disk that it takes.
-#[derive(Clone, Copy)]
-pub(super) struct FileSize {
-    pub len: u64,
-    pub on_disk: u64,
 }
 
 pub(super) fn builder() -> Builder {
@@ -201,9 +195,9 @@ impl Disk for DataDir {
         Ok(kept)
     }
 
-    fn size(&self) -> io::Result<FileSize> {
+    fn size(&self) -> io::Result<Size> {
         let file = fs::metadata(self.database())?;
-        Ok(FileSize { len: file.len(), on_disk: file.blocks() * 512 })
+        Ok(Size { len: file.len(), on_disk: file.blocks() * 512 })
     }
 
     fn set_reserve(&self, bytes: u64) -> io::Result<()> {

@@ -1,9 +1,9 @@
 //! The open database, as the store's threads share it.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock};
 use redb::{
@@ -13,10 +13,9 @@ use redb::{
 
 use super::disk::{DataDir, Disk};
 use super::panics::{drop_as_if_panicking, guarded, guarded_against_bugs};
-use super::seal::Backlog;
-use super::tables::{self, LogId, READERS, STAGED, Tables};
+use super::tables::{self, CLAIMS, STAGED, Tables};
 use super::writer::Job;
-use super::{Result, StoreError};
+use crate::backend::{Result, StoreError, StrandId};
 
 enum Handle {
     Writable(Database),
@@ -34,8 +33,9 @@ pub(super) struct Engine {
     pub disk: Box<dyn Disk>,
     pub queue: Sender<Job>,
     pub fault: Mutex<Option<StoreError>>,
-    pub backlog: Arc<Mutex<Backlog>>,
-    next_log: AtomicU64,
+    /// Cleared once free space has been looked at.
+    pub last_commit: Mutex<Option<Instant>>,
+    next_strand: AtomicU64,
     /// False while nothing can have freed a page since free pages were last given back.
     may_have_free_pages: AtomicBool,
 }
@@ -69,8 +69,8 @@ impl Engine {
             disk,
             queue,
             fault: Mutex::default(),
-            backlog: Arc::default(),
-            next_log: AtomicU64::new(0),
+            last_commit: Mutex::default(),
+            next_strand: AtomicU64::new(0),
             may_have_free_pages: AtomicBool::new(true),
         };
         (engine, jobs)
@@ -100,25 +100,25 @@ impl Engine {
         if let Some(damage) = damage {
             engine.set_fault(&damage);
         }
-        engine.next_log.store(engine.first_unused_log()?, Ordering::Relaxed);
+        engine.next_strand.store(engine.first_unused_strand()?, Ordering::Relaxed);
         Ok((engine, jobs))
     }
 
-    fn first_unused_log(&self) -> Result<LogId> {
-        let last_log = self.read(|txn| {
-            let read = txn.open_table(READERS)?.last()?.map(|(key, _)| key.value().0);
+    fn first_unused_strand(&self) -> Result<StrandId> {
+        let last_strand = self.read(|txn| {
+            let read = txn.open_table(CLAIMS)?.last()?.map(|(key, _)| key.value().0);
             Ok(read.max(txn.open_table(STAGED)?.last()?.map(|(key, _)| key.value())))
         });
-        match last_log {
-            Ok(last_log) => Ok(last_log.map_or(0, |last| last + 1)),
-            // Logs are counted one by one, and never catch up with a count of microseconds.
+        match last_strand {
+            Ok(last_strand) => Ok(last_strand.map_or(0, |last| last + 1)),
+            // Strands are counted one by one, and never catch up with a count of microseconds.
             Err(StoreError::FileDamaged(_)) => Ok(crate::now_ms().unsigned_abs() * 1000),
             Err(error) => Err(error),
         }
     }
 
-    pub fn new_log(&self) -> LogId {
-        self.next_log.fetch_add(1, Ordering::Relaxed)
+    pub fn new_strand(&self) -> StrandId {
+        self.next_strand.fetch_add(1, Ordering::Relaxed)
     }
 
     /// Starts refusing writes. Damage stays the reason until a rewrite, whatever else goes wrong.
@@ -308,10 +308,10 @@ fn closed() -> StoreError {
     StoreError::Unavailable("the database is closed".to_owned())
 }
 
-/// An overlay opens a file that was not closed, and a reader one whose record of free pages is
+/// An overlay opens a file that was not closed, and a reader one whose list of free pages is
 /// what is damaged.
 fn open_damaged(disk: &dyn Disk) -> Result<Handle> {
-    let has_tables = |txn: ReadTransaction| Ok(txn.open_table(READERS).map(drop)?);
+    let has_tables = |txn: ReadTransaction| Ok(txn.open_table(CLAIMS).map(drop)?);
     let overlaid = || {
         let database = disk.open_overlaid()?;
         has_tables(database.begin_read()?).map(|()| Handle::Overlaid(database))

@@ -9,7 +9,7 @@ use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::sync::Once;
 
-use super::{Result, StoreError};
+use crate::backend::{Result, StoreError};
 
 thread_local! {
     static IS_GUARDED: Cell<bool> = const { Cell::new(false) };

@@ -5,7 +5,7 @@ use std::ops::Bound;
 use redb::{Key, ReadOnlyTable, ReadTransaction, ReadableTable, Table, TableDefinition, Value};
 
 use super::panics::guarded;
-use super::{Result, StoreError};
+use crate::backend::{Result, StoreError};
 
 /// How much of a key is varied to find a way past a damaged page.
 const VARIED_KEY_BYTES: usize = 48;

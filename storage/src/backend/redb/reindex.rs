@@ -2,9 +2,9 @@
 
 use redb::ReadableTable;
 
-use super::catalog::SessionRecord;
+use super::read::load_session;
 use super::tables::{Tables, id_text};
-use super::{Result, StoreError};
+use crate::backend::{Result, StoreError, StoredSession, WHOLE_STRAND};
 
 impl Tables<'_> {
     pub fn reindex(&mut self) -> Result<()> {
@@ -17,7 +17,7 @@ impl Tables<'_> {
     /// A session that has lost its summary gets an empty one. It then shows as damaged rather than
     /// vanishing, and deleting it releases its events.
     fn mark_lost_sessions(&mut self) -> Result<()> {
-        for entry in self.readers.iter()? {
+        for entry in self.claims.iter()? {
             let (key, _) = entry?;
             let (_, id) = key.value();
             if self.sessions.get(id)?.is_none() {
@@ -31,24 +31,24 @@ impl Tables<'_> {
         for entry in self.sessions.iter()? {
             let (key, _) = entry?;
             let id = key.value();
-            let Some(record) = readable(SessionRecord::load(&self.sessions, &id_text(id)))? else {
+            let Some(stored) = readable(load_session(&self.sessions, &id_text(id)))? else {
                 continue;
             };
-            if self.recent.get((record.info.updated_at, id))?.is_none() {
-                self.recent.insert((record.info.updated_at, id), ())?;
+            if self.recent.get((stored.info.updated_at, id))?.is_none() {
+                self.recent.insert((stored.info.updated_at, id), ())?;
             }
-            if let Some(parent) = &record.info.parent
-                && self.children.get((parent.as_bytes(), id))?.is_none()
+            if let Some(parent) = &stored.info.parent
+                && self.lineage.get((parent.as_bytes(), id))?.is_none()
                 // A session that was created after the child only reuses its parent's id.
-                && readable(SessionRecord::load(&self.sessions, parent))?
-                    .is_none_or(|parent| parent.info.created_at <= record.info.created_at)
+                && readable(load_session(&self.sessions, parent))?
+                    .is_none_or(|parent| parent.info.created_at <= stored.info.created_at)
             {
-                self.children.insert((parent.as_bytes(), id), ())?;
+                self.lineage.insert((parent.as_bytes(), id), ())?;
             }
-            for part in record.parts() {
-                let needed = if part.log == record.log { u64::MAX } else { part.end };
-                if self.readers.get((part.log, id))?.is_none_or(|end| end.value() < needed) {
-                    self.readers.insert((part.log, id), needed)?;
+            for part in stored.parts() {
+                let needed = if part.strand == stored.strand { WHOLE_STRAND } else { part.end };
+                if self.claims.get((part.strand, id))?.is_none_or(|end| end.value() < needed) {
+                    self.claims.insert((part.strand, id), needed)?;
                 }
             }
         }
@@ -60,8 +60,8 @@ impl Tables<'_> {
         for entry in self.recent.iter()? {
             let (key, _) = entry?;
             let (time, id) = key.value();
-            let is_stray = match readable(SessionRecord::load(&self.sessions, &id_text(id)))? {
-                Some(record) => record.info.updated_at != time,
+            let is_stray = match readable(load_session(&self.sessions, &id_text(id)))? {
+                Some(stored) => stored.info.updated_at != time,
                 None => self.sessions.get(id)?.is_none(),
             };
             if is_stray {
@@ -77,25 +77,25 @@ impl Tables<'_> {
     /// A blob with no users would be removed while a session still needs it.
     fn mirror_blob_references(&mut self) -> Result<()> {
         for entry in self.blob_uses.iter()? {
-            let (log, hash) = entry?.0.value();
-            if self.blob_users.get((hash, log))?.is_none() {
-                self.blob_users.insert((hash, log), ())?;
+            let (strand, hash) = entry?.0.value();
+            if self.blob_users.get((hash, strand))?.is_none() {
+                self.blob_users.insert((hash, strand), ())?;
             }
         }
         for entry in self.blob_users.iter()? {
-            let (hash, log) = entry?.0.value();
-            if self.blob_uses.get((log, hash))?.is_none() {
+            let (hash, strand) = entry?.0.value();
+            if self.blob_uses.get((strand, hash))?.is_none() {
                 // The first seq that refers to it is lost, and 0 keeps it for every reader.
-                self.blob_uses.insert((log, hash), 0)?;
+                self.blob_uses.insert((strand, hash), 0)?;
             }
         }
         Ok(())
     }
 }
 
-fn readable(record: Result<SessionRecord>) -> Result<Option<SessionRecord>> {
-    match record {
-        Ok(record) => Ok(Some(record)),
+fn readable(stored: Result<StoredSession>) -> Result<Option<StoredSession>> {
+    match stored {
+        Ok(stored) => Ok(Some(stored)),
         Err(StoreError::Damaged { .. } | StoreError::NotFound(_)) => Ok(None),
         Err(error) => Err(error),
     }

@@ -1,3 +1,5 @@
+//! The ways in which the store can fail, whatever its backend.
+
 use std::path::PathBuf;
 
 use crate::log::LineError;
@@ -44,12 +46,12 @@ fn place(session: &Option<String>, seq: &Option<u64>) -> String {
 }
 
 impl StoreError {
-    pub(super) fn damaged(cause: impl ToString) -> Self {
+    pub(crate) fn damaged(cause: impl ToString) -> Self {
         Self::Damaged { session: None, seq: None, cause: cause.to_string() }
     }
 
     /// Whether the store failed, as opposed to turning a request down.
-    pub(super) fn is_failure(&self) -> bool {
+    pub(crate) fn is_failure(&self) -> bool {
         matches!(
             self,
             Self::Damaged { .. } | Self::FileDamaged(_) | Self::Unavailable(_) | Self::Internal(_)
@@ -57,33 +59,12 @@ impl StoreError {
     }
 
     /// Says where a read met damage. Other errors stay as they are.
-    pub(super) fn at(self, session: &str, seq: Option<u64>) -> Self {
+    pub(crate) fn at(self, session: &str, seq: Option<u64>) -> Self {
         match self {
             Self::Damaged { cause, .. } | Self::FileDamaged(cause) => {
                 Self::Damaged { session: Some(session.to_owned()), seq, cause }
             }
             other => other,
-        }
-    }
-
-    fn from_database(error: redb::Error) -> Self {
-        use std::io::ErrorKind::{InvalidData, UnexpectedEof};
-        match error {
-            // A damaged page number points past the end of the file.
-            redb::Error::Io(io) if matches!(io.kind(), InvalidData | UnexpectedEof) => {
-                Self::FileDamaged(io.to_string())
-            }
-            redb::Error::Io(io) => io.into(),
-            redb::Error::PreviousIo
-            | redb::Error::Backend(_)
-            | redb::Error::DatabaseClosed
-            | redb::Error::DatabaseAlreadyOpen => Self::Unavailable(error.to_string()),
-            redb::Error::TableAlreadyOpen(..)
-            | redb::Error::TransactionInProgress
-            | redb::Error::TransactionPoisoned
-            | redb::Error::LockPoisoned(_)
-            | redb::Error::ValueTooLarge(_) => Self::Internal(error.to_string()),
-            _ => Self::FileDamaged(error.to_string()),
         }
     }
 }
@@ -99,22 +80,3 @@ impl From<LineError> for StoreError {
         Self::Invalid(error.to_string())
     }
 }
-
-macro_rules! from_database {
-    ($($error:ident),*) => {$(
-        #[doc(hidden)]
-        impl From<redb::$error> for StoreError {
-            fn from(error: redb::$error) -> Self {
-                Self::from_database(error.into())
-            }
-        }
-    )*};
-}
-from_database!(
-    StorageError,
-    TableError,
-    TransactionError,
-    CommitError,
-    DatabaseError,
-    CompactionError
-);

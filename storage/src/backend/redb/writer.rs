@@ -3,52 +3,18 @@
 //! A batch is whatever queued up during the previous commit, so many sessions share one sync and a
 //! lone writer never waits on a timer.
 
-use std::future::IntoFuture;
-use std::pin::Pin;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use super::engine::Engine;
 use super::panics::guarded;
+use super::room;
 use super::tables::Tables;
-use super::{Result, StoreError, room};
+use crate::backend::{Commit, Result, StoreError};
 
 const MAX_BATCH: usize = 4096;
 /// How often a failed disk is tried again, and an idle store's file is looked for.
 const CHECK_EVERY: Duration = Duration::from_millis(500);
-
-/// A write on its way to disk. Wait for it, or await it; dropping it does not stop the write.
-#[must_use = "a write may fail, and is not durable until it is waited for"]
-pub struct Commit<T>(oneshot::Receiver<Result<T>>);
-
-fn stopped<T>(_: oneshot::RecvError) -> Result<T> {
-    Err(StoreError::Unavailable("the store is not open for writing".to_owned()))
-}
-
-impl<T> Commit<T> {
-    pub fn wait(self) -> Result<T> {
-        self.0.recv().unwrap_or_else(stopped)
-    }
-
-    pub(super) fn ready(result: Result<T>) -> Self {
-        let (reply, outcome) = oneshot::channel();
-        reply.send(result).ok();
-        Self(outcome)
-    }
-
-    pub(super) fn refused(error: StoreError) -> Self {
-        Self::ready(Err(error))
-    }
-}
-
-impl<T: Send + 'static> IntoFuture for Commit<T> {
-    type Output = Result<T>;
-    type IntoFuture = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
-
-    fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { self.0.await.unwrap_or_else(stopped) })
-    }
-}
 
 pub(super) enum Job {
     Change(Change),
@@ -62,8 +28,7 @@ pub(super) enum Job {
 type Apply = Box<dyn FnMut(&mut Tables) -> Result<()> + Send>;
 
 pub(super) struct Change {
-    /// A change shares its transaction with the rest of the batch and cannot be rolled back alone,
-    /// so it must make every check before its first write. It runs again if the batch fails.
+    /// Under the rules of [`crate::backend::Change`].
     apply: Apply,
     reply: oneshot::Sender<Result<()>>,
     /// Tried even while the disk is full.
@@ -86,16 +51,16 @@ impl Engine {
     }
 
     fn enqueue(&self, apply: Apply, frees_space: bool) -> Commit<()> {
-        let (reply, outcome) = oneshot::channel();
+        let (reply, commit) = Commit::pending();
         self.queue.send(Job::Change(Change { apply, reply, frees_space })).ok();
-        Commit(outcome)
+        commit
     }
 
     pub fn submit_alone<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Engine) -> Result<T> + Send + 'static,
     ) -> Commit<T> {
-        let (reply, outcome) = oneshot::channel();
+        let (reply, commit) = Commit::pending();
         let job = move |engine: &Engine| {
             let outcome = guarded(|| work(engine));
             match &outcome {
@@ -105,7 +70,7 @@ impl Engine {
             reply.send(outcome).ok();
         };
         self.queue.send(Job::Alone(Box::new(job))).ok();
-        Commit(outcome)
+        commit
     }
 
     pub fn stop_writer(&self) {
@@ -205,7 +170,7 @@ fn commit(engine: &Engine, batch: &mut [Change]) -> Result<Vec<Result<()>>> {
         };
         batch.iter_mut().map(apply).collect::<Result<Vec<_>>>()
     });
-    engine.backlog.lock().note_commit();
+    *engine.last_commit.lock() = Some(Instant::now());
     engine.note_freed_pages();
     match &outcomes {
         Ok(_) => {}

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use redb::{BackendError, Database, ReadOnlyDatabase, StorageBackend};
 
-use super::disk::{Disk, FileSize, builder};
-use super::overlay::Overlay;
-use super::{Result, free_pages};
+use crate::backend::redb::disk::{Disk, builder};
+use crate::backend::redb::free_pages;
+use crate::backend::redb::overlay::Overlay;
+use crate::backend::{Result, Size};
 
 const SECTOR: usize = 512;
 const BLOCK: u64 = 4096;
@@ -131,9 +132,9 @@ impl Disk for FaultyDisk {
 
     fn discard_draft(&self) {}
 
-    fn size(&self) -> io::Result<FileSize> {
+    fn size(&self) -> io::Result<Size> {
         // Sparse enough that closing trims it.
-        Ok(FileSize { len: 1 << 20, on_disk: 0 })
+        Ok(Size { len: 1 << 20, on_disk: 0 })
     }
 
     fn keep_database(&self) -> io::Result<PathBuf> {

@@ -2,14 +2,16 @@
 
 use std::time::{Duration, Instant};
 
+use super::Rig;
 use super::faulty_disk::FaultyDisk;
 use super::power_loss::answer;
-use super::tables::Tables;
-use super::{Result, Store, StoreError};
+use crate::Store;
+use crate::backend::redb::tables::Tables;
+use crate::backend::{Result, StoreError};
 use crate::log::Header;
 
-fn store_on(disk: &FaultyDisk) -> Store {
-    Store::open_on(Box::new(disk.clone())).unwrap()
+fn store_on(disk: &FaultyDisk) -> Rig {
+    Rig::open(disk.clone()).unwrap()
 }
 
 /// Adds sessions of about `bytes` each until one is refused, and returns the others' ids.

@@ -3,9 +3,10 @@
 //! redb never overwrites a page in use, so even a delete needs new space. Other writes are
 //! therefore taken only while a reserve is held, and a delete that fails is given the reserve.
 
-use super::Result;
 use super::engine::Engine;
-use super::tables::{Tables, put_pieces, remove_pieces};
+use super::pieces::{put_pieces, remove_pieces};
+use super::tables::Tables;
+use crate::backend::Result;
 
 /// Writes resume once this much fits: enough that a model is not called only to lose its answer.
 const PROBE_BYTES: u64 = 512 << 10;
@@ -54,9 +55,10 @@ fn release_free_pages(engine: &Engine) {
 
 /// Whether ordinary writes would fit again.
 pub(super) fn probe(engine: &Engine) -> Result<()> {
-    const NO_LOG: u64 = u64::MAX;
+    const NO_STRAND: u64 = u64::MAX;
     let filler = vec![1; PROBE_BYTES as usize];
     secure_reserve(engine)?;
-    engine.commit(|tables: &mut Tables| put_pieces(&mut tables.scratch, (NO_LOG, 0), &filler))?;
-    engine.commit(|tables: &mut Tables| remove_pieces(&mut tables.scratch, NO_LOG, 0..=0))
+    engine
+        .commit(|tables: &mut Tables| put_pieces(&mut tables.in_flight, (NO_STRAND, 0), &filler))?;
+    engine.commit(|tables: &mut Tables| remove_pieces(&mut tables.in_flight, NO_STRAND, 0..=0))
 }

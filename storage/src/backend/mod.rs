@@ -1,0 +1,83 @@
+//! What the store needs of a database: typed rows, read in a snapshot and written in a transaction.
+//!
+//! A backend keeps rows and their indexes, and notices damage to them. What the rows mean, and
+//! which of them change together, is decided once in [`crate::store`].
+
+mod commit;
+mod error;
+mod read;
+mod redb;
+mod rows;
+mod write;
+
+use std::path::PathBuf;
+
+pub(crate) use self::redb::{open_directory, open_directory_for_reading};
+pub use commit::Commit;
+pub use error::{Result, StoreError};
+pub(crate) use read::{Query, Read};
+pub use rows::SessionInfo;
+pub(crate) use rows::{StoredSession, StrandId, WHOLE_STRAND};
+pub(crate) use write::Write;
+
+/// A change shares its transaction with the rest of a batch and cannot be rolled back alone, so it
+/// must make every check before its first write. It may run again if the batch fails.
+pub(crate) type Change = Box<dyn FnMut(&mut dyn Write) -> Result<()> + Send>;
+
+/// An open database. Dropping it finishes the changes that have been submitted.
+pub(crate) trait Backend: Send + Sync {
+    /// Runs `work` on one snapshot. Keep it short: an open snapshot stops space from being reused.
+    fn snapshot(&self, work: &mut dyn FnMut(&dyn Read) -> Result<()>) -> Result<()>;
+    /// Queues a change. Changes take effect in the order in which they were submitted.
+    fn submit(&self, change: Change) -> Commit<()>;
+    /// The same for a change that frees space, which is tried even while the disk is full.
+    fn submit_removal(&self, change: Change) -> Commit<()>;
+    /// An id that no stored strand has, and that nobody else is given meanwhile.
+    fn new_strand(&self) -> Result<StrandId>;
+
+    /// The work that stopped processes have left. The store asks once, before its first change.
+    fn chores(&self) -> Result<Chores>;
+    /// Why writes are being refused, if they are.
+    fn fault(&self) -> Option<StoreError>;
+    fn size(&self) -> Result<Size>;
+
+    /// Whatever is wrong with the database's own structure, or would stop a write.
+    fn check_structure(&self) -> Vec<StoreError>;
+    /// Looks for damage that reading every row does not show. It cannot say whose the damage is.
+    fn check_integrity(&self) -> Result<()>;
+
+    /// Leaves no deleted bytes behind, and mends the database's structure. If that loses anything,
+    /// it returns where the old data has been kept.
+    fn rewrite(&self) -> Result<Option<PathBuf>>;
+    /// Gives free space back, if that is cheap and worth doing.
+    fn reclaim(&self) -> Result<()>;
+    /// The same, once after each spell of writing. It is called whenever nothing awaits sealing.
+    fn reclaim_if_idle(&self) -> Result<()>;
+}
+
+impl dyn Backend + '_ {
+    /// [`Backend::snapshot`], for work that has a result.
+    pub fn read<T>(&self, mut work: impl FnMut(&dyn Read) -> Result<T>) -> Result<T> {
+        let mut value = None;
+        self.snapshot(&mut |txn| {
+            value = Some(work(txn)?);
+            Ok(())
+        })?;
+        value.ok_or_else(|| StoreError::Internal("the backend skipped a read".to_owned()))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Chores {
+    /// Staged strands whose import will never finish.
+    pub abandoned: Vec<StrandId>,
+    /// Strands with events that nobody is about to seal.
+    pub unsealed: Vec<StrandId>,
+}
+
+/// A file may be sparse, so its length says little of the disk that it takes.
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    pub len: u64,
+    pub on_disk: u64,
+}

@@ -1,0 +1,74 @@
+//! The rows that can be read, in a snapshot or in the middle of a change.
+
+use std::ops::{Bound, ControlFlow};
+
+use super::{Result, SessionInfo, StoredSession, StrandId};
+use crate::ContentId;
+
+/// Which sessions to list, and in what order.
+#[derive(Clone, Copy)]
+pub(crate) enum Query<'a> {
+    /// Most recently updated first, starting just past this time and id.
+    Recent { after: Option<(i64, &'a str)> },
+    /// In order of id, starting just past `after`.
+    ById { prefix: &'a str, after: Option<&'a str> },
+}
+
+/// Bytes come back as they were written, or else as [`super::StoreError::Damaged`].
+pub(crate) trait Read {
+    /// Fails with [`super::StoreError::NotFound`] if there is no such session.
+    fn session(&self, id: &str) -> Result<StoredSession>;
+    fn session_count(&self) -> Result<u64>;
+    /// Up to `limit` ids that start with `prefix`, in order.
+    fn session_ids(&self, prefix: &str, limit: usize) -> Result<Vec<String>>;
+    /// Visits summaries until told to stop. One that cannot be read is marked as damaged.
+    fn list(
+        &self,
+        query: Query<'_>,
+        visit: &mut dyn FnMut(SessionInfo) -> ControlFlow<()>,
+    ) -> Result<()>;
+    /// Whether [`Query::Recent`] would find the session.
+    fn is_listed(&self, info: &SessionInfo) -> Result<bool>;
+    fn children(&self, parent: &str) -> Result<Vec<String>>;
+    fn is_active(&self, id: &str) -> Result<bool>;
+    fn active_sessions(&self) -> Result<Vec<String>>;
+
+    /// A session's claim on a strand: the seq up to which it needs that strand.
+    fn claim(&self, strand: StrandId, id: &str) -> Result<Option<u64>>;
+    fn longest_claim(&self, strand: StrandId) -> Result<Option<u64>>;
+    /// The first session that claims [`super::WHOLE_STRAND`].
+    fn appender(&self, strand: StrandId) -> Result<Option<String>>;
+    /// Each strand that some session claims, once.
+    fn claimed_strands(&self) -> Result<Vec<StrandId>>;
+    /// This may search every claim, so it is for a session that is too damaged to say.
+    fn strands_claimed_by(&self, id: &str) -> Result<Vec<StrandId>>;
+
+    fn segment(&self, strand: StrandId, first_seq: u64) -> Result<Option<Vec<u8>>>;
+    /// The first seq of the last segment that starts at `seq` or earlier.
+    fn segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>>;
+    /// The first seq of the first segment that starts at `seq` or later.
+    fn next_segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>>;
+    /// The same, but going on into later strands.
+    fn next_segment(&self, strand: StrandId, seq: u64) -> Result<Option<(StrandId, u64)>>;
+    fn first_unsealed(&self, strand: StrandId) -> Result<Option<u64>>;
+    /// One save of the attempt in flight.
+    fn scratch(&self, strand: StrandId, number: u64) -> Result<Option<Vec<u8>>>;
+
+    /// A backend may key blobs by part of their hash, so the caller checks the content.
+    fn blob(&self, id: ContentId) -> Result<Option<Vec<u8>>>;
+    /// The space that a blob takes, which is 0 if it is not stored.
+    fn blob_len(&self, id: ContentId) -> Result<u64>;
+    fn total_blob_len(&self) -> Result<u64>;
+    /// The first seq at which a strand refers to a blob.
+    fn first_use(&self, strand: StrandId, id: ContentId) -> Result<Option<u64>>;
+    /// The blobs that a strand first refers to within `seqs`.
+    fn blobs_first_used(
+        &self,
+        strand: StrandId,
+        seqs: (Bound<u64>, Bound<u64>),
+    ) -> Result<Vec<ContentId>>;
+    /// The first uses, in any strand, that are at exactly `seq`.
+    fn first_uses_at(&self, seq: u64) -> Result<Vec<(StrandId, ContentId)>>;
+    /// Up to `limit` of the strands that refer to a blob.
+    fn users_of(&self, id: ContentId, limit: usize) -> Result<Vec<StrandId>>;
+}

@@ -1,0 +1,47 @@
+//! The rows that a change can write, and the locks that it takes first.
+
+use std::ops::RangeInclusive;
+
+use super::{Read, Result, SessionInfo, StoredSession, StrandId};
+use crate::ContentId;
+
+/// Reads see the change's own writes. Locks last until its transaction ends, and a backend with
+/// several writers runs a change again if it deadlocks. Removing what is not there is no error.
+pub(crate) trait Write: Read {
+    /// Reads a session and keeps other changes off its id, even if there is no such session yet.
+    fn lock_session(&mut self, id: &str) -> Result<StoredSession>;
+    /// Keeps other changes off a strand's segments and claims.
+    fn lock_strand(&mut self, strand: StrandId) -> Result<()>;
+    /// Keeps other changes off a blob and its uses, whether or not it is stored.
+    fn lock_blob(&mut self, id: ContentId) -> Result<()>;
+
+    /// `previous` is the summary that this replaces, if its time may have changed.
+    fn put_session(
+        &mut self,
+        session: &StoredSession,
+        previous: Option<&SessionInfo>,
+    ) -> Result<()>;
+    /// Also takes it out of listings and of its parent's children. `info` is `None` if damaged.
+    fn remove_session(&mut self, id: &str, info: Option<&SessionInfo>) -> Result<()>;
+    fn put_child(&mut self, parent: &str, child: &str) -> Result<()>;
+    fn remove_children(&mut self, parent: &str) -> Result<()>;
+    fn set_active(&mut self, id: &str, is_active: bool) -> Result<()>;
+
+    fn put_claim(&mut self, strand: StrandId, id: &str, end: u64) -> Result<()>;
+    fn remove_claim(&mut self, strand: StrandId, id: &str) -> Result<()>;
+    /// Marks a strand that an import is still writing, and that no session claims yet.
+    fn set_staged(&mut self, strand: StrandId, is_staged: bool) -> Result<()>;
+
+    /// Any segment that starts at `first_seq` must have been removed.
+    fn put_segment(&mut self, strand: StrandId, first_seq: u64, bytes: &[u8]) -> Result<()>;
+    fn remove_segments(&mut self, strand: StrandId, first_seqs: RangeInclusive<u64>) -> Result<()>;
+    fn set_first_unsealed(&mut self, strand: StrandId, seq: Option<u64>) -> Result<()>;
+    fn put_scratch(&mut self, strand: StrandId, number: u64, bytes: &[u8]) -> Result<()>;
+    fn clear_scratch(&mut self, strand: StrandId) -> Result<()>;
+
+    /// Replaces whatever is stored under `id`.
+    fn put_blob(&mut self, id: ContentId, bytes: &[u8]) -> Result<()>;
+    fn remove_blob(&mut self, id: ContentId) -> Result<()>;
+    fn put_use(&mut self, strand: StrandId, id: ContentId, first_seq: u64) -> Result<()>;
+    fn remove_use(&mut self, strand: StrandId, id: ContentId) -> Result<()>;
+}

@@ -1,0 +1,108 @@
+//! Finding sessions. Listing reads their summaries and nothing else.
+
+use std::ops::ControlFlow;
+
+use super::{Result, SessionInfo, Store, StoreError};
+use crate::backend::Query;
+
+/// Starts the cursor of a listing by id. That of a listing by time starts with a number.
+const BY_ID_MARK: &str = "id:";
+
+/// One page of sessions.
+pub struct Listing {
+    pub sessions: Vec<SessionInfo>,
+    pub next_cursor: Option<String>,
+}
+
+fn foreign_cursor() -> StoreError {
+    StoreError::Invalid("that cursor is not from this listing".to_owned())
+}
+
+fn cursor_after(query: Query<'_>, last: &SessionInfo) -> String {
+    match query {
+        Query::Recent { .. } => format!("{}:{}", last.updated_at, last.id),
+        Query::ById { .. } => format!("{BY_ID_MARK}{}", last.id),
+    }
+}
+
+fn time_and_id(cursor: &str) -> Result<(i64, &str)> {
+    let (time, id) = cursor.split_once(':').ok_or_else(foreign_cursor)?;
+    Ok((time.parse().map_err(|_| foreign_cursor())?, id))
+}
+
+impl Store {
+    /// Up to `limit` sessions, most recently updated first, starting after the page that gave `cursor`.
+    pub fn list(&self, cursor: Option<&str>, limit: usize) -> Result<Listing> {
+        self.list_where(cursor, limit, |_| true)
+    }
+
+    /// The same, of the sessions that are `wanted`. It reads as many summaries as that takes.
+    pub fn list_where(
+        &self,
+        cursor: Option<&str>,
+        limit: usize,
+        wanted: impl Fn(&SessionInfo) -> bool,
+    ) -> Result<Listing> {
+        let after = cursor.map(time_and_id).transpose()?;
+        self.listing(Query::Recent { after }, limit, wanted)
+    }
+
+    /// As [`Self::list_where`], of the sessions whose id starts with `prefix`, in order of id.
+    pub fn list_starting_with(
+        &self,
+        prefix: &str,
+        cursor: Option<&str>,
+        limit: usize,
+        wanted: impl Fn(&SessionInfo) -> bool,
+    ) -> Result<Listing> {
+        let after = match cursor {
+            None => None,
+            Some(cursor) => match cursor.strip_prefix(BY_ID_MARK) {
+                Some(last) if last.starts_with(prefix) => Some(last),
+                _ => return Err(foreign_cursor()),
+            },
+        };
+        self.listing(Query::ById { prefix, after }, limit, wanted)
+    }
+
+    fn listing(
+        &self,
+        query: Query<'_>,
+        limit: usize,
+        wanted: impl Fn(&SessionInfo) -> bool,
+    ) -> Result<Listing> {
+        self.backend.read(|txn| {
+            let mut page = Listing { sessions: Vec::new(), next_cursor: None };
+            txn.list(query, &mut |info| {
+                if page.sessions.len() == limit {
+                    page.next_cursor = page.sessions.last().map(|last| cursor_after(query, last));
+                    return ControlFlow::Break(());
+                }
+                if wanted(&info) {
+                    page.sessions.push(info);
+                }
+                ControlFlow::Continue(())
+            })?;
+            Ok(page)
+        })
+    }
+
+    pub fn session_count(&self) -> Result<u64> {
+        self.backend.read(|txn| txn.session_count())
+    }
+
+    /// Up to `limit` ids that start with `prefix`, in order.
+    pub fn ids_starting_with(&self, prefix: &str, limit: usize) -> Result<Vec<String>> {
+        self.backend.read(|txn| txn.session_ids(prefix, limit))
+    }
+
+    /// The forks and subagents of a session.
+    pub fn children(&self, parent: &str) -> Result<Vec<String>> {
+        self.backend.read(|txn| txn.children(parent))
+    }
+
+    /// The sessions last appended to with [`super::Append::active`] set.
+    pub fn active_sessions(&self) -> Result<Vec<String>> {
+        self.backend.read(|txn| txn.active_sessions())
+    }
+}
