@@ -70,6 +70,37 @@ fn each_module_uses_only_those_of_earlier_groups() {
 }
 
 #[test]
+fn the_same_holds_in_the_storage_crate() {
+    let source_dir = in_repository("storage/src");
+    // These tests put a whole store on a simulated disk, which only the backend can be given.
+    let disk_tests = source_dir.join("backend/redb/tests");
+    let mut faults = wrong_way(&source_dir);
+    faults.retain(|fault| !Path::new(fault).starts_with(&disk_tests));
+    assert_eq!(faults, [""; 0]);
+}
+
+#[test]
+fn only_the_redb_backend_names_redb() {
+    let backends = in_repository("storage/src/backend");
+    let path_through_redb = Regex::new(r"[^a-z_.]redb(::|;| as )").unwrap();
+    let mut faults = Vec::new();
+    for file in ["src", "storage/src"].iter().flat_map(|dir| source_files(&in_repository(dir))) {
+        if file.starts_with(backends.join("redb")) || !file.exists() {
+            continue;
+        }
+        let mut source = std::fs::read_to_string(&file).unwrap();
+        if file == backends.join("mod.rs") {
+            // It declares the backend, and passes on the functions that open it.
+            source = source.replace("mod redb;", "").replace("use self::redb::{open_", "");
+        }
+        if path_through_redb.is_match(&source) {
+            faults.push(file);
+        }
+    }
+    assert!(faults.is_empty(), "{faults:?}");
+}
+
+#[test]
 fn an_import_that_points_the_wrong_way_is_found_however_it_is_spelled() {
     let dir = tempfile::tempdir().unwrap();
     let write = |name: &str, text: &str| std::fs::write(dir.path().join(name), text).unwrap();
