@@ -83,6 +83,8 @@ async fn eventful_session() -> Dsh {
     dsh.prompt("s", "Crash in an answer.").await;
     viewer.until_deltas(100).await;
     dsh.stop("KILL").await;
+    // A command that writes takes the lease, and so closes the turn.
+    dsh.stdout(&["compact"]).await;
     dsh
 }
 
