@@ -2,8 +2,10 @@
 
 mod append;
 mod entry;
+pub(crate) mod fork;
 mod journal;
 mod reader;
+pub(crate) mod repair;
 pub mod settings;
 mod state;
 mod stats;
