@@ -145,7 +145,14 @@ impl Agents {
         if let Some(models) = self.models.clone() {
             tokio::spawn(async move { models.mcp.tools().await });
         }
-        let sessions = self.hub.store.active_sessions()?;
+        let sessions = match self.hub.store.active_sessions() {
+            // The service must start all the same, or the file could not be compacted.
+            Err(error @ StoreError::FileDamaged(_)) => {
+                tracing::warn!(%error, "could not find the sessions that had work");
+                Vec::new()
+            }
+            sessions => sessions?,
+        };
         let outcomes = join_all(sessions.iter().map(|id| self.act(id, Action::Resume))).await;
         for (session, outcome) in sessions.iter().zip(outcomes) {
             // One damaged session, or a full disk, must not keep the others from being served.
