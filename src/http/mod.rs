@@ -63,7 +63,7 @@ pub(crate) fn router(
         socket_tasks,
     };
     let replies = middleware::from_fn_with_state(Arc::default(), replies::within_budget);
-    Router::new()
+    let router = Router::new()
         .route("/healthz", get(health))
         .route("/metrics", get(metrics))
         .route("/api/openapi.json", get(async || Json(openapi::document())))
@@ -75,12 +75,13 @@ pub(crate) fn router(
             "/api/attachment",
             get(transfer::attachment).post(transfer::supply_attachment).layer(replies.clone()),
         )
+        .route("/api/ticket", post(access::tickets::issue))
         .route("/api/{method}", post(rpc::call).layer(replies))
         .merge(page::routes())
         .fallback(async || ErrorCode::NotFound.because("there is nothing at this path"))
         .layer(DefaultBodyLimit::disable())
-        .layer(middleware::from_fn_with_state(Arc::new(gate), access::guard))
-        .with_state(Arc::new(api))
+        .with_state(Arc::new(api));
+    access::guard(router, gate)
 }
 
 async fn health(State(api): Shared) -> Response {

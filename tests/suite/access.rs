@@ -111,16 +111,38 @@ async fn a_ticket_opens_one_download_once() {
 }
 
 #[tokio::test]
-async fn a_listed_origin_passes_a_preflight() {
+async fn only_a_listed_origin_passes_a_preflight_and_may_read_a_refusal() {
     let dsh = Dsh::start(Chat, CONFIG).await;
-    let preflight = dsh
-        .http
-        .request(Method::OPTIONS, format!("{}/api/session.list", dsh.url))
-        .header("origin", "https://app.example");
-    assert_eq!(
-        preflight.send().await.unwrap().headers()["access-control-allow-origin"],
-        "https://app.example"
-    );
+    let send = async |method, origin| {
+        let request = dsh.http.request(method, format!("{}/api/session.list", dsh.url));
+        request.header("origin", origin).send().await.unwrap()
+    };
+    let preflight = send(Method::OPTIONS, "https://app.example").await;
+    assert!(preflight.status().is_success());
+    assert_eq!(preflight.headers()["access-control-allow-origin"], "https://app.example");
+    assert_eq!(preflight.headers()["access-control-allow-headers"], "authorization,content-type");
+
+    let tokenless = send(Method::POST, "https://app.example").await;
+    assert_eq!(tokenless.status(), 401);
+    assert_eq!(tokenless.headers()["access-control-allow-origin"], "https://app.example");
+
+    let foreign = send(Method::OPTIONS, "https://evil.example").await;
+    assert_eq!(foreign.status(), 403);
+    assert_eq!(foreign.headers().get("access-control-allow-origin"), None);
+
+    for response in [preflight, tokenless, foreign] {
+        assert_eq!(response.headers()["x-content-type-options"], "nosniff");
+        assert_eq!(response.headers()["referrer-policy"], "no-referrer");
+        assert_eq!(response.headers()["cache-control"], "no-store");
+    }
+}
+
+#[tokio::test]
+async fn the_pages_files_are_served_but_not_its_type_declarations() {
+    let dsh = Dsh::start(Chat, "").await;
+    let script = dsh.get("/app.js").send().await.unwrap();
+    assert_eq!(script.headers()["content-type"], "text/javascript; charset=utf-8");
+    assert_eq!(dsh.get("/types.d.ts").send().await.unwrap().status(), 404);
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 //!
 //! No cookie is set or read, since browsers send a cookie to every port of its host.
 
+mod headers;
 pub(super) mod tickets;
 
 use std::collections::HashMap;
@@ -9,10 +10,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
+use axum::Router;
 use axum::extract::{Query, Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
-use axum::middleware::Next;
+use axum::http::{HeaderMap, HeaderValue, Method, Uri, header};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
 use subtle::ConstantTimeEq;
 
@@ -21,8 +23,6 @@ use super::page;
 use crate::config::Access;
 use crate::{ApiError, ErrorCode};
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; \
-    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 /// A browser cannot set a header when it opens a page or a socket.
 const TAKE_TOKEN_IN_URL: [&str; 3] = ["/", "/api/events.mux", "/api/events.host"];
 
@@ -108,48 +108,6 @@ impl Gate {
             request.method() == Method::GET && self.tickets.admit(request.uri(), Instant::now());
         self.check_addressing(request.headers()).is_ok() && (has_ticket || self.has_token(request))
     }
-
-    async fn admit(&self, request: Request, next: Next) -> Result<Response, ApiError> {
-        self.check_addressing(request.headers())?;
-        let origin = request.headers().get(header::ORIGIN);
-        let listed_origin = origin
-            .filter(|origin| origin.to_str().is_ok_and(|origin| self.is_listed_origin(origin)))
-            .cloned();
-        let mut response = if listed_origin.is_some() && request.method() == Method::OPTIONS {
-            let allowed = [(header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type")];
-            (StatusCode::NO_CONTENT, allowed).into_response()
-        } else {
-            self.check_credential(request, next).await
-        };
-        if let Some(origin) = listed_origin {
-            response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        }
-        Ok(response)
-    }
-
-    async fn check_credential(&self, mut request: Request, next: Next) -> Response {
-        let path = request.uri().path();
-        // The page stores a token that is in its URL, so a wrong one would replace the right one.
-        if path == "/" && token_in_url(request.uri()).is_some_and(|token| !self.is_token(&token)) {
-            return Redirect::to("./").into_response();
-        }
-        if path == "/healthz" || page::has_file_at(path) {
-            return next.run(request).await;
-        }
-        if self.has_token(&request) {
-            request.extensions_mut().insert(self.tickets.clone());
-            return next.run(request).await;
-        }
-        if request.method() == Method::GET
-            && let Some(target) = self.tickets.redeem(request.uri(), Instant::now())
-        {
-            *request.uri_mut() = target;
-            return next.run(request).await;
-        }
-        let advice = "a token is needed: open the URL that `dsh serve` printed, or send `Authorization: Bearer TOKEN`";
-        ([(header::WWW_AUTHENTICATE, "Bearer")], ErrorCode::Unauthorized.because(advice))
-            .into_response()
-    }
 }
 
 fn token_in_url(uri: &Uri) -> Option<String> {
@@ -159,15 +117,51 @@ fn token_in_url(uri: &Uri) -> Option<String> {
     Query::<HashMap<String, String>>::try_from_uri(uri).ok()?.remove("token")
 }
 
-pub(super) async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
-    let mut response = gate.admit(request, next).await.into_response();
-    for (name, value) in [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::REFERRER_POLICY, "no-referrer"),
-        (header::CACHE_CONTROL, "no-store"),
-    ] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+/// Puts the checks in front of every route of `router`.
+pub(super) fn guard(router: Router, gate: Gate) -> Router {
+    let gate = Arc::new(gate);
+    // A request passes these in order. CORS comes before the token, since a preflight carries none.
+    let checks = (
+        from_fn_with_state(gate.clone(), require_addressing),
+        headers::cors(gate.clone()),
+        from_fn_with_state(gate, require_credential),
+    );
+    headers::add_security_headers(router.layer(checks))
+}
+
+async fn require_addressing(
+    State(gate): State<Arc<Gate>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    gate.check_addressing(request.headers())?;
+    Ok(next.run(request).await)
+}
+
+async fn require_credential(
+    State(gate): State<Arc<Gate>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let path = request.uri().path();
+    // The page stores a token that is in its URL, so a wrong one would replace the right one.
+    if path == "/" && token_in_url(request.uri()).is_some_and(|token| !gate.is_token(&token)) {
+        return Redirect::to("./").into_response();
     }
-    response
+    if path == "/healthz" || page::has_file_at(path) {
+        return next.run(request).await;
+    }
+    if gate.has_token(&request) {
+        request.extensions_mut().insert(gate.tickets.clone());
+        return next.run(request).await;
+    }
+    if request.method() == Method::GET
+        && let Some(target) = gate.tickets.redeem(request.uri(), Instant::now())
+    {
+        *request.uri_mut() = target;
+        return next.run(request).await;
+    }
+    let advice = "a token is needed: open the URL that `dsh serve` printed, or send `Authorization: Bearer TOKEN`";
+    ([(header::WWW_AUTHENTICATE, "Bearer")], ErrorCode::Unauthorized.because(advice))
+        .into_response()
 }

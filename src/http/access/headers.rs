@@ -1,0 +1,37 @@
+//! The response headers that tell a browser what it may do with our responses.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::{HeaderName, HeaderValue, Method, header};
+use tower_http::cors::{AllowOrigin, CorsLayer};
+use tower_http::set_header::SetResponseHeaderLayer;
+
+use super::Gate;
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+/// Lets pages from `access.origins` call the API.
+pub(super) fn cors(gate: Arc<Gate>) -> CorsLayer {
+    let listed = AllowOrigin::predicate(move |origin, _| {
+        origin.to_str().is_ok_and(|origin| gate.is_listed_origin(origin))
+    });
+    CorsLayer::new()
+        .allow_origin(listed)
+        .allow_methods([Method::GET, Method::POST])
+        .allow_headers([header::AUTHORIZATION, header::CONTENT_TYPE])
+}
+
+pub(super) fn add_security_headers(router: Router) -> Router {
+    router.layer((
+        always(header::CONTENT_SECURITY_POLICY, POLICY),
+        always(header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        always(header::REFERRER_POLICY, "no-referrer"),
+        always(header::CACHE_CONTROL, "no-store"),
+    ))
+}
+
+fn always(name: HeaderName, value: &'static str) -> SetResponseHeaderLayer<HeaderValue> {
+    SetResponseHeaderLayer::overriding(name, HeaderValue::from_static(value))
+}
