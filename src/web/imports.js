@@ -58,15 +58,15 @@ async function importFile(file, options) {
   }
   if (failed.length > 0) {
     const text = failed.map(({ error }) => `${file.name}: ${error}`).join("\n");
-    /** @param {string} flag @param {string} option @param {string} label */
-    const remedy = (flag, option, label) =>
-      text.includes(flag) &&
+    /** @param {ImportOutcome["code"]} code @param {string} option @param {string} label */
+    const remedy = (code, option, label) =>
+      failed.some((outcome) => outcome.code === code) &&
       button(label, () => importFile(file, { ...options, [option]: "true" }));
     notify(
-      text.replaceAll(/ \(--[^)]*\)/g, ""),
+      text,
       "error",
-      remedy("--salvage", "salvage", "Salvage"),
-      remedy("--new-id", "newId", "Import as a copy"),
+      remedy("damaged", "salvage", "Salvage"),
+      remedy("differs", "newId", "Import as a copy"),
     );
   }
 }
