@@ -52,10 +52,18 @@ enum Input {
 
 type Source = BoxStream<'static, Input>;
 
+/// A WebSocket of sessions' events and tokens. It takes `ClientMessage`s and gives `MuxFrame`s.
+#[utoipa::path(get, path = "/api/events.mux", operation_id = "events.mux", responses(
+    (status = 101, description = "The socket"),
+))]
 pub(super) async fn mux(State(api): Shared, request: Request) -> Result<Response, ApiError> {
     accept(api, request, None)
 }
 
+/// A WebSocket of changes to the list of sessions. It gives `HostFrame`s.
+#[utoipa::path(get, path = "/api/events.host", operation_id = "events.host", responses(
+    (status = 101, description = "The socket"),
+))]
 pub(super) async fn host(State(api): Shared, request: Request) -> Result<Response, ApiError> {
     let news = stream::unfold(api.ops.hub.host_frames(), async |mut news| {
         // A client that has missed some must list the sessions again.

@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::zip_writer::ZipWriter;
 use super::{Item, Parcel, attachments};
@@ -12,7 +13,7 @@ use crate::{Store, StoreError};
 /// Lines are gathered to about this size before they are written or compressed.
 const BATCH_BYTES: usize = 256 << 10;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     #[default]
