@@ -9,7 +9,9 @@ use utoipa::ToSchema;
 pub struct ApiError {
     pub code: ErrorCode,
     pub message: String,
+    /// With `import-failed`, the value that the import would have given.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Value, required = false)]
     pub details: Option<Box<Value>>,
 }
 

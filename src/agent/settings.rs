@@ -15,7 +15,7 @@ use crate::{ApiError, ErrorCode, limits};
 pub(super) use dsh_storage::view::settings::CHOSEN_KEY;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase")]
 pub struct Settings {
     /// The system prompt.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -6,22 +6,23 @@ mod dispatch;
 mod openapi;
 mod outbox;
 mod page;
+mod query;
 mod replies;
 mod rpc;
 mod sockets;
+mod status;
 mod transfer;
 
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
-use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use utoipa::openapi::OpenApi;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 pub(crate) use access::Gate;
 pub use rpc::{Envelope, Outcome};
@@ -62,21 +63,7 @@ pub(crate) fn router(
         closing,
         socket_tasks,
     };
-    let replies = middleware::from_fn_with_state(Arc::default(), replies::within_budget);
-    let router = Router::new()
-        .route("/healthz", get(health))
-        .route("/metrics", get(metrics))
-        .route("/api/openapi.json", get(async || Json(openapi::document())))
-        .route("/api/events.mux", get(sockets::mux))
-        .route("/api/events.host", get(sockets::host))
-        .route("/api/session.export", get(transfer::export))
-        .route("/api/session.import", post(transfer::import))
-        .route(
-            "/api/attachment",
-            get(transfer::attachment).post(transfer::supply_attachment).layer(replies.clone()),
-        )
-        .route("/api/ticket", post(access::tickets::issue))
-        .route("/api/{method}", post(rpc::call).layer(replies))
+    let router = Router::from(api_routes())
         .merge(page::routes())
         .fallback(async || ErrorCode::NotFound.because("there is nothing at this path"))
         .layer(DefaultBodyLimit::disable())
@@ -84,25 +71,27 @@ pub(crate) fn router(
     access::guard(router, gate)
 }
 
-async fn health(State(api): Shared) -> Response {
-    match api.ops.store.fault() {
-        None => Json(json!({"status": "ok"})).into_response(),
-        Some(fault) => {
-            let report = json!({"status": "storage-unavailable", "message": fault.to_string()});
-            (StatusCode::SERVICE_UNAVAILABLE, Json(report)).into_response()
-        }
-    }
+/// Every route of the API, each with its description.
+fn api_routes() -> OpenApiRouter<Arc<Api>> {
+    let with_large_replies = dispatch::method_routes()
+        .routes(routes!(transfer::attachment, transfer::supply_attachment))
+        .layer(middleware::from_fn_with_state(Arc::default(), replies::within_budget));
+    with_large_replies
+        .routes(routes!(sockets::mux))
+        .routes(routes!(sockets::host))
+        .routes(routes!(transfer::export))
+        .routes(routes!(transfer::import))
+        .routes(routes!(access::tickets::issue))
+        .routes(routes!(status::health))
+        .routes(routes!(status::metrics))
+        .routes(routes!(document))
 }
 
-async fn metrics(State(api): Shared) -> impl IntoResponse {
-    let Operations { metrics, hub, store, .. } = &*api.ops;
-    metrics.running_turns.set(hub.running_count() as i64);
-    metrics.sockets.set(api.socket_tasks.len() as i64);
-    let tasks_here = tokio::runtime::Handle::current().metrics().num_alive_tasks();
-    metrics.tasks.set((tasks_here + hub.runtimes.task_count()) as i64);
-    metrics.store_writable.set(store.fault().is_none().into());
-    (
-        [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-        metrics.encode(),
-    )
+/// Gives this document.
+#[utoipa::path(get, path = "/api/openapi.json", operation_id = "openapi", responses(
+    (status = 200, description = "An OpenAPI 3.1 document", body = BTreeMap<String, Value>),
+))]
+async fn document() -> Json<OpenApi> {
+    // It is made anew each time, so that an idle server does not hold it in memory.
+    Json(openapi::complete(api_routes().into_openapi()))
 }

@@ -1,149 +1,145 @@
-//! The OpenAPI document, made from the methods' own types.
+//! The parts of the OpenAPI document that belong to no single route: the envelopes, the token, and
+//! the failure that any route may give. Each route brings its own description.
 
-use serde_json::{Map, Value, json};
-use utoipa::{PartialSchema, ToSchema};
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
 
-use super::transfer::{ATTACHMENT_PARAMETERS, EXPORT_PARAMETERS, IMPORT_PARAMETERS};
+use serde_json::Value;
+use utoipa::openapi::path::{Operation, OperationBuilder};
+use utoipa::openapi::request_body::RequestBodyBuilder;
+use utoipa::openapi::schema::{AdditionalProperties, Object, ObjectBuilder, SchemaType, Type};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{self, Content, Info, Ref, RefOr, Required, Response, Schema};
+use utoipa::{IntoResponses, OpenApi, ToSchema};
+
+use super::access::tickets::Issued;
 use crate::ApiError;
-use crate::ops::{self, Method, Visitor};
+use crate::ops::{Imported, Method};
 
-#[derive(Default)]
-pub(super) struct Document {
-    paths: Map<String, Value>,
-    schemas: Map<String, Value>,
+const JSON: &str = "application/json";
+
+/// Schemas by name, as they go into the document's `components`.
+pub(super) type Schemas = Vec<(String, RefOr<Schema>)>;
+
+/// The schemas that are listed here are those that only an envelope refers to.
+#[derive(OpenApi)]
+#[openapi(security(("token" = [])), components(schemas(
+    ApiError,
+    Imported,
+    Issued,
+)))]
+struct Base;
+
+/// Raw bytes.
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+pub(super) struct Binary(());
+
+/// Describes the envelope that a route answers with when it succeeds with a `T`.
+pub(super) struct Success<T>(PhantomData<T>);
+
+impl<T: ToSchema> IntoResponses for Success<T> {
+    fn responses() -> BTreeMap<String, RefOr<Response>> {
+        let envelope = response_envelope(true, "value", Ref::from_schema_name(T::name()));
+        BTreeMap::from([("200".to_owned(), json_response("Success", envelope).into())])
+    }
 }
 
-impl Document {
-    /// Adds a type and those that it uses, and returns a reference to it.
-    fn add_schema<T: ToSchema>(&mut self) -> Value {
-        let mut schemas = vec![(T::name().into_owned(), <T as PartialSchema>::schema())];
-        T::schemas(&mut schemas);
-        self.schemas.extend(schemas.into_iter().map(|(name, schema)| (name, json!(schema))));
-        json!({"$ref": format!("#/components/schemas/{}", T::name())})
-    }
+/// Adds what all routes have in common to the document that they have made.
+pub(super) fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
+    document.info = Info::new("dsh", env!("CARGO_PKG_VERSION"));
+    document.merge(Base::openapi());
 
-    fn responses<Success: ToSchema>(&mut self) -> Value {
-        let envelope = |description: &str, ok: bool, key: &str, schema: Value| {
-            let result = json!({"type": "object", "required": ["ok", key], "properties": {"ok": {"const": ok}, key: schema}});
-            let properties = json!({"type": {"const": "server-response"}, "rpcId": {"type": "string"}, "result": result});
-            let schema =
-                json!({"type": "object", "required": ["type", "result"], "properties": properties});
-            json!({"description": description, "content": {"application/json": {"schema": schema}}})
-        };
-        json!({
-            "200": envelope("Success", true, "value", self.add_schema::<Success>()),
-            "default": envelope("Failure", false, "error", self.add_schema::<ApiError>()),
-        })
-    }
+    let components = document.components.get_or_insert_default();
+    components
+        .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    let envelope = response_envelope(false, "error", Ref::from_schema_name(ApiError::name()));
+    components.schemas.insert("ErrorResponse".to_owned(), envelope.into());
 
-    fn add_method<M: Method>(&mut self) {
-        let properties = json!({
-            "type": {"const": "client-request"},
-            "rpcId": {"type": "string", "description": "Echoed in the response."},
-            "method": {"const": M::NAME},
-            "payload": self.add_schema::<M>(),
-        });
-        let request = json!({"type": "object", "required": ["payload"], "properties": properties});
-        let operation = json!({
-            "operationId": M::NAME,
-            "summary": self.schemas[&*M::name()]["description"],
-            "requestBody": {"required": true, "content": {"application/json": {"schema": request}}},
-            "responses": self.responses::<M::Value>(),
-        });
-        self.paths.insert(format!("/api/{}", M::NAME), json!({"post": operation}));
-    }
-
-    /// Adds a route that is not a method. `query` holds each parameter's name and type.
-    fn add_route(
-        &mut self,
-        verb: &str,
-        path: &str,
-        summary: &str,
-        query: &[(&str, &str)],
-        responses: Value,
-    ) {
-        let parameters: Value = query
-            .iter()
-            .map(|(name, kind)| json!({"name": name, "in": "query", "schema": {"type": kind}}))
-            .collect();
-        let mut operation =
-            json!({"summary": summary, "parameters": parameters, "responses": responses});
-        if verb == "post" {
-            operation["requestBody"] =
-                json!({"required": true, "content": {"application/octet-stream": {}}});
+    let failure = json_response("Failure", Ref::from_schema_name("ErrorResponse"));
+    for item in document.paths.paths.values_mut() {
+        for operation in item.get.iter_mut().chain(&mut item.post) {
+            operation.responses.responses.insert("default".to_owned(), failure.clone().into());
         }
-        if path == "/healthz" {
-            operation["security"] = json!([]);
+    }
+    document
+}
+
+/// Describes a method by its payload and value, and gives the schemas that the description needs.
+pub(super) fn describe_method<M: Method>() -> (Operation, Schemas) {
+    let payload = payload_schema(M::schema());
+    let body = Content::new(Some(request_envelope(M::NAME, Ref::from_schema_name(M::name()))));
+    let body = RequestBodyBuilder::new().required(Some(Required::True)).content(JSON, body);
+    let mut operation = OperationBuilder::new()
+        .operation_id(Some(M::NAME))
+        .summary(payload.description.clone())
+        .request_body(Some(body.build()))
+        .build();
+    operation.responses.responses = Success::<M::Value>::responses();
+
+    let mut schemas = vec![(M::name().into_owned(), payload.into()), named::<M::Value>()];
+    M::schemas(&mut schemas);
+    M::Value::schemas(&mut schemas);
+    (operation, schemas)
+}
+
+fn named<T: ToSchema>() -> (String, RefOr<Schema>) {
+    (T::name().into_owned(), T::schema())
+}
+
+/// Every payload refuses unknown members. A type with a flattened field is derived as an `allOf`,
+/// which cannot say so, since each part would refuse the other's members. So the parts are joined.
+fn payload_schema(derived: RefOr<Schema>) -> Object {
+    let mut payload = match derived {
+        RefOr::T(Schema::Object(object)) => object,
+        RefOr::T(Schema::AllOf(parts)) => {
+            let mut joined = Object::builder().description(parts.description).build();
+            for part in parts.items.into_iter().map(payload_schema) {
+                joined.properties.extend(part.properties);
+                joined.required.extend(part.required);
+            }
+            joined
         }
-        self.paths.entry(path).or_insert(Value::Null)[verb] = operation;
-    }
+        _ => panic!("a payload must be a struct, with `#[schema(inline)]` on a flattened field"),
+    };
+    payload.additional_properties = Some(AdditionalProperties::FreeForm(false).into());
+    payload
 }
 
-impl Visitor for Document {
-    fn visit<M: Method>(&mut self) {
-        self.add_method::<M>();
-    }
+fn request_envelope(method: &str, payload: Ref) -> ObjectBuilder {
+    let rpc_id =
+        Object::builder().schema_type(Type::String).description(Some("Echoed in the response."));
+    Object::builder()
+        .property("type", constant(Type::String, "client-request"))
+        .property("rpcId", rpc_id)
+        .property("method", constant(Type::String, method))
+        .property("payload", payload)
+        .required("payload")
+        .additional_properties(Some(AdditionalProperties::FreeForm(false)))
 }
 
-pub(super) fn document() -> Value {
-    let mut document = Document::default();
-    ops::for_each_method(&mut document);
-    let gives = |status: &str, description: &str| json!({status: {"description": description}});
-    let (imported, accepted) =
-        (document.responses::<ops::Imported>(), document.responses::<ops::Accepted>());
-    for (verb, path, summary, query, responses) in [
-        (
-            "get",
-            "/api/session.export",
-            "Streams sessions as jsonl, zstd or zip.",
-            EXPORT_PARAMETERS,
-            gives("200", "The file"),
-        ),
-        (
-            "post",
-            "/api/session.import",
-            "Imports a log, a bundle or a ZIP archive.",
-            IMPORT_PARAMETERS,
-            imported,
-        ),
-        (
-            "get",
-            "/api/attachment",
-            "Gives an attachment's bytes.",
-            ATTACHMENT_PARAMETERS,
-            gives("200", "The bytes"),
-        ),
-        (
-            "post",
-            "/api/attachment",
-            "Supplies an attachment that an imported log names.",
-            &[],
-            accepted,
-        ),
-        (
-            "get",
-            "/api/events.mux",
-            "A WebSocket of sessions' events and tokens.",
-            &[],
-            gives("101", "The socket"),
-        ),
-        (
-            "get",
-            "/api/events.host",
-            "A WebSocket of changes to the list of sessions.",
-            &[],
-            gives("101", "The socket"),
-        ),
-        ("get", "/metrics", "Prometheus metrics.", &[], gives("200", "OpenMetrics text")),
-        ("get", "/healthz", "503 while the store refuses writes.", &[], gives("200", "Healthy")),
-    ] {
-        document.add_route(verb, path, summary, query, responses);
-    }
-    json!({
-        "openapi": "3.1.0",
-        "info": {"title": "dsh", "version": env!("CARGO_PKG_VERSION")},
-        "security": [{"token": []}],
-        "paths": document.paths,
-        "components": {"schemas": document.schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
-    })
+/// The `result` holds `ok`, and `content` under the name `member`.
+fn response_envelope(ok: bool, member: &str, content: Ref) -> ObjectBuilder {
+    let rpc_id = Object::builder()
+        .schema_type(SchemaType::AnyValue)
+        .description(Some("The request's, as it was sent."));
+    let result = Object::builder()
+        .property("ok", constant(Type::Boolean, ok))
+        .required("ok")
+        .property(member, content)
+        .required(member);
+    Object::builder()
+        .property("type", constant(Type::String, "server-response"))
+        .required("type")
+        .property("rpcId", rpc_id)
+        .property("result", result)
+        .required("result")
+}
+
+fn constant(kind: Type, value: impl Into<Value>) -> ObjectBuilder {
+    Object::builder().schema_type(kind).enum_values(Some([value]))
+}
+
+fn json_response(description: &str, schema: impl Into<RefOr<Schema>>) -> Response {
+    Response::builder().description(description).content(JSON, Content::new(Some(schema))).build()
 }

@@ -2,25 +2,29 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
-use axum::extract::{Path, State};
-use axum::http::{StatusCode, Uri, header};
+use axum::extract::Request;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use dsh_storage::json;
+use futures_util::future::BoxFuture;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::Shared;
 use super::bodies::{BodyMemory, SMALL_BYTES};
-use super::dispatch::{self, Prepared};
+use super::{Api, query};
 use crate::ops::{Context, Operations};
 use crate::{ApiError, ErrorCode, limits};
 
 const RPC_ID_BYTES: usize = 256;
 /// An error may quote the caller's input, which can be as large as a body.
 const MESSAGE_BYTES: usize = 4096;
+
+/// A call whose payload has been read. It starts when it is first polled, and gives JSON.
+pub(super) type Prepared = BoxFuture<'static, Result<Box<RawValue>, ApiError>>;
+/// Reads one method's payload.
+pub(super) type Prepare = fn(&str, Context, BodyMemory) -> Prepared;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -77,16 +81,17 @@ impl IntoResponse for ApiError {
     }
 }
 
+/// `prepare` is `None` if there is no such method.
 pub(super) async fn call(
-    State(api): Shared,
-    Path(method): Path<String>,
-    uri: Uri,
-    body: Body,
+    api: Arc<Api>,
+    method: String,
+    prepare: Option<Prepare>,
+    request: Request,
 ) -> Result<Response, ApiError> {
-    super::transfer::check_parameters(&uri, &[])?;
-    let (body, memory) = api.read_body(body, limits::BODY_BYTES).await?;
+    query::refuse_unknown(request.uri(), &[])?;
+    let (body, memory) = api.read_body(request.into_body(), limits::BODY_BYTES).await?;
     let is_small = body.len() <= SMALL_BYTES;
-    let open = move || open_envelope(api.ops.clone(), &method, &body, memory);
+    let open = move || open_envelope(api.ops.clone(), &method, prepare, &body, memory);
     let (rpc_id, prepared) =
         if is_small { open() } else { tokio::task::spawn_blocking(open).await? }?;
     Ok(respond(rpc_id, async { prepared?.await }.await))
@@ -96,6 +101,7 @@ pub(super) async fn call(
 fn open_envelope(
     ops: Arc<Operations>,
     method: &str,
+    prepare: Option<Prepare>,
     body: &[u8],
     memory: BodyMemory,
 ) -> Result<(Option<Value>, Result<Prepared, ApiError>), ApiError> {
@@ -114,13 +120,16 @@ fn open_envelope(
     if id_text.as_ref().is_some_and(|id| id.len() > RPC_ID_BYTES) {
         return Err(bad(format!("an rpcId may be {RPC_ID_BYTES} bytes long")));
     }
-    let prepared = match call.method {
-        Some(named) if named != method => {
+    let prepared = match (call.method, prepare) {
+        (Some(named), _) if named != method => {
             Err(bad(format!("the body names the method {named:?}, but the path names {method:?}")))
         }
-        _ => {
+        (_, None) => {
+            Err(ErrorCode::MethodNotFound.because(format!("there is no method {method:?}")))
+        }
+        (_, Some(prepare)) => {
             let context = Context { ops, rpc_id: id_text.filter(|id| !id.is_empty()) };
-            dispatch::prepare(method, call.payload.get(), context, memory)
+            Ok(prepare(call.payload.get(), context, memory))
         }
     };
     Ok((call.rpc_id, prepared))

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use axum::http::{Uri, Version, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
@@ -12,14 +12,16 @@ use dsh_storage::interchange::{self, EarlierParent, Fate, Format, ImportOptions,
 use dsh_storage::limits::ATTACHMENT_BYTES;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::timeout;
 use tokio_util::io::{StreamReader, SyncIoBridge};
+use utoipa::IntoParams;
 
+use super::openapi::{Binary, Success};
 use super::rpc::respond;
-use super::{Api, Shared};
+use super::{Api, Shared, query};
+use crate::ops::{Accepted, Imported};
 use crate::{ApiError, ErrorCode, images, limits};
 
 /// A transfer holds a thread, so one whose client has stalled this long is dropped.
@@ -28,45 +30,6 @@ const STALL: Duration = Duration::from_secs(120);
 const DRAIN_BYTES: u64 = 256 << 20;
 /// Breaking a body off drops what the connection has not sent yet, so it gets this long to send it.
 const BEFORE_BREAKING_OFF: Duration = Duration::from_millis(250);
-
-/// The name and JSON type of each query parameter of a route.
-type Parameters = &'static [(&'static str, &'static str)];
-
-pub(super) const EXPORT_PARAMETERS: Parameters = &[
-    ("sessionId", "string"),
-    ("all", "boolean"),
-    ("format", "string"),
-    ("subagents", "boolean"),
-    ("skipDamaged", "boolean"),
-];
-pub(super) const IMPORT_PARAMETERS: Parameters = &[
-    ("name", "string"),
-    ("dryRun", "boolean"),
-    ("salvage", "boolean"),
-    ("newId", "boolean"),
-    ("differingParent", "string"),
-    ("newParentId", "string"),
-];
-pub(super) const ATTACHMENT_PARAMETERS: Parameters = &[("id", "string")];
-
-/// Refuses any other parameter, since a misspelt `dryRun` would otherwise import for real.
-pub(super) fn check_parameters(uri: &Uri, known: Parameters) -> Result<(), ApiError> {
-    let known: Vec<_> = known.iter().map(|(name, _)| *name).collect();
-    for (name, _) in query::<Vec<(String, String)>>(uri)? {
-        if name != "token" && !known.contains(&name.as_str()) {
-            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-            return Err(ErrorCode::BadRequest
-                .because(format!("there is no parameter {name:?}; this route takes {known}")));
-        }
-    }
-    Ok(())
-}
-
-fn query<T: DeserializeOwned>(uri: &Uri) -> Result<T, ApiError> {
-    Query::try_from_uri(uri)
-        .map(|Query(parameters)| parameters)
-        .map_err(|error| ErrorCode::BadRequest.because(error.body_text()))
-}
 
 impl Api {
     fn transfer_slot(&self) -> Result<OwnedSemaphorePermit, ApiError> {
@@ -78,27 +41,59 @@ impl Api {
     }
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+/// It stands apart from [`ExportQuery`], whose deserializer cannot take a repeated parameter.
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query, rename_all = "camelCase")]
+struct ExportedSessions {
+    /// The sessions to export, unless `all` is true.
+    #[param(required = false)]
+    session_id: Vec<String>,
+}
+
+impl ExportedSessions {
+    fn named_in(uri: &Uri) -> Result<Self, ApiError> {
+        let pairs = query::parse::<Vec<(String, String)>>(uri)?.into_iter();
+        let ids = pairs.filter(|(name, _)| name == "sessionId").map(|(_, id)| id);
+        Ok(Self { session_id: ids.collect() })
+    }
+}
+
+#[derive(Default, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", default)]
+#[into_params(parameter_in = Query)]
 struct ExportQuery {
-    format: Format,
     all: bool,
+    #[param(inline)]
+    format: Format,
+    /// Add the sessions' descendants, which is the default for `zip`.
     subagents: Option<bool>,
     /// The client will look for `left-out` lines, so damage need not fail the download.
     skip_damaged: bool,
 }
 
+/// Streams sessions as jsonl, zstd or zip.
+#[utoipa::path(
+    get,
+    path = "/api/session.export",
+    operation_id = "session.export",
+    params(ExportedSessions, ExportQuery),
+    responses((status = 200, description = "The file", content(
+        (inline(Binary) = "application/x-ndjson"),
+        (inline(Binary) = "application/zstd"),
+        (inline(Binary) = "application/zip"),
+        // It is never sent, but openapi-python-client knows no other media type for a download.
+        (inline(Binary) = "application/octet-stream"),
+    ))),
+)]
 pub(super) async fn export(
     State(api): Shared,
     uri: Uri,
     version: Version,
 ) -> Result<Response, ApiError> {
-    check_parameters(&uri, EXPORT_PARAMETERS)?;
-    let ExportQuery { format, all, subagents, skip_damaged } = query(&uri)?;
-    let ids: Vec<_> = query::<Vec<(String, String)>>(&uri)?
-        .into_iter()
-        .filter_map(|(key, id)| (key == "sessionId").then_some(id))
-        .collect();
+    let known = [query::names::<ExportedSessions>(), query::names::<ExportQuery>()].concat();
+    query::refuse_unknown(&uri, &known)?;
+    let ExportQuery { all, format, subagents, skip_damaged } = query::parse(&uri)?;
+    let ids = ExportedSessions::named_in(&uri)?.session_id;
     if ids.is_empty() != all {
         return Err(ErrorCode::BadRequest.because("give either sessionId or all=true"));
     }
@@ -178,21 +173,38 @@ impl Write for BodyWriter {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", default)]
+#[into_params(parameter_in = Query)]
 struct ImportQuery {
     /// What to call the body in reports.
     name: Option<String>,
+    /// Check and report, but store nothing.
+    dry_run: bool,
+    /// Repair a damaged log instead of refusing it.
+    salvage: bool,
+    /// Give a new id to a log that differs from the stored session of the same id.
+    new_id: bool,
     /// The `differsFrom` of an earlier outcome, whose children are in this body.
     differing_parent: Option<String>,
     /// The id that it took, unless it was refused.
     new_parent_id: Option<String>,
 }
 
+/// Imports a log, a bundle or a ZIP archive.
+#[utoipa::path(
+    post,
+    path = "/api/session.import",
+    operation_id = "session.import",
+    params(ImportQuery),
+    request_body(content = inline(Binary), content_type = "application/octet-stream"),
+    responses(Success<Imported>),
+)]
 pub(super) async fn import(State(api): Shared, uri: Uri, body: Body) -> Result<Response, ApiError> {
-    check_parameters(&uri, IMPORT_PARAMETERS)?;
-    let ImportQuery { name, differing_parent, new_parent_id } = query(&uri)?;
-    let options: ImportOptions = query(&uri)?;
+    query::refuse_unknown(&uri, &query::names::<ImportQuery>())?;
+    let ImportQuery { name, dry_run, salvage, new_id, differing_parent, new_parent_id } =
+        query::parse(&uri)?;
+    let options = ImportOptions { dry_run, salvage, new_id };
     let parent = match (differing_parent, new_parent_id) {
         (Some(id), Some(new_id)) => Some(EarlierParent { id, fate: Fate::Renamed(new_id) }),
         (Some(id), None) => Some(EarlierParent { id, fate: Fate::Refused }),
@@ -220,25 +232,46 @@ pub(super) async fn import(State(api): Shared, uri: Uri, body: Body) -> Result<R
     Ok(importing.await?)
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 struct AttachmentQuery {
+    /// As a log names it: `sha256:…`.
     id: String,
 }
 
+/// Gives an attachment's bytes.
+#[utoipa::path(
+    get,
+    path = "/api/attachment",
+    operation_id = "attachment.get",
+    params(AttachmentQuery),
+    responses((status = 200, description = "The bytes", content(
+        (inline(Binary) = "application/octet-stream"),
+        (inline(Binary) = "image/*"),
+    ))),
+)]
 pub(super) async fn attachment(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
-    check_parameters(&uri, ATTACHMENT_PARAMETERS)?;
-    let bytes = api.ops.attachment(&query::<AttachmentQuery>(&uri)?.id).await?;
+    query::refuse_unknown(&uri, &query::names::<AttachmentQuery>())?;
+    let bytes = api.ops.attachment(&query::parse::<AttachmentQuery>(&uri)?.id).await?;
     // The type comes from the bytes, never from a log, so nothing is ever served as a page.
     let media_type = images::media_type(&bytes).unwrap_or("application/octet-stream");
     Ok(([(header::CONTENT_TYPE, media_type)], bytes).into_response())
 }
 
+/// Supplies an attachment that an imported log names.
+#[utoipa::path(
+    post,
+    path = "/api/attachment",
+    operation_id = "attachment.supply",
+    request_body(content = inline(Binary), content_type = "application/octet-stream"),
+    responses(Success<Accepted>),
+)]
 pub(super) async fn supply_attachment(
     State(api): Shared,
     uri: Uri,
     body: Body,
 ) -> Result<Response, ApiError> {
-    check_parameters(&uri, &[])?;
+    query::refuse_unknown(&uri, &[])?;
     let (bytes, _memory) = api.read_body(body, ATTACHMENT_BYTES).await?;
     Ok(respond(None, api.ops.supply_attachment(bytes).await))
 }

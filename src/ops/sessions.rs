@@ -21,6 +21,7 @@ pub struct SessionId {
 pub struct Summary {
     pub session_id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub title: Option<String>,
     pub created_at: i64,
     /// The time of its last event.
@@ -31,6 +32,7 @@ pub struct Summary {
     /// The format of its log. Below 4, it is continued through a fork.
     pub version: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub parent_session_id: Option<String>,
     /// Its summary cannot be read. It can still be deleted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -63,6 +65,7 @@ pub struct Create {
     /// One is made up if this is absent.
     pub session_id: Option<String>,
     #[serde(flatten)]
+    #[schema(inline)]
     pub settings: Settings,
 }
 
@@ -87,7 +90,7 @@ impl Method for Create {
 pub struct Configure {
     pub session_id: String,
     #[serde(flatten)]
-    #[schema(value_type = Settings)]
+    #[schema(value_type = Settings, inline)]
     pub change: SettingsChange,
 }
 
@@ -152,6 +155,7 @@ pub struct List {
 pub struct Listing {
     pub items: Vec<Summary>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
     pub next_cursor: Option<String>,
 }
 

@@ -60,8 +60,8 @@ impl Method for ListProviders {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct LendProvider {
     pub owner_key: String,
-    /// Absent for the demo.
-    #[schema(value_type = Option<Object>)]
+    /// As a provider's table in the config file. Absent for the demo.
+    #[schema(value_type = Option<BTreeMap<String, serde_json::Value>>)]
     pub config: Option<ProviderConfig>,
     /// The values of the variables that `config` names.
     #[serde(default)]

@@ -75,7 +75,7 @@ pub struct ToolSpec {
     pub description: String,
     /// A JSON Schema of the arguments.
     #[serde(default = "no_parameters")]
-    #[schema(value_type = Object)]
+    #[schema(value_type = HashMap<String, Value>)]
     pub parameters: Value,
 }
 

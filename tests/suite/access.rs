@@ -17,10 +17,7 @@ async fn every_route_checks_the_token_the_host_and_the_origin() {
             verbs.as_object().unwrap().keys().map(move |verb| (verb.to_uppercase(), path.as_str()))
         })
         .collect();
-    routes.extend(
-        ["/", "/app.js", "/api/openapi.json", "/nothing"].map(|path| ("GET".to_owned(), path)),
-    );
-    routes.push(("POST".to_owned(), "/api/ticket"));
+    routes.extend(["/", "/app.js", "/nothing"].map(|path| ("GET".to_owned(), path)));
     assert!(routes.len() > 30);
     for (verb, path) in routes {
         let status = async |headers: &[(&str, &str)]| {

@@ -11,9 +11,10 @@ use axum::extract::rejection::QueryRejection;
 use axum::http::Uri;
 use axum::response::Response;
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
+use crate::http::openapi::Success;
 use crate::http::rpc::respond;
 use crate::{ApiError, ErrorCode};
 
@@ -64,14 +65,23 @@ impl Tickets {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct Wanted {
     /// The path and query of a download.
     url: String,
 }
 
-/// `POST /api/ticket?url=…`
+#[derive(Serialize, ToSchema)]
+#[schema(as = Ticket)]
+pub struct Issued {
+    /// A `GET` of the download's path with `?ticket=` alone works once, within a minute.
+    ticket: String,
+}
+
+/// Lets a browser download an export or an attachment without the token.
+#[utoipa::path(post, path = "/api/ticket", operation_id = "ticket", params(Wanted), responses(Success<Issued>))]
 pub async fn issue(
     Extension(tickets): Extension<Arc<Tickets>>,
     wanted: Result<Query<Wanted>, QueryRejection>,
@@ -81,7 +91,7 @@ pub async fn issue(
     match url.parse::<Uri>() {
         Ok(target) if DOWNLOADS.contains(&target.path()) => {
             let ticket = tickets.issue(target, Instant::now())?;
-            Ok(respond(None, Ok(json!({"ticket": ticket}))))
+            Ok(respond(None, Ok(Issued { ticket })))
         }
         _ => {
             Err(ErrorCode::BadRequest
