@@ -13,7 +13,7 @@ use dsh::provider::{Request, ToolSpec};
 use dsh::runtime::{ChunkStream, Middleware, Next};
 use dsh::storage::codec::Streams;
 use dsh::storage::model::{Failure, Message, Record, TimedChunk, expand};
-use dsh::storage::view::Body;
+use dsh::storage::view::Event;
 use dsh::storage::{Store, StoreError};
 use dsh::{Server, Service, Settings};
 use futures_util::future::{BoxFuture, try_join_all};
@@ -55,13 +55,12 @@ impl Middleware for Recordings {
 /// What the user and the tools said, and the model's answers.
 fn script(store: &Store, id: &str) -> Result<(Vec<Arc<Message>>, Answers), StoreError> {
     let (mut messages, mut answers) = (Vec::new(), VecDeque::new());
-    store.session(id)?.entries(0..u64::MAX, Streams::Include, |entry| match entry.body {
-        Body::Message { message, .. } => messages.push(message),
-        Body::Attempt(attempt) => {
+    store.session(id)?.entries(0..u64::MAX, Streams::Include, |entry| match entry.event {
+        Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) => {
             answers.extend(attempt.message.is_some().then_some(attempt.stream));
             messages.extend(attempt.message);
         }
-        _ => {}
+        event => messages.extend(event.message().cloned()),
     })?;
     Ok((messages, answers))
 }

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use dsh_storage::log::{
+    Event, HeaderReason, ModelConfig, RequestContext, RequestHeader, RequestSetup,
+};
 use dsh_storage::view::Journal;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Settings;
-use super::settings::CHOSEN_KEY;
 use crate::mcp::HostTool;
 use crate::provider::Providers;
 use crate::wire::Request;
@@ -55,37 +57,43 @@ impl Plan {
         Self { request, host_tools, chosen }
     }
 
-    /// Writes a `request/header` and a `request/context`, unless the log's latest still hold.
+    /// Writes the request's header and context, unless the log's latest still hold.
     pub fn log(&self, journal: &mut Journal, system_changed: bool) {
-        let Request { provider, model, reasoning_effort, temperature, max_tokens, tools, .. } =
-            &self.request;
-        let config = Settings {
-            provider: Some(provider.clone()),
-            model: Some(model.clone()),
-            reasoning_effort: reasoning_effort.clone(),
-            temperature: *temperature,
-            max_tokens: *max_tokens,
-            ..Settings::default()
-        };
-        let mut header = json!({"config": config});
-        if !tools.is_empty() {
-            header["tools"] = json!(tools);
-        }
-        let (chosen, latest) = (json!(self.chosen), journal.state().request_header.as_ref());
+        let header = self.setup();
+        let chosen = json!(self.chosen).as_object().cloned();
+        let latest = journal.state().request_header.as_ref();
         let reason = match latest {
-            None => "initial",
-            Some(latest) if latest["header"] != header || latest[CHOSEN_KEY] != chosen => "change",
-            Some(_) if system_changed => "series",
+            None => HeaderReason::Initial,
+            Some(latest) if latest.header != header || latest.chosen != chosen => {
+                HeaderReason::Change
+            }
+            Some(_) if system_changed => HeaderReason::Series,
             Some(_) => return,
         };
-        let route = latest.map_or(&Value::Null, |latest| &latest["header"]["config"]);
-        let rerouted = route["provider"] != **provider || route["model"] != **model;
-        journal.event(
-            "request/header",
-            json!({"header": header, "reason": reason, CHOSEN_KEY: chosen}),
-        );
+        let context = route_of(&header.config);
+        let rerouted = latest.is_none_or(|latest| route_of(&latest.header.config) != context);
+        journal.write(Event::RequestHeader(RequestHeader { header, reason, chosen }));
         if rerouted {
-            journal.event("request/context", json!({"provider": provider, "model": model}));
+            journal.write(Event::RequestContext(context));
         }
     }
+
+    fn setup(&self) -> RequestSetup {
+        let request = &self.request;
+        RequestSetup {
+            config: ModelConfig {
+                provider: request.provider.clone(),
+                model: request.model.clone(),
+                reasoning_effort: request.reasoning_effort.clone(),
+                temperature: request.temperature,
+                max_tokens: request.max_tokens,
+            },
+            tools: request.tools.iter().map(|tool| json!(tool)).collect(),
+            system: None,
+        }
+    }
+}
+
+fn route_of(config: &ModelConfig) -> RequestContext {
+    RequestContext { provider: config.provider.clone(), model: config.model.clone() }
 }

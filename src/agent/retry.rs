@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use dsh_storage::log::{Event, Position, Retry, RetryStarted};
 use dsh_storage::model::Failure;
 use dsh_storage::view::Journal;
 use serde_json::json;
@@ -34,25 +35,35 @@ impl Retries {
         provider: &str,
         failure: &Failure,
     ) -> Option<Duration> {
-        let delay =
-            delay_ms(self.made, failure, fastrand::f64()).filter(|_| self.made < self.most)?;
+        if self.made >= self.most {
+            return None;
+        }
+        let delay = delay_ms(self.made, failure, fastrand::f64())?;
         self.made += 1;
         let policy =
             json!(["normal", self.most, RETRIED, FIRST_DELAY_MS, LONGEST_DELAY_MS, JITTER])
                 .to_string();
-        let data = json!({
-            "retryId": self.id.to_string(), "provider": provider, "mode": "normal", "policyKey": policy,
-            "retry": self.made, "maxRetries": self.most, "delayMs": delay, "failure": failure,
-        });
-        journal.step_event("llm/retry", data);
+        let Position { turn, step } = journal.state().at;
+        journal.write(Event::Retry(Retry {
+            turn,
+            step,
+            retry_id: self.id.to_string(),
+            provider: provider.to_owned(),
+            mode: "normal".to_owned(),
+            policy_key: policy,
+            retry: self.made.into(),
+            max_retries: Some(self.most.into()),
+            delay_ms: Some(delay.into()),
+            failure: failure.clone(),
+        }));
         Some(Duration::from_millis(delay))
     }
 
     pub fn start(&self, journal: &mut Journal) {
-        journal.step_event(
-            "llm/retry-started",
-            json!({"retryId": self.id.to_string(), "retry": self.made}),
-        );
+        let Position { turn, step } = journal.state().at;
+        let started =
+            RetryStarted { turn, step, retry_id: self.id.to_string(), retry: self.made.into() };
+        journal.write(Event::RetryStarted(started));
     }
 }
 
@@ -64,7 +75,8 @@ fn delay_ms(earlier_retries: u32, failure: &Failure, chance: f64) -> Option<u64>
     if let Some(asked) =
         failure.provider_retry_after_ms.as_ref().and_then(serde_json::Number::as_f64)
     {
-        return Some(asked as u64).filter(|asked| *asked <= LONGEST_ASKED_DELAY_MS);
+        let asked = asked as u64;
+        return (asked <= LONGEST_ASKED_DELAY_MS).then_some(asked);
     }
     let doubled = (FIRST_DELAY_MS << earlier_retries.min(16)).min(LONGEST_DELAY_MS);
     Some(

@@ -12,8 +12,6 @@ use crate::provider::Providers;
 use crate::wire::{ToolSpec, portable_name};
 use crate::{ApiError, ErrorCode, limits};
 
-pub(super) use dsh_storage::view::settings::CHOSEN_KEY;
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Settings {

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use dsh_storage::json;
+use dsh_storage::log::Executor;
 use dsh_storage::model::{Message, ToolCall};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -85,13 +86,11 @@ impl Runner<'_> {
         let stages: Vec<_> = calls.iter().map(|call| first_stage(plan, call)).collect();
         for (call, stage) in calls.iter().zip(&stages) {
             let executor = match stage {
-                Ok(Stage::AwaitsResult) => "client",
-                Ok(_) => "host",
-                Err(_) => "none",
+                Ok(Stage::AwaitsResult) => Executor::Client,
+                Ok(_) => Executor::Host,
+                Err(_) => Executor::Nobody,
             };
-            self.recorder
-                .journal()
-                .tool_call(call, Map::from_iter([("executor".to_owned(), executor.into())]));
+            self.recorder.journal().tool_call(call, Some(executor));
         }
         for (call, stage) in calls.into_iter().zip(stages) {
             match stage {

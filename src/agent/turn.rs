@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use dsh_storage::log::AttemptOutcome;
 use dsh_storage::model::{Failure, FinishReason, Message, Record, ToolCall, assemble};
 use dsh_storage::view::{Inbox, Settled, TurnEnd};
 use futures_util::FutureExt;
@@ -55,7 +56,7 @@ impl Runner<'_> {
             TurnEnd::MaxTokens => ("max-tokens", None),
             TurnEnd::Error(failure) => ("error", Some(&failure.code)),
             TurnEnd::Cancelled => ("aborted", None),
-            TurnEnd::Interrupted | TurnEnd::Forked => ("interrupted", None),
+            TurnEnd::Interrupted | TurnEnd::Forked | TurnEnd::Other(_) => ("interrupted", None),
         };
         let at = self.recorder.state().at;
         tracing::info!(
@@ -190,9 +191,9 @@ impl Runner<'_> {
             None => {
                 let end = self.stopped();
                 // Only what the user chose to stop becomes history. A shutdown cuts an answer.
-                let visible = Some(assembler.visible_blocks())
-                    .filter(|blocks| end == TurnEnd::Cancelled && !blocks.is_empty());
-                (visible.map(|blocks| answer(blocks, None)), Ok(Next::End(end)))
+                let visible = assembler.visible_blocks();
+                let is_kept = end == TurnEnd::Cancelled && !visible.is_empty();
+                (is_kept.then(|| answer(visible, None)), Ok(Next::End(end)))
             }
             Some(FinishReason::Error { failure } | FinishReason::Aborted { failure }) => {
                 (None, Err(Failure::clone(failure)))
@@ -207,16 +208,11 @@ impl Runner<'_> {
                 (Some(message), Ok(next))
             }
         };
-        let interrupted = message.is_some() && assembler.finish().is_none();
+        let was_stopped = assembler.finish().is_none();
+        let interrupted = was_stopped && message.is_some();
         let usage = assembler.usage().filter(|_| message.is_some());
         self.recorder.settle(&Settled { message: message.as_ref(), interrupted, usage, stream });
-        let outcome = if next.is_err() {
-            "failed"
-        } else if assembler.finish().is_none() {
-            "stopped"
-        } else {
-            "answered"
-        };
+        let outcome = AttemptOutcome::of(message.is_some(), was_stopped).name();
         self.agents.hub.metrics.attempts.get_or_create(&[("outcome", outcome)]).inc();
         next
     }

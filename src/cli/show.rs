@@ -3,8 +3,8 @@
 use dsh_storage::codec::Streams;
 use dsh_storage::log::{Row, SurfaceOp};
 use dsh_storage::model::{Block, Message, Role};
-use dsh_storage::view::{Body, Entry, Reader};
-use serde_json::{Value, json};
+use dsh_storage::view::{Entry, Event, Reader, TurnEnd};
+use serde_json::json;
 
 use super::Global;
 use super::backend::{Access, Backend};
@@ -40,18 +40,18 @@ pub async fn run(global: &Global, id: &str, out: &mut Terminal) -> anyhow::Resul
 
 fn print(entry: &Entry, out: &mut Terminal) -> std::io::Result<()> {
     let seq = entry.seq;
-    let remark = match &entry.body {
-        Body::Message { message, op: SurfaceOp::Append } => {
-            return print_message(entry, message, out);
+    let is_appended = entry.op == SurfaceOp::Append;
+    if is_appended && let Some(message) = entry.event.message() {
+        return print_message(entry, message, out);
+    }
+    let remark = match &entry.event {
+        Event::AssistantAttempt(_) if is_appended => {
+            format!("an attempt gave no answer; replay it with --seq {seq}")
         }
-        Body::Attempt(attempt) if attempt.op == SurfaceOp::Append => match &attempt.message {
-            Some(message) => return print_message(entry, message, out),
-            None => format!("an attempt gave no answer; replay it with --seq {seq}"),
-        },
-        Body::Unreadable { kind } => {
+        Event::Unreadable { kind } => {
             format!("event {seq} ({kind}) cannot be read here; an export has it")
         }
-        Body::TurnEnd { reason } => match ending(reason) {
+        Event::TurnEnd(ended) => match ending(&ended.reason) {
             Some(ending) => ending,
             None => return Ok(()),
         },
@@ -65,17 +65,14 @@ fn print(entry: &Entry, out: &mut Terminal) -> std::io::Result<()> {
 }
 
 /// A turn's end in plain words, unless it simply completed.
-pub fn ending(reason: &Value) -> Option<String> {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    Some(match &text(&reason["kind"])[..] {
-        "completed" => return None,
-        "error" => {
-            format!("{}: {}", text(&reason["error"]["code"]), text(&reason["error"]["message"]))
-        }
-        "max-tokens" => "the answer was cut off at the output cap".to_owned(),
-        "aborted" => "stopped".to_owned(),
-        "interrupted" => "interrupted before it finished".to_owned(),
-        kind => format!("the turn ended: {kind}"),
+pub fn ending(reason: &TurnEnd) -> Option<String> {
+    Some(match reason {
+        TurnEnd::Completed => return None,
+        TurnEnd::Error(failure) => format!("{}: {}", failure.code, failure.message),
+        TurnEnd::MaxTokens => "the answer was cut off at the output cap".to_owned(),
+        TurnEnd::Cancelled => "stopped".to_owned(),
+        TurnEnd::Interrupted => "interrupted before it finished".to_owned(),
+        TurnEnd::Forked | TurnEnd::Other(_) => format!("the turn ended: {}", reason.kind()),
     })
 }
 

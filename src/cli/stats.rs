@@ -120,10 +120,10 @@ fn attempts(out: &mut Terminal, attempts: &[AttemptStats]) -> io::Result<()> {
     for attempt in attempts {
         let [first, text, end] =
             [attempt.first_delta_ms, attempt.first_text_ms, Some(attempt.end_ms)].map(duration);
-        let outcome = attempt
-            .failure
-            .as_ref()
-            .map_or(attempt.outcome.clone(), |failure| format!("failed: {}", failure.code));
+        let outcome =
+            attempt.failure.as_ref().map_or(attempt.outcome.name().to_owned(), |failure| {
+                format!("failed: {}", failure.code)
+            });
         let step = format!("{}.{}", attempt.turn, attempt.step);
         out.text(&row([
             &attempt.seq.to_string(),

@@ -5,7 +5,7 @@ use dsh_storage::json;
 use dsh_storage::model::Record;
 use futures_util::{SinkExt, StreamExt};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
@@ -15,6 +15,7 @@ use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_conf
 use super::Client;
 use crate::ApiError;
 use crate::ops::Waiting;
+use crate::session::frames::{ClientMessage, Settlement};
 
 /// A frame of a packed subscription.
 #[derive(Debug, Deserialize)]
@@ -49,7 +50,7 @@ pub enum StreamFrame {
         stream: Vec<Record>,
     },
     End {
-        outcome: Value,
+        outcome: Settlement,
     },
     #[serde(other)]
     Other,
@@ -71,11 +72,13 @@ impl Client {
         let (mut socket, _) = connect_async_with_config(request, Some(config), true)
             .await
             .context("cannot open the server's socket")?;
-        socket
-            .send(Message::text(
-                json!({"type": "subscribe", "sessionId": session_id, "packed": true}).to_string(),
-            ))
-            .await?;
+        let subscribe = ClientMessage::Subscribe {
+            session_id: session_id.to_owned(),
+            after_seq: None,
+            packed: true,
+            streams: None,
+        };
+        socket.send(Message::text(json::to_string(&subscribe))).await?;
         Ok(Socket(socket))
     }
 }

@@ -11,7 +11,6 @@ use futures_util::future::poll_immediate;
 use futures_util::stream::{AbortHandle, BoxStream, SelectAll, abortable};
 use futures_util::{FutureExt, StreamExt, stream};
 use hyper_util::rt::TokioIo;
-use serde::Deserialize;
 use tokio::time::sleep;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
@@ -21,7 +20,7 @@ use tokio_tungstenite::tungstenite::{self, Message};
 
 use super::outbox::{Outbox, Socket};
 use super::{Api, Shared};
-use crate::session::frames::{self, Frame};
+use crate::session::frames::{self, ClientMessage, Frame, HostFrame, MuxFrame};
 use crate::session::{Delivery, PageSlot, Subscription, follow};
 use crate::{ApiError, ErrorCode, limits};
 
@@ -30,17 +29,6 @@ const READ_BUFFER_BYTES: usize = 1 << 10;
 const WRITE_BUFFER_BYTES: usize = 32 << 10;
 /// A socket that stays silent or stuck for this many heartbeats is dead.
 const MISSED_HEARTBEATS: u32 = 4;
-const HEARTBEAT: &str = r#"{"type":"heartbeat"}"#;
-
-#[derive(Deserialize)]
-#[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
-enum ClientMessage {
-    Subscribe(Subscription),
-    #[serde(rename_all = "camelCase")]
-    Unsubscribe {
-        session_id: String,
-    },
-}
 
 /// What a socket's task can be woken by.
 enum Input {
@@ -67,7 +55,7 @@ pub(super) async fn mux(State(api): Shared, request: Request) -> Result<Response
 pub(super) async fn host(State(api): Shared, request: Request) -> Result<Response, ApiError> {
     let news = stream::unfold(api.ops.hub.host_frames(), async |mut news| {
         // A client that has missed some must list the sessions again.
-        let frame = news.recv().await.unwrap_or_else(|_| r#"{"type":"host/reset"}"#.into());
+        let frame = news.recv().await.unwrap_or_else(|_| HostFrame::Reset.encode());
         Some((Input::Frames(Delivery::Frame(frame)), news))
     });
     accept(api, request, Some(news.boxed()))
@@ -160,7 +148,7 @@ impl<'a> Viewer<'a> {
                 Input::Heartbeat => {
                     missed += 1;
                     self.send(Message::Ping(Default::default())).await?;
-                    self.send(Message::Text(Frame::from_static(HEARTBEAT))).await?;
+                    self.send(Message::Text(MuxFrame::Heartbeat.encode())).await?;
                 }
                 Input::Closing => is_closing = true,
             }
@@ -197,13 +185,15 @@ impl<'a> Viewer<'a> {
             .ok_or_else(|| ErrorCode::BadRequest.because("events.host takes no messages"))?;
         let message: ClientMessage =
             dsh_storage::json::parse(text).map_err(|error| ErrorCode::BadRequest.because(error))?;
-        let (ClientMessage::Subscribe(Subscription { session_id, .. })
+        let (ClientMessage::Subscribe { session_id, .. }
         | ClientMessage::Unsubscribe { session_id }) = &message;
         // Subscribing again starts afresh.
         if let Some(earlier) = subscriptions.remove(session_id) {
             earlier.abort();
         }
-        let ClientMessage::Subscribe(subscription) = message else { return Ok(()) };
+        let ClientMessage::Subscribe { session_id, after_seq, packed, streams } = message else {
+            return Ok(());
+        };
         let limit = self.api.limits.subscriptions;
         if subscriptions.len() >= limit {
             subscriptions.retain(|_, handle| !handle.is_aborted());
@@ -213,7 +203,8 @@ impl<'a> Viewer<'a> {
                 ErrorCode::LimitReached.because(format!("a socket may follow {limit} sessions"))
             );
         }
-        let session_id = subscription.session_id.clone();
+        let subscription =
+            Subscription { session_id: session_id.clone(), after_seq, packed, streams };
         let (source, handle) = abortable(
             follow(self.api.ops.hub.clone(), subscription, self.page_slot.clone())
                 .map(Input::Frames),

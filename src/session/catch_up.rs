@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use dsh_storage::codec::Streams;
-use dsh_storage::{Store, StoreError, json};
+use dsh_storage::{Store, StoreError};
 use parking_lot::Mutex;
 use tokio::sync::broadcast::Receiver;
 
 use super::budget::{Charge, Purse, ReadError};
 use super::feed::{Feed, Item};
-use super::frames::{self, Frame};
+use super::frames::{self, Frame, MuxFrame};
 
 /// Stored events are read this much at a time, as the viewer takes them.
 const PAGE_BYTES: usize = 512 << 10;
@@ -76,7 +76,7 @@ impl CatchUp {
         if end < present {
             return Ok((Page::new(frames, end, purse)?, None));
         }
-        frames.push(json::to_string(&subscribed).into());
+        frames.push(MuxFrame::Subscribed(subscribed).encode());
         Ok((Page::new(frames, end, purse)?, Some(live)))
     }
 

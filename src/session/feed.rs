@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use dsh_storage::log::EventType;
 use dsh_storage::model::TimedChunk;
 use dsh_storage::view::Position;
 use dsh_storage::{Store, StoreError};
@@ -13,7 +14,8 @@ use tokio::sync::broadcast;
 
 use super::Hub;
 use super::catch_up::HeldPages;
-use super::frames::{self, ActiveAttempt, AttemptName, Batch, Frame, Subscribed, Waiting};
+use super::frames::{self, Frame, MuxFrame, Subscribed, Waiting};
+use super::live::{AttemptName, Batch};
 use super::tokens::Tokens;
 
 /// How far a viewer may fall behind before it is caught up from the store instead.
@@ -59,7 +61,7 @@ pub struct Saved {
     pub first_seq: u64,
     pub events: Vec<String>,
     /// The type and seq of the event among them that settles the attempt in flight.
-    pub settled: Option<(&'static str, u64)>,
+    pub settled: Option<(EventType, u64)>,
     pub running: bool,
     pub waiting: Waiting,
 }
@@ -96,7 +98,7 @@ impl State {
         }
     }
 
-    fn end_attempt(&mut self, settled: Option<(&str, u64)>) {
+    fn end_attempt(&mut self, settled: Option<(EventType, u64)>) {
         if let Some(InFlight { name, tokens }) = self.attempt.take() {
             self.send(|| Item::Frame(name.end(tokens.count(), settled)));
         }
@@ -215,7 +217,8 @@ impl Feed {
 
     fn send_waiting(&self, state: &mut State) {
         state.waiting_is_unsent = false;
-        state.send(|| Item::Frame(frames::waiting(&self.session_id, &state.waiting)));
+        let frame = MuxFrame::Waiting { session_id: &self.session_id, waiting: &state.waiting };
+        state.send(|| Item::Frame(frame.encode()));
     }
 
     /// `None` unless the session has a recorder.
@@ -263,7 +266,7 @@ impl Feed {
         let next_seq = self.next_seq_in(&state, store)?;
         let active_attempt = state.attempt.as_ref().map(|InFlight { name, tokens }| {
             let (stream, next_index) = tokens.since(0);
-            ActiveAttempt { name: name.clone(), next_index, stream }
+            name.snapshot(next_index, stream)
         });
         let subscribed = Subscribed {
             session_id: self.session_id.clone(),

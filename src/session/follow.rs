@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use dsh_storage::codec::Streams;
 use futures_util::{Stream, stream};
-use serde::Deserialize;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio_util::task::AbortOnDropHandle;
@@ -14,18 +13,15 @@ use super::Hub;
 use super::budget::{Purse, ReadError};
 use super::catch_up::{CatchUp, Page};
 use super::feed::Item;
-use super::frames::{self, Batch, Frame};
+use super::frames::{self, Frame, MuxFrame};
+use super::live::Batch;
 use crate::ApiError;
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+/// What a `subscribe` message asks for.
 pub struct Subscription {
     pub session_id: String,
-    /// -1 for all events; absent for only what is new.
     pub after_seq: Option<i64>,
-    #[serde(default)]
     pub packed: bool,
-    /// False leaves the token streams out of events.
     pub streams: Option<bool>,
 }
 
@@ -107,7 +103,9 @@ pub fn follow(
         let mut follower = follower?;
         let last = match follower.next().await {
             Ok(delivery) => return Some((delivery, Some(follower))),
-            Err(Ending::Removed) => frames::removed(follower.catch_up.feed.session_id()),
+            Err(Ending::Removed) => {
+                MuxFrame::Removed { session_id: follower.catch_up.feed.session_id() }.encode()
+            }
             Err(Ending::Failed(error)) => {
                 frames::error(Some(follower.catch_up.feed.session_id()), &error)
             }

@@ -1,13 +1,11 @@
-//! The frames of `events.mux`. Each is encoded once, however many viewers it goes to.
+//! What the two sockets say. Each frame is encoded once, however many viewers it goes to.
 
-use std::sync::{Arc, OnceLock};
-
-use bytes::Bytes;
 use dsh_storage::json::to_string;
-use dsh_storage::model::{Record, TimedChunk, pack};
-use dsh_storage::view::{Inbox, Position, State};
+use dsh_storage::log::{EventType, LoggedEvent};
+use dsh_storage::model::{Chunk, Record};
+use dsh_storage::view::{Inbox, State};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use crate::ApiError;
@@ -85,140 +83,73 @@ pub fn waiting_prompts(state: &State) -> Vec<WaitingPrompt> {
     in_mode(Mode::Steer).chain(in_mode(Mode::Queue)).collect()
 }
 
-/// Names an attempt in each of its frames.
-#[derive(Debug, Serialize)]
+/// What a client sends on `events.mux`.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
+pub enum ClientMessage {
+    /// Subscribing to a session again starts afresh.
+    #[serde(rename_all = "camelCase")]
+    Subscribe {
+        session_id: String,
+        /// -1 for all events; absent for only what is new.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        after_seq: Option<i64>,
+        /// True sends chunks that were ready together as one frame.
+        #[serde(default)]
+        packed: bool,
+        /// False leaves the token streams out of events.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        streams: Option<bool>,
+    },
+    #[serde(rename_all = "camelCase")]
+    Unsubscribe { session_id: String },
+}
+
+/// What the server sends on `events.mux`.
+#[derive(Serialize, ToSchema)]
+#[serde(tag = "type")]
+pub enum MuxFrame<'a> {
+    /// An event that has reached the disk.
+    #[serde(rename = "session/event", rename_all = "camelCase")]
+    #[allow(dead_code, reason = "`event` builds the same text by hand")]
+    Event {
+        session_id: &'a str,
+        #[schema(value_type = LoggedEvent)]
+        event: &'a RawValue,
+    },
+    #[serde(rename = "session/subscribed")]
+    Subscribed(Subscribed),
+    #[serde(rename = "session/waiting", rename_all = "camelCase")]
+    Waiting { session_id: &'a str, waiting: &'a Waiting },
+    /// News of the attempt in flight.
+    #[serde(rename = "assistant/stream", rename_all = "camelCase")]
+    Stream { session_id: &'a str, frame: AttemptFrame<'a> },
+    /// The session was deleted, and the subscription is over.
+    #[serde(rename = "session/removed", rename_all = "camelCase")]
+    Removed { session_id: &'a str },
+    /// A message was refused or, with a `sessionId`, that subscription is over.
+    #[serde(rename = "stream/error", rename_all = "camelCase")]
+    Error {
+        error: &'a ApiError,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        session_id: Option<&'a str>,
+    },
+    #[serde(rename = "heartbeat")]
+    Heartbeat,
+}
+
+impl MuxFrame<'_> {
+    pub fn encode(&self) -> Frame {
+        to_string(self).into()
+    }
+}
+
+/// Where a session stands as its live frames begin.
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct AttemptName {
-    pub attempt_id: String,
-    /// The session's next seq when it began, so a later attempt has a higher one.
-    pub revision: u64,
-    #[serde(flatten)]
-    pub at: Position,
-    /// The text of its frames before and after their `type`.
-    #[serde(skip)]
-    around_type: (String, String),
-}
-
-impl AttemptName {
-    pub fn new(session_id: &str, revision: u64, at: Position) -> Self {
-        let attempt_id = dsh_storage::log::short_id();
-        let before = format!(
-            r#"{{"type":"assistant/stream","sessionId":{},"frame":{{"type":""#,
-            to_string(session_id)
-        );
-        let after = format!(r#"","attemptId":"{attempt_id}","revision":{revision},"#);
-        Self { attempt_id, revision, at, around_type: (before, after) }
-    }
-
-    fn frame(&self, kind: &str, members: std::fmt::Arguments<'_>) -> Frame {
-        let (before, after) = &self.around_type;
-        format!("{before}{kind}{after}{members}}}}}").into()
-    }
-
-    pub fn start(&self) -> Frame {
-        self.frame("start", format_args!(r#""turn":{},"step":{}"#, self.at.turn, self.at.step))
-    }
-
-    /// `settled` is the type and seq of its event, or `None` if it could not be saved.
-    pub fn end(&self, chunks: u64, settled: Option<(&str, u64)>) -> Frame {
-        let outcome = match settled {
-            Some((event_type, seq)) => {
-                json!({"kind": "committed", "eventType": event_type, "seq": seq})
-            }
-            None => json!({"kind": "abandoned"}),
-        };
-        self.frame("end", format_args!(r#""index":{chunks},"outcome":{outcome}"#))
-    }
-}
-
-/// Chunks that were ready together. The first viewer to want either form encodes it for all.
-#[derive(Debug)]
-pub struct Batch {
-    attempt: Arc<AttemptName>,
-    first_index: u64,
-    chunks: Vec<TimedChunk>,
-    one_each: OnceLock<Vec<Frame>>,
-    packed: OnceLock<Frame>,
-}
-
-impl Batch {
-    pub(super) fn new(
-        attempt: Arc<AttemptName>,
-        first_index: u64,
-        chunks: Vec<TimedChunk>,
-    ) -> Self {
-        Self { attempt, first_index, chunks, one_each: OnceLock::new(), packed: OnceLock::new() }
-    }
-
-    /// Roughly what its deltas take.
-    pub(super) fn bytes(&self) -> usize {
-        let text = |timed: &TimedChunk| timed.chunk.delta().map_or(0, |delta| delta.text.len());
-        self.chunks.iter().map(|timed| size_of::<TimedChunk>() + text(timed)).sum()
-    }
-
-    pub fn frames(&self, packed: bool) -> &[Frame] {
-        if !packed {
-            return self.one_each.get_or_init(|| self.encode_each());
-        }
-        std::slice::from_ref(self.packed.get_or_init(|| {
-            let stream = to_string(&pack(&self.chunks));
-            self.attempt
-                .frame("chunks", format_args!(r#""index":{},"stream":{stream}"#, self.first_index))
-        }))
-    }
-
-    /// This runs for every token, so the frames share one buffer and skip `format!`.
-    fn encode_each(&self) -> Vec<Frame> {
-        let (before, after) = &self.attempt.around_type;
-        let mut text = Vec::with_capacity(self.chunks.len() * (before.len() + after.len() + 112));
-        let (mut ends, mut digits) =
-            (Vec::with_capacity(self.chunks.len()), [itoa::Buffer::new(); 2]);
-        for (index, TimedChunk { time, chunk }) in (self.first_index..).zip(&self.chunks) {
-            let [index_digits, time_digits] = &mut digits;
-            let (index, time) = (index_digits.format(index), time_digits.format(*time));
-            for part in
-                [before, "chunk", after, r#""index":"#, index, r#","time":"#, time, r#","chunk":"#]
-            {
-                text.extend_from_slice(part.as_bytes());
-            }
-            serde_json::to_writer(&mut text, chunk).expect("map keys are strings");
-            text.extend_from_slice(b"}}");
-            ends.push(text.len());
-        }
-        let (text, mut start) = (Bytes::from(text), 0);
-        let frame = |end| Frame::try_from(text.slice(std::mem::replace(&mut start, end)..end));
-        ends.into_iter().map(frame).collect::<Result<_, _>>().expect("JSON is UTF-8")
-    }
-}
-
-pub(super) fn event(session_id: &str, event: &str) -> Frame {
-    format!(r#"{{"type":"session/event","sessionId":{},"event":{event}}}"#, to_string(session_id))
-        .into()
-}
-
-pub(super) fn waiting(session_id: &str, waiting: &Waiting) -> Frame {
-    json!({"type": "session/waiting", "sessionId": session_id, "waiting": waiting})
-        .to_string()
-        .into()
-}
-
-pub(super) fn removed(session_id: &str) -> Frame {
-    json!({"type": "session/removed", "sessionId": session_id}).to_string().into()
-}
-
-pub fn error(session_id: Option<&str>, error: &ApiError) -> Frame {
-    let mut frame = json!({"type": "stream/error", "error": error});
-    if let Some(id) = session_id {
-        frame["sessionId"] = id.into();
-    }
-    frame.to_string().into()
-}
-
-/// The `session/subscribed` frame: where a session stands as its live frames begin.
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "session/subscribed", rename_all = "camelCase")]
-pub(super) struct Subscribed {
+pub struct Subscribed {
     pub session_id: String,
+    /// -1 if the session has no events.
     pub last_seq: i64,
     pub running: bool,
     pub waiting: Waiting,
@@ -226,11 +157,95 @@ pub(super) struct Subscribed {
     pub active_attempt: Option<ActiveAttempt>,
 }
 
-#[derive(Serialize)]
+/// The attempt in flight, as far as it has come.
+#[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct ActiveAttempt {
-    #[serde(flatten)]
-    pub name: Arc<AttemptName>,
+pub struct ActiveAttempt {
+    pub attempt_id: String,
+    pub revision: u64,
+    pub turn: u64,
+    pub step: u64,
+    /// How many chunks `stream` holds.
     pub next_index: u64,
     pub stream: Vec<Record>,
+}
+
+/// A part of an attempt. A later attempt has a higher `revision`, and `index` counts its chunks.
+#[derive(Serialize, ToSchema)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum AttemptFrame<'a> {
+    #[serde(rename_all = "camelCase")]
+    Start { attempt_id: &'a str, revision: u64, turn: u64, step: u64 },
+    #[serde(rename_all = "camelCase")]
+    #[allow(dead_code, reason = "`Batch` builds the same text by hand")]
+    Chunk { attempt_id: &'a str, revision: u64, index: u64, time: i64, chunk: &'a Chunk },
+    /// Takes the place of `chunk` in a packed subscription.
+    #[serde(rename_all = "camelCase")]
+    Chunks { attempt_id: &'a str, revision: u64, index: u64, stream: Vec<Record> },
+    #[serde(rename_all = "camelCase")]
+    End { attempt_id: &'a str, revision: u64, index: u64, outcome: Settlement },
+}
+
+/// Whether an attempt reached the log.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Settlement {
+    #[serde(rename_all = "camelCase")]
+    Committed { event_type: EventType, seq: u64 },
+    /// It could not be saved.
+    Abandoned,
+}
+
+/// What the server sends on `events.host`.
+#[derive(Serialize, ToSchema)]
+#[serde(tag = "type")]
+pub enum HostFrame<'a> {
+    #[serde(rename = "host/session-added", rename_all = "camelCase")]
+    Added { session_id: &'a str },
+    /// Its title has changed, or an import has added to it.
+    #[serde(rename = "host/session-updated", rename_all = "camelCase")]
+    Updated { session_id: &'a str },
+    #[serde(rename = "host/session-status", rename_all = "camelCase")]
+    Status { session_id: &'a str, running: bool },
+    #[serde(rename = "host/session-removed", rename_all = "camelCase")]
+    Removed { session_id: &'a str },
+    /// The client has missed some frames, and must list the sessions again.
+    #[serde(rename = "host/reset")]
+    Reset,
+    /// The client sent a message, and this socket takes none.
+    #[serde(rename = "stream/error")]
+    #[allow(dead_code, reason = "both sockets send the `MuxFrame`")]
+    Error { error: &'a ApiError },
+    #[serde(rename = "heartbeat")]
+    #[allow(dead_code, reason = "both sockets send the `MuxFrame`")]
+    Heartbeat,
+}
+
+impl HostFrame<'_> {
+    pub fn encode(&self) -> Frame {
+        to_string(self).into()
+    }
+}
+
+/// A [`MuxFrame::Event`], built by hand so that the stored line need not be parsed again.
+pub(super) fn event(session_id: &str, event: &str) -> Frame {
+    format!(r#"{{"type":"session/event","sessionId":{},"event":{event}}}"#, to_string(session_id))
+        .into()
+}
+
+pub fn error(session_id: Option<&str>, error: &ApiError) -> Frame {
+    MuxFrame::Error { error, session_id }.encode()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_frame_built_by_hand_is_the_typed_one() {
+        let line = r#"{"type":"x", "seq":1.0,"time":2,"data":"\ud83d"}"#;
+        let typed =
+            MuxFrame::Event { session_id: "a\"b", event: serde_json::from_str(line).unwrap() };
+        assert_eq!(event("a\"b", line), typed.encode());
+    }
 }

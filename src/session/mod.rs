@@ -6,6 +6,7 @@ mod catch_up;
 mod feed;
 mod follow;
 pub mod frames;
+mod live;
 mod recorder;
 mod recording;
 mod tokens;
@@ -16,12 +17,11 @@ use std::time::Instant;
 
 use dsh_storage::StoreError;
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::sync::broadcast;
 
 use feed::Feed;
 pub use follow::{Delivery, PageSlot, Subscription, follow};
-use frames::Frame;
+use frames::{Frame, HostFrame};
 pub use recorder::{Recorder, Status};
 
 use crate::metrics::Metrics;
@@ -99,14 +99,12 @@ impl Hub {
         let has_changed =
             if running { all.insert(session_id.to_owned()) } else { all.remove(session_id) };
         if has_changed {
-            self.tell(
-                json!({"type": "host/session-status", "sessionId": session_id, "running": running}),
-            );
+            self.tell(&HostFrame::Status { session_id, running });
         }
     }
 
     pub fn session_added(&self, session_id: &str) {
-        self.tell(json!({"type": "host/session-added", "sessionId": session_id}));
+        self.tell(&HostFrame::Added { session_id });
     }
 
     /// Its title has changed, or an import has added to it.
@@ -114,16 +112,16 @@ impl Hub {
         if gained_events {
             self.feed(session_id).resynchronise();
         }
-        self.tell(json!({"type": "host/session-updated", "sessionId": session_id}));
+        self.tell(&HostFrame::Updated { session_id });
     }
 
     /// A later session with the same id gets a feed of its own.
     fn session_removed(&self, session_id: &str) {
         self.feeds.lock().remove(session_id);
-        self.tell(json!({"type": "host/session-removed", "sessionId": session_id}));
+        self.tell(&HostFrame::Removed { session_id });
     }
 
-    fn tell(&self, frame: serde_json::Value) {
-        self.host.send(frame.to_string().into()).ok();
+    fn tell(&self, frame: &HostFrame<'_>) {
+        self.host.send(frame.encode()).ok();
     }
 }

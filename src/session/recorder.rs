@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use dsh_storage::log::EventType;
 use dsh_storage::model::Record;
 use dsh_storage::store::{Append, Lease};
 use dsh_storage::view::{Journal, Settled, State};
@@ -32,7 +33,7 @@ pub struct Recorder {
     /// open turn and all, until it is prompted.
     is_driven: bool,
     /// The type and seq of the event, not yet committed, that settles the attempt in flight.
-    settled: Option<(&'static str, u64)>,
+    settled: Option<(EventType, u64)>,
     /// The title as of the last commit.
     title: Option<String>,
 }
@@ -156,9 +157,7 @@ impl Recorder {
 
     /// Writes the event that ends the attempt in flight.
     pub fn settle(&mut self, attempt: &Settled<'_>) {
-        let event_type =
-            if attempt.message.is_some() { "assistant/message" } else { "assistant/attempt" };
-        self.settled = Some((event_type, self.journal.settle(attempt)));
+        self.settled = Some((attempt.event_type(), self.journal.settle(attempt)));
     }
 }
 

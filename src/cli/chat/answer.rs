@@ -4,10 +4,11 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::bail;
-use dsh_storage::model::Record;
+use dsh_storage::codec::Streams;
+use dsh_storage::log::{Event, Row, TurnEnd};
+use dsh_storage::model::{Block, Message, Record};
+use dsh_storage::view::Reader;
 use futures_util::future::OptionFuture;
-use serde::Deserialize;
-use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep_until};
 
@@ -17,6 +18,7 @@ use crate::cli::show::ending;
 use crate::cli::terminal::{Terminal, excerpt, note};
 use crate::client::{Client, Frame, StreamFrame};
 use crate::ops::{Approve, Cancel, ContentPart, Prompt, ToolResult, Waiting, Withdraw};
+use crate::session::frames::Settlement;
 
 const SHOWN_CHARS: usize = 200;
 /// What the model is told of a call that was given up.
@@ -97,9 +99,12 @@ pub async fn stream(
 
 impl Turn<'_> {
     /// Gives the reason once our turn has ended.
-    fn take(&mut self, frame: Frame) -> anyhow::Result<Option<Value>> {
+    fn take(&mut self, frame: Frame) -> anyhow::Result<Option<TurnEnd>> {
         match frame {
-            Frame::Event { event } => return self.event(event),
+            Frame::Event { event } => {
+                let line = event.to_string();
+                return self.event(Reader::new(Streams::Include).event(&Row::parse(&line)?));
+            }
             Frame::Stream { frame: StreamFrame::Chunks { index, stream } } => {
                 self.print(index, &stream)?
             }
@@ -109,7 +114,7 @@ impl Turn<'_> {
             }
             Frame::Waiting { waiting } => self.note_waiting(waiting),
             Frame::Stream { frame: StreamFrame::End { outcome } }
-                if self.is_ours && outcome["kind"] == "abandoned" =>
+                if self.is_ours && outcome == Settlement::Abandoned =>
             {
                 self.printer.discard(&[])?;
                 bail!("the answer could not be saved; the disk may be full");
@@ -125,33 +130,39 @@ impl Turn<'_> {
         if self.is_ours { self.printer.live(index, stream) } else { Ok(()) }
     }
 
-    fn event(&mut self, mut event: Value) -> anyhow::Result<Option<Value>> {
-        let mut data = event["data"].take();
-        let text = |value: &Value| excerpt(value.as_str().unwrap_or_default(), SHOWN_CHARS);
-        match event["type"].as_str().unwrap_or_default() {
-            "turn/start" => self.number = data["turn"].as_u64(),
-            "user/message" => self.is_ours |= data["source"]["rpcId"] == self.rpc_id,
-            "agent/inbox/spliced" if data["inserted"][0]["source"]["rpcId"] == self.rpc_id => {
-                self.prompt_id = data["inserted"][0]["id"].as_str().map(str::to_owned);
+    fn event(&mut self, event: Event) -> anyhow::Result<Option<TurnEnd>> {
+        let short = |text: &str| excerpt(text, SHOWN_CHARS);
+        match event {
+            Event::TurnStart(started) => self.number = Some(started.turn),
+            Event::UserMessage(prompt) => self.is_ours |= self.sent(&prompt.0),
+            Event::Splice(splice) => {
+                if let Some(prompt) = splice.inserted.iter().find(|prompt| self.sent(prompt)) {
+                    self.prompt_id = Some(prompt.id.clone());
+                }
             }
             _ if !self.is_ours => {}
-            "assistant/message" => self.printer.keep(&Vec::deserialize(&data["stream"])?)?,
-            "assistant/attempt" => self.printer.discard(&Vec::deserialize(&data["stream"])?)?,
-            "llm/retry" => note(format_args!(
+            Event::AssistantMessage(attempt) => self.printer.keep(&attempt.stream)?,
+            Event::AssistantAttempt(attempt) => self.printer.discard(&attempt.stream)?,
+            Event::Retry(retry) => note(format_args!(
                 "[{}; trying again in {} ms]",
-                text(&data["failure"]["message"]),
-                data["delayMs"]
+                short(&retry.failure.message),
+                retry.delay_ms.unwrap_or(0.into())
             )),
-            "tool/call" => {
-                note(format_args!("→ {} {}", text(&data["name"]), text(&data["arguments"])))
+            Event::ToolCall(call) => {
+                note(format_args!("→ {} {}", short(&call.name), short(&call.arguments)))
             }
-            "tool/result" => {
-                note(format_args!("← {}", text(&data["message"]["content"][0]["text"])))
-            }
-            "turn/end" => return Ok(Some(data["reason"].take())),
+            Event::ToolResult(result) => match result.message.content.first() {
+                Some(Block::Text { text }) => note(format_args!("← {}", short(text))),
+                _ => note("← "),
+            },
+            Event::TurnEnd(ended) => return Ok(Some(ended.reason)),
             _ => {}
         }
         Ok(None)
+    }
+
+    fn sent(&self, prompt: &Message) -> bool {
+        prompt.source.rpc_id.as_ref() == Some(&self.rpc_id)
     }
 
     fn note_waiting(&mut self, Waiting { calls, .. }: Waiting) {
@@ -228,10 +239,10 @@ impl Turn<'_> {
             .map(drop)
     }
 
-    fn finish(mut self, reason: &Value) -> anyhow::Result<()> {
+    fn finish(mut self, reason: &TurnEnd) -> anyhow::Result<()> {
         self.printer.end_turn(reason)?;
         match ending(reason) {
-            Some(ending) if reason["kind"] == "max-tokens" => note(format_args!("[{ending}]")),
+            Some(ending) if *reason == TurnEnd::MaxTokens => note(format_args!("[{ending}]")),
             Some(ending) => bail!(ending),
             None => {}
         }

@@ -2,8 +2,9 @@
 
 use std::io;
 
+use dsh_storage::log::TurnEnd;
 use dsh_storage::model::{Record, expand};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::cli::terminal::{Style, Terminal};
 
@@ -50,7 +51,7 @@ impl<'a> Printer<'a> {
         self.next_attempt()
     }
 
-    pub fn end_turn(&mut self, reason: &Value) -> io::Result<()> {
+    pub fn end_turn(&mut self, reason: &TurnEnd) -> io::Result<()> {
         if self.out.json {
             self.out.json_line(&json!({"sessionId": self.session_id, "reason": reason}))?;
         }

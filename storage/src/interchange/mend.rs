@@ -4,14 +4,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::reports::Notes;
 use crate::codec::Streams;
 use crate::json::{self, Object};
-use crate::log::{CURRENT_VERSION, Row, RowClass, SurfaceOp};
-use crate::model::{Message, Role};
-use crate::view::{Body, Inbox, Journal, Position, Reader, State, TurnEnd};
+use crate::log::{CURRENT_VERSION, Event, EventType, Row, RowClass, SurfaceOp};
+use crate::model::Message;
+use crate::view::{Inbox, Journal, Position, Reader, State, TurnEnd};
 
 /// A turn or step number further ahead than this is itself damage.
 const MOST_FILLED: u64 = 10_000;
@@ -67,52 +67,80 @@ impl Mender {
         let at: Position = json::parse(row.data).unwrap_or_default();
         let replaces = matches!(row.surface_op, Some(SurfaceOp::Replace { .. }));
         let in_step = at.step > 0 && at.turn > 0;
-        let mut body = Body::Other;
-        Reader::new(Streams::Omit).push(row, |entry| body = entry.body);
-        match body {
-            Body::TurnStart { turn } => self.before_turn(turn),
-            Body::TurnEnd { .. } => {
+        match Reader::new(Streams::Omit).event(row) {
+            Event::TurnStart(started) => self.before_turn(started.turn),
+            Event::TurnEnd(_) => {
                 self.open_turn(at.turn)?;
                 self.journal.end_step();
-                self.void_compaction();
+                self.journal.void_summary();
                 Ok(())
             }
-            Body::StepStart(_) => self.before_step(at),
-            Body::StepEnd(_) => {
+            Event::StepStart(_) => self.before_step(at),
+            Event::StepEnd(_) => {
                 self.open_step(at).map(|()| self.journal.close_open_calls("interrupted"))
             }
-            Body::Message { message, .. } if message.role == Role::User => {
-                self.before_user_message(&message);
+            Event::UserMessage(prompt) => {
+                self.before_user_message(&prompt.0);
                 Ok(())
             }
-            Body::Message { .. } if replaces && row.kind == "tool/result" => Ok(()),
-            Body::Message { message, .. } => {
+            Event::SystemMessage(_) | Event::DeveloperMessage(_) => self.open_step(at),
+            Event::ToolResult(_) if replaces => Ok(()),
+            Event::ToolResult(result) => {
                 self.open_step(at)?;
-                self.before_step_message(&message, event)
+                self.before_tool_result(&result.message, event)
             }
-            Body::Attempt(_) => self.open_step(at).map(|()| self.begin_surface()),
-            Body::ToolCall { call_id } => {
+            Event::AssistantMessage(_) | Event::AssistantAttempt(_) => {
+                self.open_step(at).map(|()| self.begin_surface())
+            }
+            Event::ToolCall(call) => {
                 self.open_step(at)?;
                 let calls = &self.journal.state().open_calls;
-                let is_pending =
-                    calls.iter().any(|open| open.call.id == call_id && open.logged_at.is_none());
+                let is_pending = calls
+                    .iter()
+                    .any(|open| open.call.id == call.call_id && open.logged_at.is_none());
                 require(
                     is_pending || self.version < CURRENT_VERSION,
                     "the message that made the call is lost",
                 )
             }
-            Body::Splice(splice) => {
+            Event::Splice(splice) => {
                 let queued = self.journal.state().inbox(splice.target).len();
                 let end = splice.start.saturating_add(splice.removed_count.unwrap_or(0));
                 require(end <= queued, "the prompt that it takes is lost")
             }
-            _ if row.kind.starts_with("request/") => {
+            Event::RequestHeader(_) | Event::RequestContext(_) => {
                 require(self.journal.state().turn_open, "its turn is lost")
             }
-            _ if row.kind.starts_with("llm/retry") => {
-                self.open_step(at).and_then(|()| self.check_retry(row))
+            Event::Retry(retry) => {
+                self.open_step(at)?;
+                self.check_retry(retry.retry_id, retry.retry, 1)
             }
-            _ if row.kind.starts_with("compaction/") => self.check_compaction(row, event),
+            Event::RetryStarted(started) => {
+                self.open_step(at)?;
+                self.check_retry(started.retry_id, started.retry, 0)
+            }
+            Event::SummaryStart(_) => {
+                self.journal.void_summary();
+                self.has_summary = false;
+                Ok(())
+            }
+            Event::Summary(_) => {
+                self.require_open_summary()?;
+                self.has_summary = true;
+                Ok(())
+            }
+            Event::SummaryEnd(_) => {
+                self.require_open_summary()?;
+                if !self.has_summary {
+                    mark_summary_lost(event);
+                }
+                self.has_summary = false;
+                Ok(())
+            }
+            Event::Prune(_) => {
+                self.has_summary = false;
+                Ok(())
+            }
             _ if in_step && row.class.is_stream() => self.open_step(at),
             _ => Ok(()),
         }
@@ -121,7 +149,7 @@ impl Mender {
     fn before_turn(&mut self, turn: u64) -> Result<(), Unplaceable> {
         let ahead = turn.saturating_sub(self.journal.state().at.turn);
         require((1..=MOST_FILLED).contains(&ahead), "its turn is out of order")?;
-        self.void_compaction();
+        self.journal.void_summary();
         self.journal.end_turn(&TurnEnd::Interrupted);
         for _ in 1..ahead {
             self.journal.start_turn();
@@ -185,19 +213,19 @@ impl Mender {
         self.begin_surface();
     }
 
-    fn before_step_message(
+    fn before_tool_result(
         &mut self,
         message: &Message,
         event: &mut Object,
     ) -> Result<(), Unplaceable> {
-        if message.role != Role::Tool || self.version < CURRENT_VERSION {
+        if self.version < CURRENT_VERSION {
             return Ok(());
         }
         let calls = &self.journal.state().open_calls;
         let open = calls.iter().find(|open| Some(&open.call.id) == message.tool_call_id.as_ref());
         let open = open.cloned().ok_or("the message that made the call is lost")?;
         if open.logged_at.is_none() {
-            let call = self.journal.tool_call(&open.call, Map::new());
+            let call = self.journal.tool_call(&open.call, None);
             // Stands in for the old seq, which `remap` would find lost.
             let old_seq = self.moved.last().map_or(0, |(seqs, _)| seqs.end);
             self.moved.push((old_seq..old_seq + 1, call));
@@ -206,42 +234,18 @@ impl Mender {
         Ok(())
     }
 
-    fn check_retry(&mut self, row: &Row<'_>) -> Result<(), Unplaceable> {
-        let data: Value = json::parse(row.data).unwrap_or_default();
-        let latest = self.retries.entry(data["retryId"].to_string()).or_default();
-        let expected = *latest + u64::from(row.kind == "llm/retry");
+    /// The event's `number` must be `ahead` of the latest in its chain.
+    fn check_retry(&mut self, chain: String, number: u64, ahead: u64) -> Result<(), Unplaceable> {
+        let latest = self.retries.entry(chain).or_default();
+        let follows = number > 0 && number == *latest + ahead;
         let has_request = self.journal.state().request_header.is_some();
-        require(has_request && data["retry"] == expected, "an earlier event of its retry is lost")?;
-        *latest = expected;
+        require(has_request && follows, "an earlier event of its retry is lost")?;
+        *latest = number;
         Ok(())
     }
 
-    fn check_compaction(&mut self, row: &Row<'_>, event: &mut Object) -> Result<(), Unplaceable> {
-        match &*row.kind {
-            "compaction/start" => self.void_compaction(),
-            "compaction/prune" => {}
-            _ => require(
-                self.journal.state().compaction_open,
-                "the start of its compaction is lost",
-            )?,
-        }
-        if let Some(mut data) =
-            event.object("data").filter(|_| row.kind == "compaction/end" && !self.has_summary)
-        {
-            data.set(
-                "error",
-                &data.get("error").unwrap_or_else(|| Value::from("the summary was lost")),
-            );
-            event.set("data", &data);
-        }
-        self.has_summary = row.kind == "compaction/summary";
-        Ok(())
-    }
-
-    fn void_compaction(&mut self) {
-        if self.journal.state().compaction_open {
-            self.journal.event("session/end-seed", Map::new());
-        }
+    fn require_open_summary(&self) -> Result<(), Unplaceable> {
+        require(self.journal.state().summary_open, "the start of its summary is lost")
     }
 
     fn new_seq(&self, old: u64) -> Option<u64> {
@@ -267,7 +271,7 @@ impl Mender {
             if bounds.and_then(|(start, end)| self.journal.state().span_of(start, end)).is_some() {
                 self.remap_members(&mut op, &["start", "end", "startSeq", "endSeq"]).ok_or(LOST)?;
             } else {
-                require(row.kind != "tool/result", LOST)?;
+                require(!row.is(EventType::ToolResult), LOST)?;
                 op = "append".into();
             }
             event.set("surfaceOp", &op);
@@ -335,6 +339,15 @@ impl Mender {
             }
         }
         Some(())
+    }
+}
+
+/// Upstream accepts the end of a summary that has no text only if it gives an error.
+fn mark_summary_lost(event: &mut Object) {
+    if let Some(mut data) = event.object("data") {
+        let error = data.get("error").unwrap_or_else(|| Value::from("the summary was lost"));
+        data.set("error", &error);
+        event.set("data", &data);
     }
 }
 

@@ -1,13 +1,23 @@
 //! The lines of a session log: one header, then rows. A row is one event or, in formats v0 and
 //! v1, a packed run of them. Whatever is appended or imported passes [`Row::parse`], and so can be
-//! read again.
+//! read again. [`Event`] is what a row says, for writing and for reading.
 
+mod attempt;
+mod data;
+mod event;
 mod header;
 mod row;
+mod schema;
+pub(crate) mod tolerant;
+mod turn_end;
 
+pub use attempt::{Attempt, AttemptOutcome};
+pub use data::*;
+pub use event::{Event, EventType, LoggedEvent};
 pub use header::{CURRENT_VERSION, Header, short_id};
 pub(crate) use row::{Envelope, unpack};
 pub use row::{Row, RowClass, SurfaceOp};
+pub use turn_end::TurnEnd;
 
 /// Why a line cannot be part of a log.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

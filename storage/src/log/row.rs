@@ -1,10 +1,11 @@
 use std::borrow::Cow;
 
 use serde::de::{Error, IgnoredAny};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::LineError;
+use super::{EventType, LineError};
 
 /// A JSON number that is a safe integer, however it is spelled (`2`, `2.0`, `2e0`).
 #[derive(Clone, Copy)]
@@ -60,11 +61,11 @@ impl<'a> Envelope<'a> {
             seq.and_then(|seq| u64::try_from(seq.0).ok()).ok_or("the event has no valid seq")?;
         let time = time.ok_or("the event has no time")?.0;
         let span = if packed { Packed::<IgnoredAny>::parse(data)?.members.len() as u64 } else { 1 };
-        let class = match &*self.kind {
-            _ if packed => RowClass::Packed,
-            "assistant/chunk" => RowClass::Chunk,
-            "user/message" | "assistant/message" => RowClass::Message,
-            "tool/result" => RowClass::ToolResult,
+        let class = match EventType::named(&self.kind) {
+            Some(EventType::UserMessage | EventType::AssistantMessage) => RowClass::Message,
+            Some(EventType::ToolResult) => RowClass::ToolResult,
+            None if packed => RowClass::Packed,
+            None if self.kind == "assistant/chunk" => RowClass::Chunk,
             _ => RowClass::Other,
         };
         let surface_op = self.surface_op.map(|op| SurfaceOp::parse(op.get()));
@@ -125,6 +126,17 @@ impl SurfaceOp {
     }
 }
 
+impl Serialize for SurfaceOp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Append => serializer.serialize_str("append"),
+            Self::Replace { start, end } => {
+                json!({"op": "replace", "startSeq": start, "endSeq": end}).serialize(serializer)
+            }
+        }
+    }
+}
+
 /// A valid line after the header.
 #[derive(Clone, Debug)]
 pub struct Row<'a> {
@@ -145,6 +157,11 @@ pub struct Row<'a> {
 impl<'a> Row<'a> {
     pub fn parse(line: &'a str) -> Result<Self, LineError> {
         Envelope::parse(line)?.into_row(line)
+    }
+
+    /// Tells a row's type without reading its data.
+    pub fn is(&self, event_type: EventType) -> bool {
+        self.kind == event_type.name()
     }
 
     /// The seq after its last event.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
+use utoipa::ToSchema;
 
 use super::Block;
 
@@ -123,7 +124,7 @@ impl Chunk {
 }
 
 /// A chunk and the Unix millisecond at which it arrived.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct TimedChunk {
     pub time: i64,
     pub chunk: Chunk,
@@ -156,15 +157,18 @@ impl FinishReason {
 }
 
 /// Why an attempt gave no answer.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Failure {
+    #[schema(required)]
     pub message: String,
     /// A stable name such as `RATE_LIMIT`. The set is open.
+    #[schema(required)]
     pub code: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>)]
     pub provider_retry_after_ms: Option<Number>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_id: Option<String>,
@@ -177,8 +181,9 @@ impl Failure {
 }
 
 /// Token counts. They do not overlap, except that reasoning is a part of output.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(as = TokenUsage)]
 pub struct Usage {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input_tokens: Option<u64>,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 /// One part of a message.
 #[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
@@ -49,7 +50,7 @@ pub struct ToolCall {
 }
 
 /// Names an image or file whose bytes are kept outside the log.
-#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Attachment {
     pub attachment_id: String,
@@ -65,7 +66,7 @@ pub struct Attachment {
     pub name: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
     System,
@@ -77,9 +78,10 @@ pub enum Role {
 }
 
 /// Who or what produced a message.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Source {
+    #[schema(required)]
     pub kind: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provider: Option<String>,
@@ -104,15 +106,18 @@ impl Source {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Message {
     #[serde(default)]
+    #[schema(required)]
     pub id: String,
     #[serde(default)]
+    #[schema(required)]
     pub role: Role,
     pub content: Vec<Block>,
     #[serde(default)]
+    #[schema(required)]
     pub source: Source,
     // The earliest logs spell it `callId`.
     #[serde(alias = "callId", skip_serializing_if = "Option::is_none")]

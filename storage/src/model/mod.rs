@@ -6,6 +6,7 @@ mod chunk;
 mod content;
 mod record;
 mod record_json;
+pub(crate) mod schema;
 
 pub use assemble::{Assembler, assemble};
 pub use chunk::{Chunk, Delta, DeltaKind, Failure, FinishReason, TimedChunk, Usage};

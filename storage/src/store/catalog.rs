@@ -5,7 +5,7 @@ use crate::backend::{StoredSession, WHOLE_STRAND, Write};
 use crate::codec::Streams;
 use crate::limits;
 use crate::log::Row;
-use crate::view::{Body, Reader};
+use crate::view::{Event, Reader};
 
 /// What some rows change in a summary.
 #[derive(Clone, Debug, Default)]
@@ -21,10 +21,10 @@ impl Digest {
         self.end = Some((row.end(), row.time));
         let untitled = self.title.is_none() && self.first_prompt.is_none();
         if row.kind == "session/title" || (untitled && row.kind == "user/message") {
-            Reader::new(Streams::Omit).push(row, |entry| match entry.body {
-                Body::Title(title) => self.title = Some(title),
-                Body::Message { message, .. } if message.is_prompt() => {
-                    self.first_prompt = message.title()
+            Reader::new(Streams::Omit).push(row, |entry| match entry.event {
+                Event::Title(named) => self.title = Some(named.title),
+                Event::UserMessage(user) if user.0.is_prompt() => {
+                    self.first_prompt = user.0.title()
                 }
                 _ => {}
             });

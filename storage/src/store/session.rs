@@ -9,7 +9,7 @@ use crate::ContentId;
 use crate::backend::{Backend, Read, StoredSession, StrandId};
 use crate::codec::{RowIndex, Rows, Streams};
 use crate::log::{Header, Row, RowClass};
-use crate::view::{Attempt, Body, Entry, Journal, Reader, State, Stats};
+use crate::view::{Attempt, Entry, Journal, Reader, State, Stats};
 
 /// A session as it was when looked up. Later events are not part of it.
 #[derive(Clone)]
@@ -179,7 +179,7 @@ impl<'s> Session<'s> {
             self.info().version < 2 && self.cursor(Streams::Omit).locate(seq)?.class.is_stream();
         let mut found = None;
         self.entries(seqs, Streams::Include, |entry| {
-            if let Body::Attempt(attempt) = entry.body
+            if let Some(attempt) = entry.event.into_attempt()
                 && (entry.seq == seq || (is_chunk && entry.seq > seq))
             {
                 found.get_or_insert(attempt);

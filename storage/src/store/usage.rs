@@ -7,7 +7,7 @@ use super::strands::segment_at;
 use super::{Result, Session, Store, StoreError};
 use crate::backend::{Backend, StrandId};
 use crate::codec::Streams;
-use crate::view::{Body, Reader, Stats, Totals};
+use crate::view::{Event, Reader, Stats, Totals};
 
 /// Stored bytes by what they hold, and the size of the same as JSONL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -80,7 +80,7 @@ impl Session<'_> {
         while seq < self.info().events {
             let row = cursor.row(seq)?;
             reader.push(&row, |entry| {
-                if matches!(entry.body, Body::EndSeed { inherited: true })
+                if matches!(entry.event, Event::EndSeed(seed) if seed.inherited)
                     || seed_length == Some(entry.seq)
                 {
                     inherited = stats.totals.clone();

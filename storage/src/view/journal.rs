@@ -1,13 +1,16 @@
 //! Writes v4 events in an order that upstream loads. Each one is read back into the [`State`], so
 //! a writer's idea of a session is always what a later reader's will be.
 
-use serde::Serialize;
-use serde_json::{Map, Value, json};
+use std::sync::Arc;
 
-use super::{Append, Inbox, Position, Reader, Splice, State};
+use super::{Append, Reader, State};
 use crate::codec::Streams;
-use crate::log::Row;
-use crate::model::{Block, Failure, Message, Record, Role, ToolCall, Usage};
+use crate::log::{
+    Attempt, CallError, CallStarted, EndSeed, Event, EventType, Executor, Inbox, LoggedEvent,
+    Position, Row, Splice, StepMessage, SurfaceOp, Title, TitleSource, ToolResult, TurnEnd,
+    TurnEnded, TurnStarted, UserMessage,
+};
+use crate::model::{Block, Message, Record, Role, ToolCall, Usage};
 use crate::{json, now_ms};
 
 /// A session's state, and the events added to it that are not stored yet.
@@ -19,13 +22,9 @@ pub struct Journal {
 }
 
 /// How an attempt ended.
-#[derive(Serialize)]
 pub struct Settled<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<&'a Message>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub interrupted: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub usage: Option<&'a Usage>,
     pub stream: &'a [Record],
 }
@@ -34,52 +33,14 @@ impl<'a> Settled<'a> {
     pub fn failed(stream: &'a [Record]) -> Self {
         Self { message: None, interrupted: false, usage: None, stream }
     }
-}
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum TurnEnd {
-    Completed,
-    MaxTokens,
-    Error(Failure),
-    Cancelled,
-    /// The process stopped, or could not write.
-    Interrupted,
-    Forked,
-}
-
-impl TurnEnd {
-    fn to_json(&self) -> Value {
-        match self {
-            Self::Completed => json!({"kind": "completed"}),
-            Self::MaxTokens => json!({"kind": "max-tokens"}),
-            Self::Error(failure) => json!({"kind": "error", "error": failure}),
-            Self::Cancelled => json!({"kind": "aborted", "reason": {"kind": "user"}}),
-            Self::Interrupted => json!({"kind": "interrupted"}),
-            Self::Forked => json!({"kind": "forked"}),
+    /// The type of the event that will settle the attempt.
+    pub fn event_type(&self) -> EventType {
+        match self.message {
+            Some(_) => EventType::AssistantMessage,
+            None => EventType::AssistantAttempt,
         }
     }
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Event<'a, Data> {
-    #[serde(rename = "type")]
-    kind: &'a str,
-    seq: u64,
-    time: i64,
-    data: Data,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    source_event_seqs: Option<[u64; 1]>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    surface_op: Option<Value>,
-}
-
-#[derive(Serialize)]
-struct InStep<Data> {
-    #[serde(flatten)]
-    at: Position,
-    #[serde(flatten)]
-    data: Data,
 }
 
 impl Journal {
@@ -107,33 +68,27 @@ impl Journal {
         self.frozen_time = time;
     }
 
-    /// Writes an event that is not a message, and returns its seq.
-    pub fn event(&mut self, kind: &str, data: impl Serialize) -> u64 {
-        self.write(kind, data, None, None)
+    /// Writes an event, and returns its seq. Its message, if any, goes at the end of the history.
+    ///
+    /// # Panics
+    /// On [`Event::Other`] and [`Event::Unreadable`], which have no data to write.
+    pub fn write(&mut self, event: Event) -> u64 {
+        let surface_op = event.message().map(|_| SurfaceOp::Append);
+        self.write_citing(event, surface_op, None)
     }
 
-    /// The same, with the current turn and step put first in its data.
-    pub fn step_event(&mut self, kind: &str, data: impl Serialize) -> u64 {
-        self.event(kind, InStep { at: self.state.at, data })
-    }
-
-    fn write(
+    fn write_citing(
         &mut self,
-        kind: &str,
-        data: impl Serialize,
-        surface_op: Option<Value>,
-        cites: Option<u64>,
+        event: Event,
+        surface_op: Option<SurfaceOp>,
+        cited: Option<u64>,
     ) -> u64 {
-        let (seq, time) = (self.state.next_seq, self.frozen_time.unwrap_or_else(now_ms));
-        let source_event_seqs = cites.map(|cited| [cited]);
-        self.push_line(json::to_string(&Event {
-            kind,
-            seq,
-            time,
-            data,
-            source_event_seqs,
-            surface_op,
-        }));
+        let seq = self.state.next_seq;
+        let time = self.frozen_time.unwrap_or_else(now_ms);
+        let source_event_seqs = Vec::from_iter(cited);
+        let line =
+            json::to_string(&LoggedEvent { seq, time, event, source_event_seqs, surface_op });
+        self.push_line(line);
         seq
     }
 
@@ -146,23 +101,19 @@ impl Journal {
         self.unsaved.lines.push(line);
     }
 
-    fn step_message(&mut self, kind: &str, data: impl Serialize, cites: Option<u64>) -> u64 {
-        self.write(kind, InStep { at: self.state.at, data }, Some("append".into()), cites)
-    }
-
     pub fn start_turn(&mut self) {
-        self.event("turn/start", json!({"turn": self.state.at.turn + 1}));
+        self.write(Event::TurnStart(TurnStarted { turn: self.state.at.turn + 1 }));
     }
 
     pub fn start_step(&mut self) {
-        self.event("step/start", Position { step: self.state.at.step + 1, ..self.state.at });
+        self.write(Event::StepStart(Position { step: self.state.at.step + 1, ..self.state.at }));
     }
 
     pub fn enqueue(&mut self, target: Inbox, prompt: Message) {
         let start = self.state.inbox(target).len();
         let splice =
             Splice { target, start, removed_count: None, inserted: vec![prompt], outcome: None };
-        self.event("agent/inbox/spliced", splice);
+        self.write(Event::Splice(splice));
     }
 
     /// Takes up to `count` prompts from the front of a queue, to be answered.
@@ -186,7 +137,7 @@ impl Journal {
         if !positions.is_empty() {
             let (start, removed_count) = (positions.start, Some(positions.len()));
             let splice = Splice { target, start, removed_count, inserted: Vec::new(), outcome };
-            self.event("agent/inbox/spliced", splice);
+            self.write(Event::Splice(splice));
         }
     }
 
@@ -196,52 +147,58 @@ impl Journal {
         if !surface.is_empty() && self.state.system_prompt() == prompt {
             return;
         }
-        let data = InStep { at: self.state.at, data: json!({"message": Message::system(prompt)}) };
         let mut systems = surface.iter().filter(|(_, message)| message.role == Role::System);
         let (op, cites) = match (systems.next(), systems.next()) {
-            (Some(&(seq, _)), None) => {
-                (json!({"op": "replace", "startSeq": seq, "endSeq": seq}), Some(seq))
-            }
+            (Some(&(seq, _)), None) => (SurfaceOp::Replace { start: seq, end: seq }, Some(seq)),
             // The format allows none once the history has begun without one.
             (None, _) if !surface.is_empty() => return,
-            _ => ("append".into(), None),
+            _ => (SurfaceOp::Append, None),
         };
-        self.write("system/message", data, Some(op), cites);
+        let Position { turn, step } = self.state.at;
+        let message = Arc::new(Message::system(prompt));
+        self.write_citing(
+            Event::SystemMessage(StepMessage { turn, step, message }),
+            Some(op),
+            cites,
+        );
     }
 
     pub fn user_message(&mut self, message: &Message) -> u64 {
-        self.write("user/message", message, Some("append".into()), None)
+        self.write(Event::UserMessage(UserMessage(Arc::new(message.clone()))))
     }
 
     /// Sets the title: one taken from the prompt at `from_prompt`, or else one chosen by the user.
     pub fn title(&mut self, title: &str, from_prompt: Option<u64>) {
         let kind = if from_prompt.is_some() { "fallback" } else { "user" };
-        let seqs = from_prompt.as_slice();
-        self.event(
-            "session/title",
-            json!({"title": title, "messageSeqs": seqs, "source": {"kind": kind}}),
-        );
+        self.write(Event::Title(Title {
+            title: title.to_owned(),
+            message_seqs: Vec::from_iter(from_prompt),
+            source: TitleSource { kind: kind.to_owned() },
+        }));
     }
 
     /// Ends an attempt, and returns the seq of its event.
-    pub fn settle(&mut self, attempt: &Settled<'_>) -> u64 {
+    pub fn settle(&mut self, settled: &Settled<'_>) -> u64 {
         self.unsaved.settles_attempt = true;
-        match attempt.message {
-            Some(_) => self.step_message("assistant/message", attempt, None),
-            None => self.step_event("assistant/attempt", attempt),
-        }
+        let attempt = Attempt {
+            at: self.state.at,
+            message: settled.message.cloned().map(Arc::new),
+            interrupted: settled.interrupted,
+            usage: settled.usage.cloned(),
+            stream: settled.stream.to_vec(),
+            stream_fault: None,
+        };
+        self.write(match settled.event_type() {
+            EventType::AssistantMessage => Event::AssistantMessage(attempt),
+            _ => Event::AssistantAttempt(attempt),
+        })
     }
 
-    /// Records that a call is about to run. `extra` holds further keys for its data.
-    pub fn tool_call(&mut self, call: &ToolCall, extra: Map<String, Value>) -> u64 {
-        let mut data = Map::new();
-        for (key, value) in
-            [("callId", &call.id), ("name", &call.name), ("arguments", &call.arguments)]
-        {
-            data.insert(key.to_owned(), value.as_str().into());
-        }
-        data.extend(extra);
-        self.step_event("tool/call", data)
+    /// Records that a call is about to run.
+    pub fn tool_call(&mut self, call: &ToolCall, executor: Option<Executor>) -> u64 {
+        let Position { turn, step } = self.state.at;
+        let ToolCall { id: call_id, name, arguments } = call.clone();
+        self.write(Event::ToolCall(CallStarted { turn, step, call_id, name, arguments, executor }))
     }
 
     /// Answers an open call. `error` is the name and code of a failure that is not the tool's own.
@@ -249,13 +206,15 @@ impl Journal {
         let call_id = message.tool_call_id.as_ref();
         let open =
             self.state.open_calls.iter().find(|open| Some(&open.call.id) == call_id).cloned();
-        let cites = open
-            .map(|open| open.logged_at.unwrap_or_else(|| self.tool_call(&open.call, Map::new())));
-        let mut data = json!({"message": message});
-        if let Some((name, code)) = error {
-            data["error"] = json!({"name": name, "code": code});
-        }
-        self.step_message("tool/result", data, cites);
+        let cites =
+            open.map(|open| open.logged_at.unwrap_or_else(|| self.tool_call(&open.call, None)));
+        let result = ToolResult {
+            turn: self.state.at.turn,
+            step: self.state.at.step,
+            message: Arc::new(message.clone()),
+            error: error.map(|(name, code)| CallError { name: name.into(), code: code.into() }),
+        };
+        self.write_citing(Event::ToolResult(result), Some(SurfaceOp::Append), cites);
     }
 
     /// Ends the open step, if any, first giving each call that has no result one that says so.
@@ -266,7 +225,7 @@ impl Journal {
     fn close_step(&mut self, cause: &str) {
         if self.state.step_open {
             self.close_open_calls(cause);
-            self.event("step/end", self.state.at);
+            self.write(Event::StepEnd(self.state.at));
         }
     }
 
@@ -289,7 +248,14 @@ impl Journal {
     pub fn end_turn(&mut self, end: &TurnEnd) {
         if self.state.turn_open {
             self.close_step(if *end == TurnEnd::Forked { "forked" } else { "interrupted" });
-            self.event("turn/end", json!({"turn": self.state.at.turn, "reason": end.to_json()}));
+            self.write(Event::TurnEnd(TurnEnded { turn: self.state.at.turn, reason: end.clone() }));
+        }
+    }
+
+    /// Gives up a summary that upstream left open, since none may cross the end of a turn.
+    pub(crate) fn void_summary(&mut self) {
+        if self.state.summary_open {
+            self.write(Event::EndSeed(EndSeed { inherited: false }));
         }
     }
 
@@ -303,9 +269,7 @@ impl Journal {
         if self.state.step_open && !rescued.is_empty() {
             self.settle(&Settled::failed(rescued));
         }
-        if self.state.compaction_open {
-            self.event("session/end-seed", Map::new());
-        }
+        self.void_summary();
         self.end_turn(&TurnEnd::Interrupted);
         self.freeze_time(None);
     }
@@ -313,7 +277,7 @@ impl Journal {
     /// Marks everything so far as inherited by a fork, which starts idle.
     pub(crate) fn end_inheritance(&mut self) {
         self.freeze_time((self.state.next_seq > 0).then_some(self.state.last_time));
-        self.event("session/end-seed", json!({"inherited": true}));
+        self.write(Event::EndSeed(EndSeed { inherited: true }));
         self.end_turn(&TurnEnd::Forked);
         // The parent answers the prompts that were waiting; the fork must not do so again.
         for inbox in [Inbox::NextTurn, Inbox::NextStep] {

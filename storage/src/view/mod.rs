@@ -11,9 +11,10 @@ mod state;
 mod stats;
 mod upgrade;
 
+pub use crate::log::{Attempt, Event, Inbox, Position, Splice, TurnEnd};
 pub use append::Append;
-pub use entry::{Attempt, Body, Entry, Inbox, Position, Splice};
-pub use journal::{Journal, Settled, TurnEnd};
+pub use entry::Entry;
+pub use journal::{Journal, Settled};
 pub use reader::Reader;
 pub use state::{OpenCall, RpcIdUse, State};
 pub use stats::{AttemptStats, Stats, Totals};

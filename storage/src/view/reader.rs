@@ -2,12 +2,15 @@
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::Value;
 
-use super::{Attempt, Body, Entry, Position};
+use super::Entry;
 use crate::codec::Streams;
 use crate::json::parse;
-use crate::log::{Row, RowClass, SurfaceOp, unpack};
+use crate::log::tolerant::{self, or_default};
+use crate::log::{
+    Attempt, CallError, Event, EventType, Position, Row, RowClass, StepMessage, SurfaceOp,
+    ToolResult, TurnStarted, Unread, UserMessage, unpack,
+};
 use crate::model::{Accumulator, Block, Chunk, Message, Record, Role};
 
 /// Reads rows in order. In formats v0 and v1 an attempt spans many, so it has state.
@@ -51,36 +54,37 @@ impl Reader {
             }
             return;
         }
-        let mut body = self.body(row).unwrap_or_else(|| match row.surface_op {
-            Some(_) if !row.ignorable => Body::Unreadable { kind: row.kind.to_string() },
-            _ => Body::Other,
-        });
-        match &mut body {
-            Body::Attempt(attempt) => {
+        let mut event = self.event(row);
+        match &mut event {
+            Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) => {
                 if let Some(loose) = self.loose.take_if(|loose| loose.at == attempt.at) {
                     attempt.stream = loose.chunks.into_records();
                 }
             }
-            Body::StepEnd(_) | Body::TurnEnd { .. } => self.flush(&mut emit),
-            _ if row.kind == "llm/retry" => self.flush(&mut emit),
+            Event::StepEnd(_) | Event::TurnEnd(_) | Event::Retry(_) => self.flush(&mut emit),
             _ => {}
         }
-        emit(Entry { seq: row.seq, time: row.time, body });
+        let op = row.surface_op.unwrap_or(SurfaceOp::Append);
+        emit(Entry { seq: row.seq, time: row.time, op, event });
+    }
+
+    /// What one row says by itself. The chunks of a v0 or v1 attempt need [`Self::push`].
+    pub fn event(&self, row: &Row<'_>) -> Event {
+        match self.known_event(row) {
+            Some(event) => event,
+            None if row.surface_op.is_some() && !row.ignorable => {
+                Event::Unreadable { kind: row.kind.to_string() }
+            }
+            None => Event::Other,
+        }
     }
 
     /// Gives up waiting for a message: chunks read so far become a failed attempt.
     pub fn flush(&mut self, mut emit: impl FnMut(Entry)) {
         if let Some(LooseChunks { at, chunks, last_seq, last_time, .. }) = self.loose.take() {
-            let body = Body::Attempt(Attempt {
-                at,
-                stream: chunks.into_records(),
-                stream_fault: None,
-                message: None,
-                op: SurfaceOp::Append,
-                usage: None,
-                interrupted: false,
-            });
-            emit(Entry { seq: last_seq, time: last_time, body });
+            let stream = chunks.into_records();
+            let event = Event::AssistantAttempt(Attempt { at, stream, ..Attempt::default() });
+            emit(Entry { seq: last_seq, time: last_time, op: SurfaceOp::Append, event });
         }
     }
 
@@ -110,93 +114,112 @@ impl Reader {
     }
 
     /// `None` for a type that we do not know, or data that does not fit its type.
-    fn body(&self, row: &Row<'_>) -> Option<Body> {
-        let field = |key: &str| parse::<Value>(row.data).ok()?.get_mut(key).map(Value::take);
-        let op = row.surface_op.unwrap_or(SurfaceOp::Append);
-        let message =
-            |role| Some(Body::Message { message: message_of(row.data, role)?.into(), op });
-        Some(match &*row.kind {
-            "turn/start" => Body::TurnStart { turn: parse::<Position>(row.data).ok()?.turn },
-            "turn/end" => Body::TurnEnd { reason: field("reason").unwrap_or_default() },
-            "step/start" => Body::StepStart(parse(row.data).ok()?),
-            "step/end" => Body::StepEnd(parse(row.data).ok()?),
-            "user/message" | "steering/message" => message(Role::User)?,
-            "system/message" => message(Role::System)?,
-            "developer/message" => message(Role::Developer)?,
-            "tool/result" => message(Role::Tool)?,
-            "assistant/message" | "assistant/attempt" => Body::Attempt(self.attempt(row, op)?),
-            "tool/call" => Body::ToolCall { call_id: parse::<CallData>(row.data).ok()?.call_id },
-            "request/header" => Body::RequestHeader(parse(row.data).ok()?),
-            "agent/inbox/spliced" => Body::Splice(parse(row.data).ok()?),
-            "session/title" => Body::Title(field("title")?.as_str()?.to_owned()),
-            "image/offload" => {
-                let targets: Vec<OffloadTarget> = serde_json::from_value(field("targets")?).ok()?;
-                Body::ImageOffload(targets.into_iter().map(|t| (t.seq, t.image_indexes)).collect())
+    fn known_event(&self, row: &Row<'_>) -> Option<Event> {
+        let event_type = match &*row.kind {
+            // The earliest logs have a type of their own for a prompt that joins a running turn.
+            "steering/message" => EventType::UserMessage,
+            name => EventType::named(name)?,
+        };
+        let data = row.data;
+        Some(match event_type {
+            EventType::TurnStart => {
+                Event::TurnStart(TurnStarted { turn: parse::<Position>(data).ok()?.turn })
             }
-            "compaction/start" => Body::Compaction { open: true },
-            "compaction/end" => Body::Compaction { open: false },
-            "session/end-seed" => {
-                Body::EndSeed { inherited: field("inherited") == Some(true.into()) }
+            EventType::TurnEnd => Event::TurnEnd(tolerant::parse(data)),
+            EventType::StepStart => Event::StepStart(parse(data).ok()?),
+            EventType::StepEnd => Event::StepEnd(parse(data).ok()?),
+            EventType::Splice => Event::Splice(parse(data).ok()?),
+            EventType::SystemMessage => Event::SystemMessage(step_message(data, Role::System)?),
+            EventType::DeveloperMessage => {
+                Event::DeveloperMessage(step_message(data, Role::Developer)?)
             }
-            _ => return None,
+            EventType::UserMessage => {
+                Event::UserMessage(UserMessage(step_message(data, Role::User)?.message))
+            }
+            EventType::RequestHeader => Event::RequestHeader(tolerant::parse(data)),
+            EventType::RequestContext => Event::RequestContext(tolerant::parse(data)),
+            EventType::AssistantMessage => {
+                let mut attempt = self.attempt(data)?;
+                if attempt.message.is_none() {
+                    attempt.message = Some(step_message(data, Role::Assistant)?.message);
+                }
+                Event::AssistantMessage(attempt)
+            }
+            EventType::AssistantAttempt => Event::AssistantAttempt(self.attempt(data)?),
+            EventType::Retry => Event::Retry(tolerant::parse(data)),
+            EventType::RetryStarted => Event::RetryStarted(tolerant::parse(data)),
+            EventType::ToolCall => Event::ToolCall(tolerant::parse_with("callId", data)?),
+            EventType::ToolResult => Event::ToolResult(tool_result(data)?),
+            EventType::Title => Event::Title(tolerant::parse_with("title", data)?),
+            EventType::EndSeed => Event::EndSeed(tolerant::parse(data)),
+            EventType::ImageOffload => Event::ImageOffload(parse(data).ok()?),
+            EventType::SummaryStart => Event::SummaryStart(Unread(())),
+            EventType::Summary => Event::Summary(Unread(())),
+            EventType::SummaryEnd => Event::SummaryEnd(Unread(())),
+            EventType::Prune => Event::Prune(Unread(())),
         })
     }
 
-    fn attempt(&self, row: &Row<'_>, op: SurfaceOp) -> Option<Attempt> {
-        fn build<S>(data: AttemptData<S>, op: SurfaceOp, stream: fn(S) -> Vec<Record>) -> Attempt {
-            Attempt {
-                at: Position { turn: data.turn, step: data.step },
-                stream: stream(data.stream),
-                stream_fault: None,
-                message: data
-                    .message
-                    .map(|message| Message { role: Role::Assistant, ..message }.into()),
-                op,
-                usage: data.usage.and_then(|usage| parse(usage.get()).ok()),
-                interrupted: data.interrupted == Some(true),
+    /// An attempt whose stream is malformed still has its message.
+    fn attempt(&self, data: &str) -> Option<Attempt> {
+        let mut stream_fault = None;
+        if self.streams == Streams::Include {
+            match parse::<AttemptData<Vec<Record>>>(data) {
+                Ok(whole) => return Some(whole.into_attempt(|stream| stream)),
+                Err(error) => stream_fault = Some(error.to_string()),
             }
         }
-        let mut attempt = match (self.streams == Streams::Include).then(|| parse(row.data)) {
-            Some(Ok(data)) => build(data, op, |stream| stream),
-            unread => Attempt {
-                stream_fault: unread.and_then(Result::err).map(|error| error.to_string()),
-                ..build(parse(row.data).ok()?, op, |_: IgnoredAny| Vec::new())
-            },
-        };
-        if row.kind == "assistant/message" && attempt.message.is_none() {
-            attempt.message = Some(message_of(row.data, Role::Assistant)?.into());
-        }
-        Some(attempt)
+        let rest = parse::<AttemptData<IgnoredAny>>(data).ok()?;
+        Some(Attempt { stream_fault, ..rest.into_attempt(|_| Vec::new()) })
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct CallData {
-    call_id: String,
+impl<Stream> AttemptData<Stream> {
+    fn into_attempt(self, records: fn(Stream) -> Vec<Record>) -> Attempt {
+        Attempt {
+            at: Position { turn: self.turn, step: self.step },
+            message: self
+                .message
+                .map(|message| Message { role: Role::Assistant, ..message }.into()),
+            interrupted: self.interrupted == Some(true),
+            usage: self.usage.and_then(|usage| parse(usage.get()).ok()),
+            stream: records(self.stream),
+            stream_fault: None,
+        }
+    }
 }
 
+/// The data of any event that has a message.
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct OffloadTarget {
-    seq: u64,
-    image_indexes: Vec<usize>,
+struct MessageData {
+    #[serde(default, deserialize_with = "or_default")]
+    turn: u64,
+    #[serde(default, deserialize_with = "or_default")]
+    step: u64,
+    message: Option<Message>,
+    #[serde(default, deserialize_with = "or_default")]
+    error: Option<CallError>,
 }
 
 /// The message that `data` wraps or, for user messages and in the earliest logs, is.
-fn message_of(data: &str, role: Role) -> Option<Message> {
-    #[derive(Deserialize)]
-    struct Wrapper {
-        message: Option<Message>,
-    }
-    let mut message = parse::<Wrapper>(data).ok()?.message.or_else(|| parse(data).ok())?;
-    message.role = role;
-    if role == Role::Tool
-        && let [Block::ToolResult { tool_call_id, content, is_error }] = &mut message.content[..]
-    {
+fn message_of(wrapped: Option<Message>, data: &str, role: Role) -> Option<Message> {
+    let message = wrapped.or_else(|| parse(data).ok())?;
+    Some(Message { role, ..message })
+}
+
+fn step_message(data: &str, role: Role) -> Option<StepMessage> {
+    let MessageData { turn, step, message, .. } = parse(data).ok()?;
+    Some(StepMessage { turn, step, message: message_of(message, data, role)?.into() })
+}
+
+fn tool_result(data: &str) -> Option<ToolResult> {
+    let MessageData { turn, step, message, error } = parse(data).ok()?;
+    let mut message = message_of(message, data, Role::Tool)?;
+    // Formats up to v3 wrap the result in a block of its own.
+    if let [Block::ToolResult { tool_call_id, content, is_error }] = &mut message.content[..] {
         message.tool_call_id = Some(std::mem::take(tool_call_id));
         message.is_error = Some(*is_error);
         message.content = std::mem::take(content);
     }
-    Some(message)
+    Some(ToolResult { turn, step, message: message.into(), error })
 }

@@ -3,9 +3,8 @@
 use serde_json::{Map, Value};
 
 use super::State;
+use crate::log::RequestHeader;
 
-/// The key of a `request/header`'s data that tells chosen settings from defaults.
-pub const CHOSEN_KEY: &str = "chosen";
 /// Starts the name of each tool that the host runs. Those are not among a session's settings.
 pub const HOST_TOOL_PREFIX: &str = "mcp__";
 
@@ -13,12 +12,12 @@ pub(crate) type Members = Map<String, Value>;
 
 /// The settings that a log shows: those of its latest turn.
 pub fn logged_settings(state: &State) -> Members {
-    let data = state.request_header.as_ref().unwrap_or(&Value::Null);
-    let mut settings = data[CHOSEN_KEY].as_object().cloned().unwrap_or_default();
-    // Only a log of ours has clients that would answer its tools.
-    let mut tools = match (data.get(CHOSEN_KEY), data["header"]["tools"].as_array()) {
-        (Some(_), Some(tools)) => tools.clone(),
-        _ => Vec::new(),
+    // Only a log of ours says what was chosen, and has clients that would answer its tools.
+    let (mut settings, mut tools) = match &state.request_header {
+        Some(RequestHeader { chosen: Some(chosen), header, .. }) => {
+            (chosen.clone(), header.tools.clone())
+        }
+        _ => (Members::new(), Vec::new()),
     };
     tools.retain(|tool| !tool["name"].as_str().is_some_and(is_host_tool));
     settings.insert("tools".to_owned(), tools.into());

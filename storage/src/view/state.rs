@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use super::{Body, Entry, Inbox, Position, Splice};
-use crate::log::SurfaceOp;
+use super::Entry;
+use crate::log::{
+    CallStarted, EndSeed, Event, Inbox, Position, RequestHeader, Splice, StepMessage, SurfaceOp,
+    ToolResult, TurnStarted, UserMessage,
+};
 use crate::model::{Block, Message, Role, ToolCall};
 
 #[derive(Clone, Debug, Default)]
@@ -21,11 +22,12 @@ pub struct State {
     /// The open step's tool calls that have no result yet.
     pub open_calls: Vec<OpenCall>,
     pub title: Option<String>,
-    /// The `data` of the latest `request/header`.
-    pub request_header: Option<Value>,
+    /// The latest one.
+    pub request_header: Option<RequestHeader>,
     /// The first event that changes what the model sees in a way that we cannot read.
     pub unreadable: Option<(u64, String)>,
-    pub(crate) compaction_open: bool,
+    /// Upstream began a summary and has not ended it.
+    pub(crate) summary_open: bool,
     next_turn: Vec<Message>,
     next_step: Vec<Message>,
     surface: Vec<(u64, Arc<Message>)>,
@@ -89,64 +91,92 @@ impl State {
     /// The system prompt in force. Up to v2 it is part of the request header.
     pub fn system_prompt(&self) -> String {
         let latest = self.surface.iter().rev().find(|(_, message)| message.role == Role::System);
-        latest.map(|(_, message)| message.text()).unwrap_or_else(|| {
-            let system = self.request_header.as_ref().map(|data| &data["header"]["system"]);
-            system.and_then(Value::as_str).unwrap_or_default().to_owned()
-        })
+        match (latest, &self.request_header) {
+            (Some((_, message)), _) => message.text(),
+            (None, Some(request)) => request.header.system.clone().unwrap_or_default(),
+            (None, None) => String::new(),
+        }
     }
 
-    pub fn apply(&mut self, Entry { seq, time, body }: Entry) {
-        (self.next_seq, self.last_time) = (seq + 1, time);
-        match body {
-            Body::TurnStart { turn } => {
-                (self.at, self.turn_open) = (Position { turn, step: 0 }, true)
+    pub fn apply(&mut self, Entry { seq, time, op, event }: Entry) {
+        self.next_seq = seq + 1;
+        self.last_time = time;
+        match event {
+            Event::TurnStart(TurnStarted { turn }) => {
+                self.at = Position { turn, step: 0 };
+                self.turn_open = true;
             }
-            Body::StepStart(at) => (self.at.step, self.step_open) = (at.step, true),
-            Body::StepEnd(_) | Body::TurnEnd { .. } => {
-                self.turn_open &= matches!(body, Body::StepEnd(_));
-                self.step_open = false;
-                self.open_calls.clear();
+            Event::TurnEnd(_) => {
+                self.close_step();
+                self.turn_open = false;
             }
-            Body::Message { message, op } => {
-                if let (Some(id), SurfaceOp::Append) = (&message.tool_call_id, op)
-                    && let Some(open) = self.open_calls.iter().position(|open| open.call.id == *id)
-                {
-                    self.open_calls.remove(open);
+            Event::StepStart(at) => {
+                self.at.step = at.step;
+                self.step_open = true;
+            }
+            Event::StepEnd(_) => self.close_step(),
+            Event::UserMessage(UserMessage(message))
+            | Event::SystemMessage(StepMessage { message, .. })
+            | Event::DeveloperMessage(StepMessage { message, .. })
+            | Event::ToolResult(ToolResult { message, .. }) => {
+                if op == SurfaceOp::Append {
+                    self.close_call_answered_by(&message);
                 }
                 self.place(seq, message, op);
             }
-            Body::Attempt(attempt) => {
+            Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) => {
                 let Some(message) = attempt.message else { return };
                 for call in message.tool_calls() {
                     Arc::make_mut(&mut self.call_ids).insert(call.id.clone());
                     self.open_calls.push(OpenCall { call: call.clone(), logged_at: None });
                 }
-                self.place(seq, message, attempt.op);
+                self.place(seq, message, op);
             }
-            Body::ToolCall { call_id } => {
+            Event::ToolCall(CallStarted { call_id, .. }) => {
                 let mut calls = self.open_calls.iter_mut().filter(|open| open.logged_at.is_none());
                 if let Some(open) = calls.find(|open| open.call.id == call_id) {
                     open.logged_at = Some(seq);
                 }
             }
-            Body::RequestHeader(data) => self.request_header = Some(data),
-            Body::Splice(splice) => self.splice(splice),
-            Body::Title(title) => self.title = Some(title),
-            Body::ImageOffload(targets) => {
-                targets.iter().for_each(|(seq, images)| self.offload(*seq, images));
+            Event::RequestHeader(header) => self.request_header = Some(header),
+            Event::Splice(splice) => self.splice(splice),
+            Event::Title(named) => self.title = Some(named.title),
+            Event::ImageOffload(offload) => {
+                for target in offload.targets {
+                    self.offload(target.seq, &target.image_indexes);
+                }
             }
-            Body::Compaction { open } => self.compaction_open = open,
-            Body::EndSeed { inherited } => {
-                self.compaction_open = false;
+            Event::SummaryStart(_) => self.summary_open = true,
+            Event::SummaryEnd(_) => self.summary_open = false,
+            Event::EndSeed(EndSeed { inherited }) => {
+                self.summary_open = false;
                 // A prompt sent to the parent is a new prompt to its fork.
                 if inherited {
                     self.rpc_ids.clear();
                 }
             }
-            Body::Unreadable { kind } => {
+            Event::Unreadable { kind } => {
                 self.unreadable.get_or_insert((seq, kind));
             }
-            Body::Other => {}
+            Event::RequestContext(_)
+            | Event::Retry(_)
+            | Event::RetryStarted(_)
+            | Event::Summary(_)
+            | Event::Prune(_)
+            | Event::Other => {}
+        }
+    }
+
+    fn close_step(&mut self) {
+        self.step_open = false;
+        self.open_calls.clear();
+    }
+
+    fn close_call_answered_by(&mut self, message: &Message) {
+        if let Some(id) = &message.tool_call_id
+            && let Some(position) = self.open_calls.iter().position(|open| open.call.id == *id)
+        {
+            self.open_calls.remove(position);
         }
     }
 

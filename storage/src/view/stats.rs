@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::{Attempt, Body, Entry};
+use super::Entry;
+use crate::log::{Attempt, AttemptOutcome, Event, ToolResult};
 use crate::model::{Chunk, Delta, DeltaKind, Failure, Record, Usage};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Totals {
     pub turns: u64,
@@ -55,14 +57,13 @@ impl std::ops::AddAssign<&Totals> for Totals {
 }
 
 /// One attempt. Its three times count from the start of its step.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AttemptStats {
     pub seq: u64,
     pub turn: u64,
     pub step: u64,
-    /// `answered`, `stopped` by the user, or `failed`.
-    pub outcome: String,
+    pub outcome: AttemptOutcome,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
     pub deltas: u64,
@@ -73,7 +74,7 @@ pub struct AttemptStats {
 }
 
 /// Folds entries, read with their streams, into figures.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Stats {
     #[serde(flatten)]
     pub totals: Totals,
@@ -101,18 +102,22 @@ fn elapsed(from: i64, to: i64) -> u64 {
 impl Stats {
     pub fn push(&mut self, entry: &Entry) {
         let mut added = Totals::default();
-        match &entry.body {
-            Body::TurnStart { .. } => self.running_tools.clear(),
-            Body::StepStart(_) => self.step = Step { started: Some(entry.time), ..Step::default() },
-            Body::StepEnd(at) => {
+        match &entry.event {
+            Event::TurnStart(_) => self.running_tools.clear(),
+            Event::StepStart(_) => {
+                self.step = Step { started: Some(entry.time), ..Step::default() }
+            }
+            Event::StepEnd(at) => {
                 added.steps = 1;
                 added.turns = u64::from(self.counted_turn.replace(at.turn) != Some(at.turn));
             }
-            Body::Attempt(attempt) => added = self.attempt(entry, attempt),
-            Body::ToolCall { call_id } => {
-                self.running_tools.insert(call_id.clone(), entry.time);
+            Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) => {
+                added = self.attempt(entry, attempt)
             }
-            Body::Message { message, .. } => {
+            Event::ToolCall(call) => {
+                self.running_tools.insert(call.call_id.clone(), entry.time);
+            }
+            Event::ToolResult(ToolResult { message, .. }) => {
                 let called =
                     message.tool_call_id.as_ref().and_then(|id| self.running_tools.remove(id));
                 added.tool_ms = called.map_or(0, |called| elapsed(called, entry.time));
@@ -148,16 +153,11 @@ impl Stats {
             cache_write_tokens: usage.cache_write_tokens.unwrap_or(0),
             ..Totals::default()
         };
-        let outcome = match attempt.message {
-            Some(_) if attempt.interrupted => "stopped",
-            Some(_) => "answered",
-            None => "failed",
-        };
         self.attempts.push(AttemptStats {
             seq: entry.seq,
             turn: attempt.at.turn,
             step: attempt.at.step,
-            outcome: outcome.to_owned(),
+            outcome: attempt.outcome(),
             failure: attempt.finish().and_then(|reason| reason.failure()).cloned(),
             deltas: added.deltas,
             step_started_at: started,

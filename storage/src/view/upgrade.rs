@@ -35,7 +35,7 @@ pub(crate) fn retell(old: &State, journal: &mut Journal) {
             (Role::Tool, Some(id)) if open_calls.iter().any(|open| open.call.id == *id) => {
                 journal.tool_result(&message, None);
             }
-            // A result whose call was compacted away has nothing to answer.
+            // A result whose call was replaced by a summary has nothing to answer.
             (Role::Tool, _) => {}
             _ => drop(journal.user_message(&message)),
         }

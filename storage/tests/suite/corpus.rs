@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use dsh_storage::codec::{Effort, Streams};
 use dsh_storage::interchange::{Format, ImportOptions, Importer, Selection, Status, discover};
 use dsh_storage::model::{Record, assemble, expand, pack};
-use dsh_storage::view::Body;
+use dsh_storage::view::Event;
 use serde_json::Value;
 
 use crate::support::Scratch;
@@ -65,8 +65,8 @@ fn every_log_comes_back_byte_for_byte_and_its_attempts_assemble_to_their_message
         assert_eq!(outcome.error, None, "{}", path.display());
         let id = outcome.session_id.unwrap();
         assert!(scratch.export(&id) == text, "{}", path.display());
-        let check = |entry: dsh_storage::view::Entry| match entry.body {
-            Body::Attempt(attempt) => {
+        let check = |entry: dsh_storage::view::Entry| match entry.event {
+            Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) => {
                 assert_eq!(attempt.stream_fault, None);
                 let Some(message) = attempt.message else { return };
                 let assembled = assemble(&attempt.stream);
@@ -78,7 +78,7 @@ fn every_log_comes_back_byte_for_byte_and_its_attempts_assemble_to_their_message
                 assert_eq!(blocks, message.content, "{} at {}", path.display(), entry.seq);
                 messages += 1;
             }
-            Body::Unreadable { kind } => panic!("{}: cannot read {kind}", path.display()),
+            Event::Unreadable { kind } => panic!("{}: cannot read {kind}", path.display()),
             _ => {}
         };
         scratch.session(&id).unwrap().entries(0..u64::MAX, Streams::Include, check).unwrap();

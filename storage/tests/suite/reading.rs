@@ -167,7 +167,7 @@ fn a_retry_does_not_reset_the_time_to_first_token() {
     let times: Vec<_> = stats
         .attempts
         .iter()
-        .map(|a| (&a.outcome[..], a.first_delta_ms, a.first_text_ms, a.end_ms))
+        .map(|a| (a.outcome.name(), a.first_delta_ms, a.first_text_ms, a.end_ms))
         .collect();
     assert_eq!(times, [("failed", Some(100), None, 0), ("answered", Some(700), Some(700), 1000)]);
 }

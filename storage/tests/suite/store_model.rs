@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use dsh_storage::codec::{Effort, Streams};
 use dsh_storage::model::{TimedChunk, assemble, pack};
-use dsh_storage::view::{Body, TurnEnd};
+use dsh_storage::view::TurnEnd;
 use dsh_storage::{ContentId, StoreError};
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -108,7 +108,7 @@ fn assert_agrees(scratch: &Scratch, model: &Model) {
         assert_eq!(&events(scratch, id), lines);
         assert!(scratch.export(id).lines().skip(1).take(lines.len()).eq(lines));
         let check = |entry: dsh_storage::view::Entry| {
-            if let Body::Attempt(attempt) = entry.body {
+            if let Some(attempt) = entry.event.into_attempt() {
                 assert_eq!(assemble(&attempt.stream).blocks(), attempt.message.unwrap().content);
             }
         };

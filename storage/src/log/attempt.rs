@@ -1,0 +1,80 @@
+//! One call to a provider, as the event that settles it tells it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Position;
+use crate::model::{Chunk, FinishReason, Message, Record, Usage};
+
+/// One call to a provider.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
+pub struct Attempt {
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub at: Position,
+    /// Absent if the attempt failed or was cut.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Message>)]
+    pub message: Option<Arc<Message>>,
+    /// The user stopped the attempt, and the message holds what had been visible.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub interrupted: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
+    /// Every chunk, with its time. Left out for a reader that asked for no streams.
+    #[schema(required = false)]
+    pub stream: Vec<Record>,
+    /// Why the stream could not be read, if it could not.
+    #[serde(skip)]
+    pub stream_fault: Option<String>,
+}
+
+impl Attempt {
+    pub fn outcome(&self) -> AttemptOutcome {
+        let has_message = self.message.is_some();
+        AttemptOutcome::of(has_message, has_message && self.interrupted)
+    }
+
+    pub fn finish(&self) -> Option<&FinishReason> {
+        self.stream.iter().rev().find_map(|record| match record {
+            Record::Chunk(timed) => match &timed.chunk {
+                Chunk::Finish { reason, .. } => Some(reason),
+                _ => None,
+            },
+            Record::Run(_) => None,
+        })
+    }
+}
+
+/// How an attempt ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum AttemptOutcome {
+    Answered,
+    Stopped,
+    Failed,
+}
+
+impl AttemptOutcome {
+    /// A log marks a stop only on a message, so there an attempt that was stopped before any text
+    /// has failed. Whoever ran the attempt knows better.
+    pub fn of(has_message: bool, was_stopped: bool) -> Self {
+        if was_stopped {
+            Self::Stopped
+        } else if has_message {
+            Self::Answered
+        } else {
+            Self::Failed
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Answered => "answered",
+            Self::Stopped => "stopped",
+            Self::Failed => "failed",
+        }
+    }
+}
