@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Commit, Result, Store, StoreError, seal};
 use crate::codec::Effort;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Compaction {
     pub bytes_before: u64,
@@ -16,6 +17,7 @@ pub struct Compaction {
     pub segments_rewritten: u64,
     /// Where the old file was kept, if some of its pages could not be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, nullable = false)]
     pub damaged_file: Option<PathBuf>,
 }
 

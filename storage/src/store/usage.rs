@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::strands::segment_at;
 use super::{Result, Session, Store, StoreError};
@@ -10,8 +11,9 @@ use crate::codec::Streams;
 use crate::view::{Event, Reader, Stats, Totals};
 
 /// Stored bytes by what they hold, and the size of the same as JSONL.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(as = StorageUsage)]
 pub struct Usage {
     /// What models generated.
     pub text: u64,
@@ -32,8 +34,9 @@ impl Usage {
 }
 
 /// Figures for a whole store. What a fork inherited counts once.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(as = StoreTotals)]
 pub struct StoreStats {
     pub sessions: u64,
     /// Sessions left out of the figures.

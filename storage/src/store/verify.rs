@@ -2,21 +2,27 @@
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Result, Store, StoreError};
 use crate::codec::Streams;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Verification {
+    #[schema(required)]
     pub sessions: u64,
+    #[schema(required)]
     pub events: u64,
     /// Everything found wrong, and everything that could not be checked.
+    #[schema(required)]
     pub faults: Vec<String>,
     /// The database's own pages or indexes are damaged, which [`Store::compact`] mends.
+    #[schema(required)]
     pub file_damaged: bool,
     /// The sessions whose own data is damaged. It is empty while the file is damaged or the
     /// disk is failing, since either can make a sound session look so.
+    #[schema(required)]
     pub damaged_sessions: Vec<String>,
 }
 
