@@ -9,6 +9,7 @@ mod page;
 mod query;
 mod replies;
 mod rpc;
+mod schemas;
 mod sockets;
 mod status;
 mod transfer;

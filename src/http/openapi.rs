@@ -10,24 +10,25 @@ use utoipa::openapi::request_body::RequestBodyBuilder;
 use utoipa::openapi::schema::{AdditionalProperties, Object, ObjectBuilder, SchemaType, Type};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{self, Content, Info, Ref, RefOr, Required, Response, Schema};
-use utoipa::{IntoResponses, OpenApi, ToSchema};
+use utoipa::{IntoResponses, OpenApi, PartialSchema, ToSchema};
 
 use super::access::tickets::Issued;
+use super::schemas;
 use crate::ApiError;
 use crate::ops::{Imported, Method};
+use crate::session::frames::{ClientMessage, HostFrame, MuxFrame};
 
 const JSON: &str = "application/json";
 
-/// Schemas by name, as they go into the document's `components`.
+/// Named schemas, in the form in which utoipa gathers them.
 pub(super) type Schemas = Vec<(String, RefOr<Schema>)>;
 
-/// The schemas that are listed here are those that only an envelope refers to.
+/// The schemas listed here are those that no route's description brings along.
 #[derive(OpenApi)]
-#[openapi(security(("token" = [])), components(schemas(
-    ApiError,
-    Imported,
-    Issued,
-)))]
+#[openapi(
+    security(("token" = [])),
+    components(schemas(ApiError, Imported, Issued, ClientMessage, MuxFrame, HostFrame)),
+)]
 struct Base;
 
 /// Raw bytes.
@@ -55,6 +56,7 @@ pub(super) fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
         .add_security_scheme("token", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
     let envelope = response_envelope(false, "error", Ref::from_schema_name(ApiError::name()));
     components.schemas.insert("ErrorResponse".to_owned(), envelope.into());
+    schemas::simplify(&mut components.schemas);
 
     let failure = json_response("Failure", Ref::from_schema_name("ErrorResponse"));
     for item in document.paths.paths.values_mut() {
@@ -67,7 +69,11 @@ pub(super) fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
 
 /// Describes a method by its payload and value, and gives the schemas that the description needs.
 pub(super) fn describe_method<M: Method>() -> (Operation, Schemas) {
-    let payload = payload_schema(M::schema());
+    let mut schemas = referred_to::<M>();
+    let mut payload = schemas::as_one_object(&M::schema(), &schemas.iter().cloned().collect())
+        .expect("a payload is a struct");
+    // Every payload refuses unknown members, but utoipa does not say so beside a flattened field.
+    payload.additional_properties = Some(AdditionalProperties::FreeForm(false).into());
     let body = Content::new(Some(request_envelope(M::NAME, Ref::from_schema_name(M::name()))));
     let body = RequestBodyBuilder::new().required(Some(Required::True)).content(JSON, body);
     let mut operation = OperationBuilder::new()
@@ -77,33 +83,16 @@ pub(super) fn describe_method<M: Method>() -> (Operation, Schemas) {
         .build();
     operation.responses.responses = Success::<M::Value>::responses();
 
-    let mut schemas = vec![(M::name().into_owned(), payload.into()), named::<M::Value>()];
-    M::schemas(&mut schemas);
-    M::Value::schemas(&mut schemas);
+    schemas.extend(referred_to::<M::Value>());
+    schemas.push((M::name().into_owned(), payload.into()));
+    schemas.push((M::Value::name().into_owned(), M::Value::schema()));
     (operation, schemas)
 }
 
-fn named<T: ToSchema>() -> (String, RefOr<Schema>) {
-    (T::name().into_owned(), T::schema())
-}
-
-/// Every payload refuses unknown members. A type with a flattened field is derived as an `allOf`,
-/// which cannot say so, since each part would refuse the other's members. So the parts are joined.
-fn payload_schema(derived: RefOr<Schema>) -> Object {
-    let mut payload = match derived {
-        RefOr::T(Schema::Object(object)) => object,
-        RefOr::T(Schema::AllOf(parts)) => {
-            let mut joined = Object::builder().description(parts.description).build();
-            for part in parts.items.into_iter().map(payload_schema) {
-                joined.properties.extend(part.properties);
-                joined.required.extend(part.required);
-            }
-            joined
-        }
-        _ => panic!("a payload must be a struct, with `#[schema(inline)]` on a flattened field"),
-    };
-    payload.additional_properties = Some(AdditionalProperties::FreeForm(false).into());
-    payload
+fn referred_to<T: ToSchema>() -> Schemas {
+    let mut schemas = Vec::new();
+    T::schemas(&mut schemas);
+    schemas
 }
 
 fn request_envelope(method: &str, payload: Ref) -> ObjectBuilder {
@@ -142,4 +131,28 @@ fn constant(kind: Type, value: impl Into<Value>) -> ObjectBuilder {
 
 fn json_response(description: &str, schema: impl Into<RefOr<Schema>>) -> Response {
     Response::builder().description(description).content(JSON, Content::new(Some(schema))).build()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ops::{Visitor, for_each_method};
+
+    impl Visitor for Schemas {
+        fn visit<M: Method>(&mut self) {
+            self.extend(describe_method::<M>().1);
+        }
+    }
+
+    /// The document would silently keep only one of the two.
+    #[test]
+    fn no_two_schemas_share_a_name() {
+        let mut schemas = Vec::from_iter(Base::openapi().components.unwrap().schemas);
+        for_each_method(&mut schemas);
+        let mut seen = BTreeMap::new();
+        for (name, schema) in &schemas {
+            let first = seen.entry(name).or_insert(schema);
+            assert!(*first == schema, "{name} needs `#[schema(as = …)]`");
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 use dsh_storage::StoreError;
 use dsh_storage::codec::Streams;
+use dsh_storage::log::LoggedEvent;
 use dsh_storage::model::Record;
 use dsh_storage::store::{PageRequest, Usage};
 use dsh_storage::view::Stats;
@@ -42,7 +43,7 @@ pub struct HistoryPage {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct HistoryItem {
     /// An event as the log holds it: `type`, `seq`, `time`, `data`.
-    #[schema(value_type = Object)]
+    #[schema(value_type = LoggedEvent)]
     pub event: Box<RawValue>,
 }
 
@@ -105,7 +106,6 @@ pub struct Replayed {
     pub turn: u64,
     pub step: u64,
     /// Compact records.
-    #[schema(value_type = Vec<Object>)]
     pub stream: Vec<Record>,
 }
 
@@ -137,10 +137,9 @@ pub struct SessionFigures {
     /// The last event counted.
     pub last_seq: i64,
     #[serde(flatten)]
-    #[schema(value_type = Object)]
     pub stats: Stats,
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<Object>)]
+    #[schema(nullable = false)]
     pub storage: Option<Usage>,
 }
 

@@ -65,7 +65,6 @@ pub struct Create {
     /// One is made up if this is absent.
     pub session_id: Option<String>,
     #[serde(flatten)]
-    #[schema(inline)]
     pub settings: Settings,
 }
 
@@ -90,7 +89,7 @@ impl Method for Create {
 pub struct Configure {
     pub session_id: String,
     #[serde(flatten)]
-    #[schema(value_type = Settings, inline)]
+    #[schema(value_type = Settings)]
     pub change: SettingsChange,
 }
 

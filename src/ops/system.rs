@@ -122,7 +122,6 @@ impl Method for LendProvider {
 pub struct StoreStats {}
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[schema(value_type = Object)]
 pub struct StoreFigures(pub store::StoreStats);
 
 impl Method for StoreStats {
@@ -141,7 +140,6 @@ impl Method for StoreStats {
 pub struct Verify {}
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[schema(value_type = Object)]
 pub struct Verified(pub store::Verification);
 
 impl Method for Verify {
@@ -164,7 +162,6 @@ pub struct Compact {
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[schema(value_type = Object)]
 pub struct Compacted(pub store::Compaction);
 
 impl Method for Compact {
