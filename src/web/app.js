@@ -51,7 +51,10 @@ const mux = new Socket("mux", {
     open?.session.subscribe();
   },
   onClose: explainClosedSocket,
-  onFrame: (frame) => frame.sessionId === open?.session.id && open.session.take(frame),
+  onFrame(frame) {
+    if (open && "sessionId" in frame && frame.sessionId === open.session.id)
+      open.session.take(frame);
+  },
 });
 
 new Socket("host", {
@@ -59,9 +62,9 @@ new Socket("host", {
     sidebar.refresh();
     settings.loadProviders().catch(console.warn);
   },
-  onFrame({ type, sessionId }) {
+  onFrame(frame) {
     sidebar.refresh();
-    if (type !== "host/session-removed" || sessionId !== open?.session.id) return;
+    if (frame.type !== "host/session-removed" || frame.sessionId !== open?.session.id) return;
     notify("The session was deleted.", "info");
     location.hash = "";
   },

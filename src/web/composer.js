@@ -90,6 +90,7 @@ export class Composer {
     const session = this.host.writableSession();
     const send = async () => {
       try {
+        /** @type {Schemas["ContentPart"][]} */
         const content = [{ type: "text", text }, ...(await Promise.all(images.map(imagePart)))];
         const clientTimeZone = Intl.DateTimeFormat()
           .resolvedOptions()
@@ -118,7 +119,10 @@ function thumbnail(image) {
   return h("img", { src, alt: image.name, onload: () => URL.revokeObjectURL(src) });
 }
 
-/** @param {File} image */
+/**
+ * @param {File} image
+ * @returns {Promise<Schemas["ContentPart"]>}
+ */
 async function imagePart(image) {
   const reader = new FileReader();
   await new Promise((resolve, reject) =>
@@ -133,7 +137,7 @@ async function imagePart(image) {
 }
 
 /**
- * @param {object} prompt
+ * @param {Payloads["session.prompt"]} prompt
  * @param {string} rpcId
  */
 async function deliver(prompt, rpcId) {

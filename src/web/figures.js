@@ -24,12 +24,10 @@ export class Figures {
         fromSeq: this.#settled.nextSeq,
       });
       if (this.#closed) return;
-      const totals = Object.fromEntries(
-        Object.entries(added).map(([name, value]) => [
-          name,
-          value + (this.#settled.totals[name] ?? 0),
-        ]),
-      );
+      const totals = { ...this.#settled.totals };
+      for (const [name, value] of Object.entries(added)) {
+        if (typeof value === "number") totals[name] = value + (totals[name] ?? 0);
+      }
       this.attempts = [...this.#settled.attempts, ...attempts];
       if (session.events.findLast(({ seq }) => seq === lastSeq)?.type === "turn/end") {
         this.#settled = { nextSeq: lastSeq + 1, totals, attempts: this.attempts };

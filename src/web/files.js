@@ -23,7 +23,7 @@ export async function download(route, parameters, name = "") {
 
 /**
  * An attached image, which is fetched when it first comes into view.
- * @param {{attachmentId?: string, name?: string, width?: number, height?: number}} attachment
+ * @param {Partial<Schemas["Attachment"]>} attachment
  */
 export function attachedImage({ attachmentId = "", name, width, height }) {
   const image = h("img", { alt: name ?? "An attached image" });

@@ -32,17 +32,19 @@ export function expand(records) {
         if (typeof record.chunk.type !== "string") throw new TypeError("a chunk has no type");
         return [{ time: record.time, chunk: record.chunk }];
       }
-      const { index, id, name, dt } = record;
-      const [type, members] = [DELTA_OF_RUN[record.type], record.texts ?? record.args];
+      const { index, dt } = record;
+      const type = DELTA_OF_RUN[record.type];
+      const members = "args" in record ? record.args : record.texts;
       if (!type || members?.length !== dt.length + 1) throw new TypeError("a run is malformed");
       let time = record.time0;
       return members.map((text, position) => {
         if (position > 0) time += dt[position - 1];
         return {
           time,
-          chunk: record.args
-            ? { type, index, id, name, argumentsDelta: text }
-            : { type, index, text },
+          chunk:
+            "args" in record
+              ? { type, index, id: record.id, name: record.name, argumentsDelta: text }
+              : { type, index, text },
         };
       });
     },

@@ -69,8 +69,9 @@ export class Inspector {
       { className: "button quiet", href: link(sessionId, { view: "trajectory" }) },
       "Close",
     );
-    const firstText = firstTextMs === null ? "no text" : `first text ${duration(firstTextMs)}`;
-    const times = `${deltas} tokens · first after ${duration(firstDeltaMs)} · ${firstText} · end ${duration(endMs)}`;
+    const firstText =
+      typeof firstTextMs === "number" ? `first text ${duration(firstTextMs)}` : "no text";
+    const times = `${deltas} tokens · first after ${duration(firstDeltaMs ?? null)} · ${firstText} · end ${duration(endMs)}`;
     panel.replaceChildren(
       h("div", "row", h("h2", "grow", `Turn ${turn}, step ${step}: ${outcome}`), close),
       h("p", "remark", times),

@@ -3,7 +3,7 @@
 import { authorization } from "./token.js";
 
 export class ServiceError extends Error {
-  /** @param {Failure & {details?: {sessions: ImportOutcome[]}}} failure */
+  /** @param {{code: string, message: string, details?: unknown}} failure */
   constructor({ code, message, details }) {
     super(
       code === "unauthorized" ? "Open the URL that dsh serve printed to sign in again." : message,
@@ -41,7 +41,7 @@ export async function post(path, body, rpcId) {
 /**
  * @template {keyof Values} Method
  * @param {Method} method
- * @param {object} payload
+ * @param {Payloads[Method]} payload
  */
 export async function call(method, payload, rpcId = newId()) {
   const body = JSON.stringify({ type: "client-request", rpcId, method, payload });

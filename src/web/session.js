@@ -86,7 +86,9 @@ export class Session {
     else if (frame.type === "stream/error") this.listener.onTrouble(frame.error.message);
     else if (frame.type === "session/subscribed") {
       const attempt = frame.activeAttempt;
-      const live = attempt && { attemptId: attempt.attemptId, fold: new Fold(attempt.stream) };
+      const live = attempt
+        ? { attemptId: attempt.attemptId, fold: new Fold(attempt.stream) }
+        : undefined;
       this.#setWaiting(frame.waiting);
       [this.live, this.lastSeq, this.running, this.#inStep] = [
         live,
@@ -120,16 +122,20 @@ export class Session {
   }
 
   /** @param {LiveFrame} frame */
-  #takeLive({ type, attemptId, index, stream, outcome }) {
+  #takeLive(frame) {
     if (!this.#inStep) return;
-    if (type === "start") {
-      this.live = { attemptId, fold: new Fold() };
-    } else if (type === "end") {
-      if (outcome.kind === "abandoned")
+    if (frame.type === "start") {
+      this.live = { attemptId: frame.attemptId, fold: new Fold() };
+    } else if (frame.type === "end") {
+      if (frame.outcome.kind === "abandoned")
         this.listener.onTrouble("The answer could not be saved. The server's disk may be full.");
       this.live = undefined;
-    } else if (this.live?.attemptId === attemptId && this.live.fold.count === index) {
-      this.live.fold.add(stream);
+    } else if (
+      frame.type === "chunks" &&
+      this.live?.attemptId === frame.attemptId &&
+      this.live.fold.count === frame.index
+    ) {
+      this.live.fold.add(frame.stream);
     } else {
       this.subscribe();
     }

@@ -76,7 +76,8 @@ export class SettingsPanel {
     const fields = [...dialog.querySelectorAll("[name]")].map(
       (field) => /** @type {HTMLInputElement} */ (field),
     );
-    for (const field of fields) field.value = String(this.values[field.name] ?? "");
+    const values = new Map(Object.entries(this.values));
+    for (const field of fields) field.value = String(values.get(field.name) ?? "");
     if (!(await confirmed(dialog))) return;
     const entries = fields.map(({ name, value }) => [
       name,

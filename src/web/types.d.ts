@@ -1,172 +1,73 @@
-// The shapes that the service sends. Only the type checker reads this file.
+// The page's names for the types in api.d.ts, which is generated. Only the type checker reads either.
 
-interface Block {
-  type: string;
-  text?: string;
-  id?: string;
-  name?: string;
-  arguments?: string;
-  attachment?: { attachmentId: string; name?: string; width?: number; height?: number };
-  toolCallId?: string;
-  content?: Block[];
-  isError?: boolean;
-}
+type Schemas = import("./api.js").components["schemas"];
+type Operations = import("./api.js").operations;
 
-interface Failure {
-  code: string;
-  message: string;
-}
+/** What each method takes. */
+type Payloads = {
+  [Name in keyof Operations]: Operations[Name] extends {
+    requestBody: { content: { "application/json": { payload: infer Payload } } };
+  }
+    ? Payload
+    : never;
+};
 
-interface Chunk {
-  type: string;
-  index?: number;
-  blockType?: string;
-  text?: string;
-  id?: string;
-  name?: string;
-  argumentsDelta?: string;
-  block?: Block;
-  reason?: { kind: string; failure?: Failure };
-}
+/** What each method gives. */
+type Values = {
+  [Name in keyof Operations]: Operations[Name] extends {
+    responses: { 200: { content: { "application/json": { result: { value: infer Value } } } } };
+  }
+    ? Value
+    : never;
+};
+
+/** The cases of a union, without the one that stands for all unknown cases. */
+type Known<Union> = Union extends unknown ? (string extends keyof Union ? never : Union) : never;
+type MemberName<Union> = Union extends unknown ? keyof Union : never;
+type Member<Union, Name extends PropertyKey> = Union extends unknown
+  ? Union[Name & keyof Union]
+  : never;
+
+/** A union as one object that may lack any member but its tag, as in an imported log it may. */
+type Loose<Union, Tag extends string> = Record<Tag, string> & {
+  [Name in Exclude<MemberName<Known<Union>>, Tag>]?: Member<Known<Union>, Name>;
+};
+
+type AttemptStats = Schemas["AttemptStats"];
+type Block = Loose<Schemas["Block"], "type">;
+type Chunk = Omit<Loose<Schemas["Chunk"], "type">, "reason"> & {
+  reason?: Loose<Schemas["FinishReason"], "kind">;
+};
+type Failure = Schemas["Failure"];
+type Frame = Schemas["MuxFrame"] | Schemas["HostFrame"];
+type ImportOutcome = Schemas["ImportOutcome"];
+type LiveFrame = Schemas["AttemptFrame"];
+type Mode = Schemas["Mode"];
+type Settings = Schemas["Settings"];
+type StreamRecord = Schemas["Record"];
+type Summary = Schemas["Summary"];
+type Waiting = Schemas["Waiting"];
+type WaitingCall = Schemas["WaitingCall"];
+
+/** An imported log may hold any data at all. */
+type LogEvent = Pick<Schemas["UnknownEvent"], "type" | "seq" | "time" | "surfaceOp"> & {
+  data?: any;
+};
+
+// The rest are the page's own.
 
 interface TimedChunk {
   time: number;
   chunk: Chunk;
 }
 
-type StreamRecord =
-  | ({ type: "chunk" } & TimedChunk)
-  | {
-      type: "text-chunks" | "reasoning-chunks" | "tool-call-chunks";
-      time0: number;
-      index: number;
-      dt: number[];
-      texts?: string[];
-      args?: string[];
-      id?: string;
-      name?: string;
-    };
-
-/** An imported log may hold any data at all. */
-interface LogEvent {
-  type: string;
-  seq: number;
-  time: number;
-  data: any;
-  surfaceOp?: unknown;
-}
-
 type Role = "system" | "user" | "context" | "assistant" | "tool";
 
+/** A message of any log format, as the page shows it. */
 interface Message {
   role: Role;
   content: Block[];
   callId?: string;
   isError?: boolean;
   rpcId?: string;
-}
-
-type Mode = "queue" | "steer";
-
-interface WaitingCall {
-  callId: string;
-  name: string;
-  arguments: string;
-  needs: "result" | "approval";
-}
-
-interface Waiting {
-  calls: WaitingCall[];
-  prompts: { promptId: string; rpcId?: string; mode: Mode; preview: string }[];
-}
-
-interface LiveFrame {
-  type: "start" | "chunks" | "end";
-  attemptId: string;
-  index: number;
-  stream: StreamRecord[];
-  outcome: { kind: string };
-}
-
-type Frame = { sessionId: string } & (
-  | { type: "session/event"; event: LogEvent }
-  | {
-      type: "session/subscribed";
-      lastSeq: number;
-      running: boolean;
-      waiting: Waiting;
-      activeAttempt?: { attemptId: string; stream: StreamRecord[] };
-    }
-  | { type: "session/waiting"; waiting: Waiting }
-  | { type: "assistant/stream"; frame: LiveFrame }
-  | { type: "stream/error"; error: Failure }
-  | { type: "host/session-status"; running: boolean }
-  | {
-      type:
-        | "session/removed"
-        | "host/session-added"
-        | "host/session-updated"
-        | "host/session-removed"
-        | "host/reset";
-    }
-);
-
-interface Summary {
-  sessionId: string;
-  title?: string;
-  updatedAt: number;
-  running: boolean;
-  version: number;
-  damaged?: boolean;
-}
-
-type Settings = Record<string, string | number | null | undefined>;
-
-interface AttemptStats {
-  seq: number;
-  turn: number;
-  step: number;
-  outcome: string;
-  failure?: Failure;
-  deltas: number;
-  stepStartedAt: number;
-  firstDeltaMs: number | null;
-  firstTextMs: number | null;
-  endMs: number;
-}
-
-interface ImportOutcome {
-  sessionId?: string;
-  status: string;
-  error?: string;
-  notes?: string[];
-}
-
-/** What each method that the page reads from gives. */
-interface Values {
-  "session.create": { sessionId: string };
-  "session.fork": { sessionId: string };
-  "session.get": Summary & { settings: Settings };
-  "session.list": { items: Summary[]; nextCursor?: string };
-  "session.history": {
-    events: { event: LogEvent }[];
-    hasMore: boolean;
-    firstSeq: number;
-    lastSeq: number;
-  };
-  "session.replay": { turn: number; step: number; stream: StreamRecord[] };
-  "session.stats": { lastSeq: number; attempts: AttemptStats[] } & Record<string, number>;
-  "provider.list": {
-    defaultProvider: string;
-    providers: { name: string; models: string[]; ready: boolean }[];
-  };
-  "markdown.render": { documents: { html: string; length: number }[] };
-  "session.prompt": unknown;
-  "session.cancel": unknown;
-  "session.configure": unknown;
-  "session.rename": unknown;
-  "session.delete": unknown;
-  "session.approve": unknown;
-  "session.toolResult": unknown;
-  "session.withdraw": unknown;
 }
