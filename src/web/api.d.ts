@@ -2271,7 +2271,7 @@ export interface components {
         };
         Verification: {
             /**
-             * @description The sessions whose own records are damaged. It is empty while the file is damaged or the
+             * @description The sessions whose own data is damaged. It is empty while the file is damaged or the
              *     disk is failing, since either can make a sound session look so.
              */
             damagedSessions: string[];

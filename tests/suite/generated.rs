@@ -114,7 +114,7 @@ async fn a_python_client_is_generated_type_checks_and_holds_a_conversation() {
 #[ignore = "needs DSH_TEST_PYTHON"]
 async fn schemathesis_gets_no_server_error_and_no_response_that_the_document_forbids() {
     let dsh = described_server().await;
-    // Random ids name no session, so the settings aim most requests at this one.
+    // Random ids name no session, so `schemathesis.toml` aims most requests at this one.
     dsh.ok("session.create", serde_json::json!({"sessionId": "s"})).await;
     dsh.prompt("s", "Hello").await;
 
@@ -122,4 +122,8 @@ async fn schemathesis_gets_no_server_error_and_no_response_that_the_document_for
     fuzzer.arg("--config-file").arg(in_repository("tests/tools/generated/schemathesis.toml"));
     fuzzer.args(["run", "openapi.json", "--url", &dsh.url]);
     run(fuzzer.env("DSH_TOKEN", TOKEN).env("NO_PROXY", "127.0.0.1")).await;
+
+    let metrics = dsh.get("/metrics").send().await.unwrap().text().await.unwrap();
+    assert!(metrics.contains(r#"method="session.history",outcome="ok""#), "{metrics}");
+    assert!(!metrics.contains("provider.lend"));
 }
