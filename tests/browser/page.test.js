@@ -382,6 +382,14 @@ scenario("a damaged log is refused with its line, and can be salvaged", async ({
   await shows(page, ".message.user", "Question 1", "Question 2");
 });
 
+scenario("a log that differs from its session can be imported as a copy", async ({ page }) => {
+  await drop(page, "first.jsonl", oldLog(2));
+  await shows(page, ".message.user", "Question 1", "Question 2");
+  await drop(page, "other.jsonl", oldLog(2).replaceAll("Question 2", "Another"));
+  await press(page, "Import as a copy");
+  await shows(page, ".message.user", "Question 1", "Another");
+});
+
 scenario("hostile markup stays text everywhere", async ({ page, service, ask }) => {
   const requested = [];
   page.on("request", (request) => requested.push(request.url()));
