@@ -12,10 +12,11 @@ use crate::model::{Failure, Message};
 
 /// A step of a turn. Both count from 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
 pub struct Position {
+    #[serde(default)]
     #[schema(required)]
     pub turn: u64,
+    #[serde(default)]
     #[schema(required)]
     pub step: u64,
 }

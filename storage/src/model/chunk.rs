@@ -158,11 +158,13 @@ impl FinishReason {
 
 /// Why an attempt gave no answer.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase")]
 pub struct Failure {
+    #[serde(default)]
     #[schema(required)]
     pub message: String,
     /// A stable name such as `RATE_LIMIT`. The set is open.
+    #[serde(default)]
     #[schema(required)]
     pub code: String,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -79,8 +79,9 @@ pub enum Role {
 
 /// Who or what produced a message.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase")]
 pub struct Source {
+    #[serde(default)]
     #[schema(required)]
     pub kind: String,
     #[serde(skip_serializing_if = "Option::is_none")]

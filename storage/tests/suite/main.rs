@@ -4,6 +4,7 @@ mod assembly;
 mod bounds;
 mod corpus;
 mod damage;
+mod events;
 mod export;
 mod fixture;
 mod generate;
