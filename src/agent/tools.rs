@@ -9,6 +9,7 @@ use dsh_storage::model::{Message, ToolCall};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde_json::{Map, Value};
+use tokio::task::JoinError;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -37,6 +38,13 @@ type HostCall = (Arc<HostTool>, Map<String, Value>);
 struct Fault(&'static str, String);
 
 type Outcome = Result<(Content, bool), Fault>;
+
+/// What ends a wait for the step's calls.
+enum Wake {
+    HostCallEnded(Result<(String, Outcome), JoinError>),
+    ClientsTimedOut,
+    Cancelled,
+}
 
 impl PendingCall {
     pub fn waiting(&self) -> Option<WaitingCall> {
@@ -98,9 +106,10 @@ impl Runner<'_> {
                 Err(fault) => self.write_result(&call.id, Err(fault)),
             }
         }
-        let (timeouts, cancel) = (self.agents.timeouts, self.cancel.clone());
-        let (patience_ends, mut running) =
-            (Instant::now() + timeouts.client, FuturesUnordered::new());
+        let timeouts = self.agents.timeouts;
+        let cancel = self.cancel.clone();
+        let patience_ends = Instant::now() + timeouts.client;
+        let mut running = FuturesUnordered::new();
         while !self.calls.is_empty() {
             self.commit().await?;
             if cancel.is_cancelled() {
@@ -121,16 +130,20 @@ impl Runner<'_> {
             let awaits_client = self.calls.iter().any(|pending| pending.needs().is_some());
             let next = async {
                 tokio::select! {
-                    Some(finished) = running.next() => Some(finished),
-                    () = sleep_until(patience_ends), if awaits_client => None,
-                    () = cancel.cancelled() => None,
+                    Some(finished) = running.next() => Wake::HostCallEnded(finished),
+                    () = sleep_until(patience_ends), if awaits_client => Wake::ClientsTimedOut,
+                    () = cancel.cancelled() => Wake::Cancelled,
                 }
             };
             match self.serve_once(next).await? {
-                Some(Some(finished)) => {
-                    finished.map(|(call_id, outcome)| self.write_result(&call_id, outcome))?
+                Some(Wake::HostCallEnded(finished)) => {
+                    let (call_id, outcome) = finished?;
+                    self.write_result(&call_id, outcome);
                 }
-                Some(None) if !cancel.is_cancelled() => self.give_up_on_clients(timeouts.client),
+                Some(Wake::ClientsTimedOut) if !cancel.is_cancelled() => {
+                    self.give_up_on_clients(timeouts.client)
+                }
+                // A command was served, or the turn was stopped. The next round acts on either.
                 _ => {}
             }
         }
