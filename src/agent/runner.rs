@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use dsh_storage::StoreError;
-use dsh_storage::log::CURRENT_VERSION;
+use dsh_storage::log::Version;
 use dsh_storage::model::Message;
 use dsh_storage::view::{Inbox, RpcIdUse};
 use tokio::sync::OwnedSemaphorePermit;
@@ -179,7 +179,7 @@ impl<'a> Runner<'a> {
             }
         };
         let needs_fork = |why: String| Err(ErrorCode::SessionNeedsFork.because(why));
-        if self.recorder.version() != CURRENT_VERSION {
+        if !Version(self.recorder.version()).is_current() {
             return needs_fork(format!(
                 "this session has format v{}; fork it, and continue the fork",
                 self.recorder.version()

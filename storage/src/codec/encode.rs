@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::scan::{Cut, scan};
 use super::{Columns, ENTRY_END, Effort, MARKER, Marker, Segment, Streams, TOKEN_END, text};
 use crate::ContentId;
-use crate::log::{LineError, Row, RowClass};
+use crate::log::{EventType, LineError, Row, RowClass};
 
 /// Shorter strings, such as ids and event types, compress better among the keys around them.
 const OWN_ENTRY_FROM_BYTES: usize = 48;
@@ -68,7 +68,7 @@ impl Encoder {
             self.seqs.start = row.seq;
         }
         self.seqs.end = row.end();
-        self.at_step_end = row.kind == "step/end";
+        self.at_step_end = row.is(EventType::StepEnd);
         self.longest_line = self.longest_line.max(json.len());
         self.checksum.update(json);
         for id in found.attachments {

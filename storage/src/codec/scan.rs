@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::log::{LineError, Row};
+use crate::log::{EventType, LineError, Row};
 use crate::{ContentId, limits};
 
 /// Shorter prompts and tool lists cost less in place than a reference to them would.
@@ -127,7 +127,7 @@ impl Scanner<'_> {
                     self.open = Some((self.depth, None));
                 }
             }
-            (b"tools", b'[') if self.open.is_none() && self.row.kind == "request/header" => {
+            (b"tools", b'[') if self.open.is_none() && self.row.is(EventType::RequestHeader) => {
                 self.open = Some((self.depth, Some(at)));
             }
             _ => {}
@@ -165,7 +165,7 @@ impl Scanner<'_> {
 
     fn string(&mut self, text: Range<usize>, key: &[u8]) {
         self.at = text.end + 1;
-        let shares = matches!(&*self.row.kind, "request/header" | "system/message");
+        let shares = self.row.is(EventType::RequestHeader) || self.row.is(EventType::SystemMessage);
         match key {
             b"type" => self.last_type = &self.json[text],
             b"attachmentId" => {

@@ -4,7 +4,7 @@ use super::attachments::{self, Named};
 use super::reports::{Notes, clip};
 use super::{FailureCode, Fate, ImportOptions, Outcome, Problem, Status, heavy, settings};
 use crate::codec::Streams;
-use crate::log::{Envelope, Header, LineError, Row, RowClass, short_id};
+use crate::log::{Envelope, Header, LineError, Row, RowClass, Version, short_id};
 use crate::store::{Base, Cursor, Staging};
 use crate::{Commit, ContentId, Session, Store, StoreError, limits};
 
@@ -193,7 +193,7 @@ impl<'s> Incoming<'s> {
                 LineError(format!("expected seq {}, found {}", self.next_seq, row.seq)).into()
             );
         }
-        if row.class == RowClass::Packed && self.header.version >= 2 {
+        if row.class == RowClass::Packed && !Version(self.header.version).has_chunk_events() {
             return Err(LineError::from("packed rows belong to formats v0 and v1").into());
         }
         self.next_seq = row.end();

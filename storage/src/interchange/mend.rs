@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::reports::Notes;
 use crate::codec::Streams;
 use crate::json::{self, Object};
-use crate::log::{CURRENT_VERSION, Event, EventType, Row, RowClass, SurfaceOp};
+use crate::log::{Event, EventType, Row, RowClass, SurfaceOp, Version};
 use crate::model::Message;
 use crate::view::{Inbox, Journal, Position, Reader, State, TurnEnd};
 
@@ -20,19 +20,26 @@ const MOST_FILLED: u64 = 10_000;
 type Unplaceable = &'static str;
 
 pub(super) struct Mender {
-    version: u8,
+    version: Version,
     journal: Journal,
     /// The old seqs of each kept row, and its new first seq.
     moved: Vec<(Range<u64>, u64)>,
     /// The latest retry of each chain.
     retries: HashMap<String, u64>,
+    /// The open summary has its text.
     has_summary: bool,
 }
 
 impl Mender {
     pub fn new(version: u8) -> Self {
         let journal = Journal::new("", State::default());
-        Self { version, journal, moved: Vec::new(), retries: HashMap::new(), has_summary: false }
+        Self {
+            version: Version(version),
+            journal,
+            moved: Vec::new(),
+            retries: HashMap::new(),
+            has_summary: false,
+        }
     }
 
     /// The lines that take the place of the row whose first event had `old_seq`.
@@ -56,7 +63,7 @@ impl Mender {
             Err(cause) => notes.push(format!("dropped line {line} ({}): {cause}", row.kind)),
         }
         // Only v4 results can be made up; readers of older logs cope with an unanswered call.
-        if self.version < CURRENT_VERSION {
+        if !self.version.is_current() {
             self.journal.forget_open_calls();
         }
         self.journal.take().lines
@@ -99,7 +106,7 @@ impl Mender {
                     .iter()
                     .any(|open| open.call.id == call.call_id && open.logged_at.is_none());
                 require(
-                    is_pending || self.version < CURRENT_VERSION,
+                    is_pending || !self.version.is_current(),
                     "the message that made the call is lost",
                 )
             }
@@ -190,7 +197,7 @@ impl Mender {
 
     /// From v3 on, the first message must be the system's.
     fn begin_surface(&mut self) {
-        if self.version >= 3 && self.journal.state().surface().is_empty() {
+        if self.version.has_system_messages() && self.journal.state().surface().is_empty() {
             if !self.journal.state().turn_open {
                 self.journal.start_turn();
             }
@@ -218,7 +225,7 @@ impl Mender {
         message: &Message,
         event: &mut Object,
     ) -> Result<(), Unplaceable> {
-        if self.version < CURRENT_VERSION {
+        if !self.version.is_current() {
             return Ok(());
         }
         let calls = &self.journal.state().open_calls;
@@ -259,7 +266,9 @@ impl Mender {
         const LOST: Unplaceable = "an event that it refers to is lost";
         if let Some(old) = event.get::<Value>("sourceEventSeqs") {
             match self.remap_list(&old) {
-                new if new.is_empty() && self.version >= 2 => event.remove("sourceEventSeqs"),
+                new if new.is_empty() && !self.version.has_chunk_events() => {
+                    event.remove("sourceEventSeqs")
+                }
                 new if old != Value::from(&new[..]) => event.set("sourceEventSeqs", &new),
                 _ => {}
             }

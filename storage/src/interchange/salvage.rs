@@ -10,7 +10,7 @@ use super::reports::Notes;
 use super::spool::Spool;
 use super::weight::Weight;
 use super::{attachments, frames, heavy, left_out, settings};
-use crate::log::{Header, LineError, Row, RowClass, unpack};
+use crate::log::{Header, LineError, Row, RowClass, Version, unpack};
 use crate::{codec, limits};
 
 /// The input as a sound bundle, and the changes made, by the position of the log in it.
@@ -126,7 +126,7 @@ impl DamagedLog {
                 return settings::from_line(text).map(|_| (text, None));
             }
             let row = envelope.into_row(text)?;
-            if row.class == RowClass::Packed && version >= 2 {
+            if row.class == RowClass::Packed && !Version(version).has_chunk_events() {
                 return Err(LineError::from("packed rows belong to formats v0 and v1"));
             }
             codec::check(&row).map(|()| (text, Some(row.seq..row.end())))

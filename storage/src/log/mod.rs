@@ -10,6 +10,7 @@ mod row;
 mod schema;
 pub(crate) mod tolerant;
 mod turn_end;
+mod version;
 
 pub use attempt::{Attempt, AttemptOutcome};
 pub use data::*;
@@ -18,6 +19,7 @@ pub use header::{CURRENT_VERSION, Header, short_id};
 pub(crate) use row::{Envelope, unpack};
 pub use row::{Row, RowClass, SurfaceOp};
 pub use turn_end::TurnEnd;
+pub use version::Version;
 
 /// Why a line cannot be part of a log.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

@@ -4,7 +4,7 @@ use super::{Result, SessionInfo, StoreError};
 use crate::backend::{StoredSession, WHOLE_STRAND, Write};
 use crate::codec::Streams;
 use crate::limits;
-use crate::log::Row;
+use crate::log::{EventType, Row};
 use crate::view::{Event, Reader};
 
 /// What some rows change in a summary.
@@ -20,7 +20,7 @@ impl Digest {
     pub fn push(&mut self, row: &Row<'_>) {
         self.end = Some((row.end(), row.time));
         let untitled = self.title.is_none() && self.first_prompt.is_none();
-        if row.kind == "session/title" || (untitled && row.kind == "user/message") {
+        if row.is(EventType::Title) || (untitled && row.is(EventType::UserMessage)) {
             Reader::new(Streams::Omit).push(row, |entry| match entry.event {
                 Event::Title(named) => self.title = Some(named.title),
                 Event::UserMessage(user) if user.0.is_prompt() => {

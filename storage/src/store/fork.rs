@@ -56,7 +56,7 @@ impl Session<'_> {
         }
         let mut cursor = self.cursor(Streams::Omit);
         let mut end = state.next_seq;
-        while end < self.info().events && !fork::comes_after_settings(&cursor.row(end)?.kind) {
+        while end < self.info().events && !fork::comes_after_settings(&cursor.row(end)?) {
             end += 1;
         }
         match fork::settings_source(state, &self.outline_at(end)?) {

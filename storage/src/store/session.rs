@@ -8,7 +8,7 @@ use super::{Result, SessionInfo, Store, StoreError};
 use crate::ContentId;
 use crate::backend::{Backend, Read, StoredSession, StrandId};
 use crate::codec::{RowIndex, Rows, Streams};
-use crate::log::{Header, Row, RowClass};
+use crate::log::{EventType, Header, Row, RowClass, Version};
 use crate::view::{Attempt, Entry, Journal, Reader, State, Stats};
 
 /// A session as it was when looked up. Later events are not part of it.
@@ -140,7 +140,7 @@ impl<'s> Session<'s> {
         while step_start > 0 {
             let row = cursor.row(step_start - 1)?;
             step_start = row.seq;
-            if row.kind == "step/start" {
+            if row.is(EventType::StepStart) {
                 break;
             }
         }
@@ -174,9 +174,9 @@ impl<'s> Session<'s> {
         if seq >= self.info().events {
             return Err(no_attempt());
         }
-        let seqs = if self.info().version < 2 { self.step_around(seq)? } else { seq..seq + 1 };
-        let is_chunk =
-            self.info().version < 2 && self.cursor(Streams::Omit).locate(seq)?.class.is_stream();
+        let spans_events = Version(self.info().version).has_chunk_events();
+        let seqs = if spans_events { self.step_around(seq)? } else { seq..seq + 1 };
+        let is_chunk = spans_events && self.cursor(Streams::Omit).locate(seq)?.class.is_stream();
         let mut found = None;
         self.entries(seqs, Streams::Include, |entry| {
             if let Some(attempt) = entry.event.into_attempt()

@@ -3,7 +3,7 @@
 use super::settings::logged_settings;
 use super::{Journal, State, retell};
 use crate::json;
-use crate::log::CURRENT_VERSION;
+use crate::log::{EventType, Row, Version};
 
 /// The history cannot be told again, since an event changes it in a way that we do not know.
 #[derive(Debug, thiserror::Error)]
@@ -16,7 +16,7 @@ pub(crate) struct Unreadable {
 /// Whether a fork begins with its parent's own events. The fork of an older format is told the
 /// same history in new events instead.
 pub(crate) fn shares_events(parent_version: u8) -> bool {
-    parent_version == CURRENT_VERSION
+    Version(parent_version).is_current()
 }
 
 /// The first events of a fork that shares its parent's. They leave it idle.
@@ -43,9 +43,11 @@ pub(crate) fn settings_may_follow(state: &State) -> bool {
     state.request_header.is_none() || (state.turn_open && state.at.step <= 1)
 }
 
-/// Whether a turn has logged its settings by the time of an event of this kind.
-pub(crate) fn comes_after_settings(kind: &str) -> bool {
-    matches!(kind, "assistant/message" | "assistant/attempt" | "turn/end")
+/// Whether a turn has logged its settings by the time of this row.
+pub(crate) fn comes_after_settings(row: &Row<'_>) -> bool {
+    row.is(EventType::AssistantMessage)
+        || row.is(EventType::AssistantAttempt)
+        || row.is(EventType::TurnEnd)
 }
 
 /// Where a fork that starts in mid-history gets its settings.

@@ -1,4 +1,4 @@
-//! Turns rows into entries. This is the one place that knows how the formats differ.
+//! Turns rows into entries. Whatever the format, the events come out in their v4 shape.
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
