@@ -214,7 +214,10 @@ impl<'a> Resolver<'a> {
             Marker::SeqRun => {
                 let start = self.row.start.checked_sub(*self.counts.next()?)?;
                 let end = start.checked_add(self.count()? as u64)?;
-                Part::Seqs(Some(start..end).filter(|_| end <= self.row.start)?)
+                if end > self.row.start {
+                    return None;
+                }
+                Part::Seqs(start..end)
             }
             Marker::StreamStart => Part::StreamStart,
             Marker::StreamEnd => Part::StreamEnd,

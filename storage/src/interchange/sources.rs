@@ -74,7 +74,7 @@ struct Found {
 impl Found {
     fn new(path: PathBuf) -> Self {
         // A pipe can be read only once.
-        let header = if path.is_file() { peek(&path).flatten() } else { None };
+        let header = if path.is_file() { peek(&path).and_then(|start| start.header) } else { None };
         Self { path, header }
     }
 
@@ -177,8 +177,14 @@ pub(super) fn is_named_like_a_log(path: &Path) -> bool {
         })
 }
 
-/// `Some` if the file starts as an archive or a log does, with its first header if that is sound.
-fn peek(path: &Path) -> Option<Option<Header>> {
+/// The start of a file that holds logs.
+struct Start {
+    /// The first log's header, unless that is damaged.
+    header: Option<Header>,
+}
+
+/// `None` unless the file starts as a log or an archive of logs does.
+fn peek(path: &Path) -> Option<Start> {
     let (container, _) = sniff(File::open(path).ok()?).ok()?;
     if container != Container::Zip {
         return peek_log(File::open(path).ok()?);
@@ -186,15 +192,15 @@ fn peek(path: &Path) -> Option<Option<Header>> {
     let mut archive = zip::ZipArchive::new(File::open(path).ok()?).ok()?;
     let is_log = |name: &str| generation(Path::new(name)).is_some();
     let first = archive.file_names().position(|name| name.is_ok_and(|name| is_log(&name)))?;
-    Some(archive.by_index(first).ok().and_then(peek_log).flatten())
+    archive.by_index(first).ok().and_then(peek_log).or(Some(Start { header: None }))
 }
 
-fn peek_log(input: impl Read) -> Option<Option<Header>> {
+fn peek_log(input: impl Read) -> Option<Start> {
     const PEEKED_BYTES: u64 = 256 << 10;
     let (container, input) = sniff(input.take(PEEKED_BYTES)).ok()?;
     let mut lines = Lines::new(container, input).ok()?;
     let (text, envelope) = lines.next().ok()??.parse().ok()?;
-    envelope.is_bare("session").then(|| Header::parse_incoming(text).ok())
+    envelope.is_bare("session").then(|| Start { header: Header::parse_incoming(text).ok() })
 }
 
 /// A migration leaves the old log beside the new one; only the highest format is the session.
