@@ -9,14 +9,14 @@ use dsh_storage::view::Journal;
 use serde_json::json;
 
 use super::Settings;
-use crate::mcp::HostTool;
+use crate::mcp::McpTool;
 use crate::provider::Providers;
 use crate::wire::Request;
 
 pub(super) struct Plan {
     /// Everything but the history.
     pub request: Request,
-    pub host_tools: Vec<Arc<HostTool>>,
+    pub mcp_tools: Vec<Arc<McpTool>>,
     /// The settings that the rest of the header cannot tell from defaults.
     chosen: Settings,
 }
@@ -26,7 +26,7 @@ impl Plan {
         session_id: &str,
         settings: &Settings,
         providers: &Providers,
-        host_tools: Vec<Arc<HostTool>>,
+        mcp_tools: Vec<Arc<McpTool>>,
     ) -> Self {
         let mut chosen = settings.clone();
         let name = chosen.provider.clone().unwrap_or_else(|| providers.default_for(session_id));
@@ -47,14 +47,14 @@ impl Plan {
                 .take()
                 .into_iter()
                 .flatten()
-                .chain(host_tools.iter().map(|tool| tool.spec.clone()))
+                .chain(mcp_tools.iter().map(|tool| tool.spec.clone()))
                 .collect(),
             reasoning_effort: chosen.reasoning_effort.clone(),
             temperature: chosen.temperature,
             max_tokens: chosen.max_tokens.or(provider.and_then(|provider| provider.max_tokens)),
             ..Request::default()
         };
-        Self { request, host_tools, chosen }
+        Self { request, mcp_tools, chosen }
     }
 
     /// Writes the request's header and context, unless the log's latest still hold.

@@ -3,7 +3,7 @@
 use dsh_storage::interchange::fits_in_a_log;
 use dsh_storage::json;
 use dsh_storage::view::State;
-use dsh_storage::view::settings::{HOST_TOOL_PREFIX, logged_settings};
+use dsh_storage::view::settings::{MCP_TOOL_PREFIX, logged_settings};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
@@ -105,13 +105,13 @@ impl Settings {
         let mut names = std::collections::HashSet::new();
         for ToolSpec { name, parameters, .. } in self.tools.iter().flatten() {
             let is_free = portable_name(name) == *name
-                && !name.starts_with(HOST_TOOL_PREFIX)
+                && !name.starts_with(MCP_TOOL_PREFIX)
                 && names.insert(name);
             require(
                 is_free,
                 &format!(
                     "tool name {name:?} must be unique, be 1 to 64 letters, digits, _ or -, and not start with {}",
-                    HOST_TOOL_PREFIX
+                    MCP_TOOL_PREFIX
                 ),
             )?;
             require(

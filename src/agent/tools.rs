@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::plan::Plan;
 use super::runner::Runner;
 use crate::content::Content;
-use crate::mcp::HostTool;
+use crate::mcp::McpTool;
 use crate::session::frames::{Needs, WaitingCall};
 use crate::{ApiError, ErrorCode};
 
@@ -27,12 +27,12 @@ pub(super) struct PendingCall {
 
 enum Stage {
     AwaitsResult,
-    AwaitsApproval(HostCall),
-    Approved(HostCall),
+    AwaitsApproval(McpCall),
+    Approved(McpCall),
     Running,
 }
 
-type HostCall = (Arc<HostTool>, Map<String, Value>);
+type McpCall = (Arc<McpTool>, Map<String, Value>);
 
 /// A result that the tool itself did not give: a code, and what to tell the model.
 struct Fault(&'static str, String);
@@ -41,7 +41,7 @@ type Outcome = Result<(Content, bool), Fault>;
 
 /// What ends a wait for the step's calls.
 enum Wake {
-    HostCallEnded(Result<(String, Outcome), JoinError>),
+    McpCallEnded(Result<(String, Outcome), JoinError>),
     ClientsTimedOut,
     Cancelled,
 }
@@ -81,7 +81,7 @@ fn first_stage(plan: &Plan, call: &ToolCall) -> Result<Stage, Fault> {
             format!("The tool was not run, as its arguments are not a valid JSON object: {error}."),
         )
     })?;
-    Ok(match plan.host_tools.iter().find(|tool| tool.spec.name == call.name) {
+    Ok(match plan.mcp_tools.iter().find(|tool| tool.spec.name == call.name) {
         None => Stage::AwaitsResult,
         Some(tool) if tool.needs_approval => Stage::AwaitsApproval((tool.clone(), arguments)),
         Some(tool) => Stage::Approved((tool.clone(), arguments)),
@@ -119,10 +119,10 @@ impl Runner<'_> {
             for PendingCall { call, stage } in
                 self.calls.iter_mut().filter(|pending| matches!(pending.stage, Stage::Approved(_)))
             {
-                if let Stage::Approved(host_call) = std::mem::replace(stage, Stage::Running) {
+                if let Stage::Approved(mcp_call) = std::mem::replace(stage, Stage::Running) {
                     running.push(AbortOnDropHandle::new(tokio::spawn(run_on_host(
                         call.id.clone(),
-                        host_call,
+                        mcp_call,
                         timeouts.host_tool,
                     ))));
                 }
@@ -130,13 +130,13 @@ impl Runner<'_> {
             let awaits_client = self.calls.iter().any(|pending| pending.needs().is_some());
             let next = async {
                 tokio::select! {
-                    Some(finished) = running.next() => Wake::HostCallEnded(finished),
+                    Some(finished) = running.next() => Wake::McpCallEnded(finished),
                     () = sleep_until(patience_ends), if awaits_client => Wake::ClientsTimedOut,
                     () = cancel.cancelled() => Wake::Cancelled,
                 }
             };
             match self.serve_once(next).await? {
-                Some(Wake::HostCallEnded(finished)) => {
+                Some(Wake::McpCallEnded(finished)) => {
                     let (call_id, outcome) = finished?;
                     self.write_result(&call_id, outcome);
                 }
@@ -206,8 +206,8 @@ impl Runner<'_> {
     pub fn take_approval(&mut self, call_id: &str, approved: bool) -> Result<(), ApiError> {
         let pending = self.waiting_call(call_id, Needs::Approval)?;
         match std::mem::replace(&mut pending.stage, Stage::Running) {
-            Stage::AwaitsApproval(host_call) if approved => {
-                pending.stage = Stage::Approved(host_call)
+            Stage::AwaitsApproval(mcp_call) if approved => {
+                pending.stage = Stage::Approved(mcp_call)
             }
             _ => self.write_result(
                 call_id,
@@ -237,7 +237,7 @@ impl Runner<'_> {
 
 async fn run_on_host(
     call_id: String,
-    (tool, arguments): HostCall,
+    (tool, arguments): McpCall,
     limit: std::time::Duration,
 ) -> (String, Outcome) {
     let outcome = match timeout(limit, tool.call(arguments)).await {

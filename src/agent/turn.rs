@@ -30,7 +30,7 @@ impl Runner<'_> {
         let cancel = self.cancel.clone();
         // Connecting to tool servers may take seconds, which an acknowledgement must not wait for.
         let mut connecting = Box::pin(cancel.run_until_cancelled(models.mcp.tools()));
-        let host_tools = match (&mut connecting).now_or_never() {
+        let mcp_tools = match (&mut connecting).now_or_never() {
             Some(tools) => tools,
             None => {
                 self.commit().await?;
@@ -47,7 +47,7 @@ impl Runner<'_> {
             self.recorder.session_id(),
             &self.settings,
             &self.agents.providers,
-            host_tools.unwrap_or_default(),
+            mcp_tools.unwrap_or_default(),
         );
         self.recorder.journal().start_turn();
         let end = self.steps(models, &plan).await?;

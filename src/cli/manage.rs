@@ -11,7 +11,7 @@ use super::Global;
 use super::backend::{Access, Backend, id_and_title, whole_id_needed};
 use super::terminal::{Terminal, can_ask, confirm, excerpt, note, size};
 use crate::limits;
-use crate::ops::{Compact, Compacted, Delete, Fork, List, Rename, Summary};
+use crate::ops::{Compact, Compacted, Delete, Fork, Info, List, Rename};
 
 pub async fn list(global: &Global, limit: Option<usize>, out: &mut Terminal) -> anyhow::Result<()> {
     let (backend, zone) = (Backend::open(global, Access::Read).await?, TimeZone::system());
@@ -44,13 +44,13 @@ pub async fn list(global: &Global, limit: Option<usize>, out: &mut Terminal) -> 
     Ok(())
 }
 
-fn row(session: &Summary, width: usize, zone: &TimeZone) -> String {
+fn row(session: &Info, width: usize, zone: &TimeZone) -> String {
     let updated = Timestamp::from_millisecond(session.updated_at)
         .unwrap_or_default()
         .to_zoned_datetime(zone.clone());
     let state = match session {
-        Summary { damaged: true, .. } => "[damaged] ",
-        Summary { running: true, .. } => "[running] ",
+        Info { damaged: true, .. } => "[damaged] ",
+        Info { running: true, .. } => "[running] ",
         _ => "",
     };
     let title = excerpt(session.title.as_deref().unwrap_or("(untitled)"), 70);

@@ -16,7 +16,7 @@ use super::access::tickets::Issued;
 use super::schemas;
 use crate::ApiError;
 use crate::ops::{Imported, Method};
-use crate::session::frames::{ClientMessage, HostFrame, MuxFrame};
+use crate::session::frames::{ClientMessage, ListFrame, MuxFrame};
 
 const JSON: &str = "application/json";
 
@@ -27,7 +27,7 @@ pub(super) type Schemas = Vec<(String, RefOr<Schema>)>;
 #[derive(OpenApi)]
 #[openapi(
     security(("token" = [])),
-    components(schemas(ApiError, Imported, Issued, ClientMessage, MuxFrame, HostFrame)),
+    components(schemas(ApiError, Imported, Issued, ClientMessage, MuxFrame, ListFrame)),
 )]
 struct Base;
 

@@ -20,7 +20,7 @@ use tokio_tungstenite::tungstenite::{self, Message};
 
 use super::outbox::{Outbox, Socket};
 use super::{Api, Shared};
-use crate::session::frames::{self, ClientMessage, Frame, HostFrame, MuxFrame};
+use crate::session::frames::{self, ClientMessage, Frame, ListFrame, MuxFrame};
 use crate::session::{Delivery, PageSlot, Subscription, follow};
 use crate::{ApiError, ErrorCode, limits};
 
@@ -48,14 +48,14 @@ pub(super) async fn mux(State(api): Shared, request: Request) -> Result<Response
     accept(api, request, None)
 }
 
-/// A WebSocket of changes to the list of sessions. It gives `HostFrame`s.
+/// A WebSocket of changes to the list of sessions. It gives `ListFrame`s.
 #[utoipa::path(get, path = "/api/events.host", operation_id = "events.host", responses(
     (status = 101, description = "The socket"),
 ))]
 pub(super) async fn host(State(api): Shared, request: Request) -> Result<Response, ApiError> {
-    let news = stream::unfold(api.ops.hub.host_frames(), async |mut news| {
+    let news = stream::unfold(api.ops.hub.list_frames(), async |mut news| {
         // A client that has missed some must list the sessions again.
-        let frame = news.recv().await.unwrap_or_else(|_| HostFrame::Reset.encode());
+        let frame = news.recv().await.unwrap_or_else(|_| ListFrame::Reset.encode());
         Some((Input::Frames(Delivery::Frame(frame)), news))
     });
     accept(api, request, Some(news.boxed()))
@@ -64,7 +64,7 @@ pub(super) async fn host(State(api): Shared, request: Request) -> Result<Respons
 fn accept(
     api: Arc<Api>,
     mut request: Request,
-    host_news: Option<Source>,
+    list_news: Option<Source>,
 ) -> Result<Response, ApiError> {
     let response = create_response_with_body(&request, Body::empty)
         .map_err(|_| ErrorCode::BadRequest.because("this path is a WebSocket"))?;
@@ -83,7 +83,7 @@ fn accept(
         let _slot = slot;
         let connection = TokioIo::new(upgrade.await.ok()?);
         let socket = WebSocketStream::from_raw_socket(connection, Role::Server, Some(config)).await;
-        Viewer::new(&api, socket, host_news).serve().await
+        Viewer::new(&api, socket, list_news).serve().await
     };
     tasks.spawn_on(viewing, &runtime);
     Ok(response)
@@ -100,15 +100,15 @@ struct Viewer<'a> {
 }
 
 impl<'a> Viewer<'a> {
-    fn new(api: &'a Api, socket: Socket, host_news: Option<Source>) -> Self {
+    fn new(api: &'a Api, socket: Socket, list_news: Option<Source>) -> Self {
         let (period, (socket, received)) = (api.timeouts.heartbeat, socket.split());
         let received = received.map(Some).chain(stream::iter([None])).map(Input::Received);
         let heartbeats = stream::repeat(period).then(sleep).map(|()| Input::Heartbeat);
         let closing = api.closing.clone().cancelled_owned().map(|()| Input::Closing).into_stream();
-        let subscriptions = host_news.is_none().then(HashMap::new);
+        let subscriptions = list_news.is_none().then(HashMap::new);
         let sources = [received.boxed(), heartbeats.boxed(), closing.boxed()]
             .into_iter()
-            .chain(host_news)
+            .chain(list_news)
             .collect();
         let (page_slot, patience) = (PageSlot::default(), period * MISSED_HEARTBEATS);
         let outbox = Outbox::new(socket, patience, &api.ops.hub, page_slot.clone());

@@ -1,4 +1,4 @@
-//! The tools that the host runs itself, from the MCP servers that the config file names.
+//! The tools that the service runs itself, from the MCP servers that the config file names.
 
 mod bounded;
 mod connect;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-pub use server::HostTool;
+pub use server::McpTool;
 
 use crate::config::McpConfig;
 use crate::redact::Redactor;
@@ -33,7 +33,7 @@ impl McpServers {
     }
 
     /// The tools to offer in a turn. A server that is slow to connect is left out.
-    pub async fn tools(&self) -> Vec<Arc<HostTool>> {
+    pub async fn tools(&self) -> Vec<Arc<McpTool>> {
         let mut tools = join_all(self.0.iter().map(|(server, _)| server.tools())).await.concat();
         // Providers refuse a list with two of one name, which shortening could cause.
         let mut names = HashSet::new();

@@ -16,7 +16,7 @@ use crate::config::McpConfig;
 use crate::content::{Content, ContentPart};
 use crate::redact::Redactor;
 use crate::wire::{ToolSpec, portable_name};
-use dsh_storage::view::settings::HOST_TOOL_PREFIX;
+use dsh_storage::view::settings::MCP_TOOL_PREFIX;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(30);
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -38,7 +38,7 @@ pub(super) struct Server {
 struct Link {
     stage: Stage,
     /// Still offered while a server that exited starts again. A call then waits for it.
-    tools: Vec<Arc<HostTool>>,
+    tools: Vec<Arc<McpTool>>,
 }
 
 #[derive(Clone, Default)]
@@ -54,7 +54,7 @@ enum Stage {
     },
 }
 
-pub struct HostTool {
+pub struct McpTool {
     pub spec: ToolSpec,
     pub needs_approval: bool,
     own_name: String,
@@ -78,7 +78,7 @@ impl Server {
         })
     }
 
-    pub async fn tools(self: &Arc<Self>) -> Vec<Arc<HostTool>> {
+    pub async fn tools(self: &Arc<Self>) -> Vec<Arc<McpTool>> {
         self.connect_if_due();
         let stage = self.link.borrow().stage.clone();
         if let Stage::Connecting { turns_wait_until } = stage
@@ -121,7 +121,7 @@ impl Server {
         let connecting = async {
             let connection = connect(&self.config).await?;
             let tools = connection.list_all_tools().await?.into_iter();
-            let tools = tools.map(|tool| Arc::new(self.host_tool(tool))).collect();
+            let tools = tools.map(|tool| Arc::new(self.mcp_tool(tool))).collect();
             anyhow::Ok(Link { stage: Stage::Up(connection.into()), tools })
         };
         let outcome =
@@ -134,14 +134,14 @@ impl Server {
         }));
     }
 
-    fn host_tool(self: &Arc<Self>, tool: Tool) -> HostTool {
+    fn mcp_tool(self: &Arc<Self>, tool: Tool) -> McpTool {
         let is_allowed =
             self.config.allow.iter().any(|allowed| allowed == "*" || *allowed == tool.name);
         let mut parameters = Value::Object(Arc::unwrap_or_clone(tool.input_schema));
         self.redactor.output_json(&mut parameters);
-        HostTool {
+        McpTool {
             spec: ToolSpec {
-                name: portable_name(&format!("{HOST_TOOL_PREFIX}{}__{}", self.name, tool.name)),
+                name: portable_name(&format!("{MCP_TOOL_PREFIX}{}__{}", self.name, tool.name)),
                 description: self.redactor.output(&tool.description.unwrap_or_default()),
                 parameters,
             },
@@ -152,7 +152,7 @@ impl Server {
     }
 }
 
-impl HostTool {
+impl McpTool {
     /// Sends the call once, and returns its content and whether that reports an error.
     pub async fn call(&self, arguments: Map<String, Value>) -> Result<(Content, bool), String> {
         const DOWN: &str = "its MCP server is unavailable";

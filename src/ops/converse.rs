@@ -112,7 +112,7 @@ impl Method for ToolResult {
     }
 }
 
-/// Allows or denies a call to one of the host's tools.
+/// Allows or denies a call to an MCP server's tool.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Approve {

@@ -18,7 +18,7 @@ pub struct SessionId {
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Summary {
+pub struct Info {
     pub session_id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
@@ -34,12 +34,12 @@ pub struct Summary {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub parent_session_id: Option<String>,
-    /// Its summary cannot be read. It can still be deleted.
+    /// Its info cannot be read. It can still be deleted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub damaged: bool,
 }
 
-impl Summary {
+impl Info {
     fn new(hub: &Hub, info: SessionInfo) -> Self {
         let SessionInfo { id, version, parent, title, created_at, updated_at, events, damaged } =
             info;
@@ -102,7 +102,7 @@ impl Method for Configure {
     }
 }
 
-/// Gives one session's summary and settings.
+/// Gives one session's info and settings.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Get {
@@ -112,7 +112,7 @@ pub struct Get {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Details {
     #[serde(flatten)]
-    pub summary: Summary,
+    pub info: Info,
     pub settings: Settings,
 }
 
@@ -129,7 +129,7 @@ impl Method for Get {
                 Some(settings) => settings,
                 None => Settings::logged(&session.outline_at(session.info().events)?),
             };
-            Ok(Details { summary: Summary::new(&hub, session.info().clone()), settings })
+            Ok(Details { info: Info::new(&hub, session.info().clone()), settings })
         });
         details.await
     }
@@ -152,7 +152,7 @@ pub struct List {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Listing {
-    pub items: Vec<Summary>,
+    pub items: Vec<Info>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub next_cursor: Option<String>,
@@ -179,7 +179,7 @@ impl Method for List {
         let store::Listing { sessions, next_cursor } =
             if searches { ops.store.read(list).await } else { ops.store.blocking(list).await }?;
         Ok(Listing {
-            items: sessions.into_iter().map(|info| Summary::new(&ops.hub, info)).collect(),
+            items: sessions.into_iter().map(|info| Info::new(&ops.hub, info)).collect(),
             next_cursor,
         })
     }

@@ -199,7 +199,7 @@ pub enum Settlement {
 /// What the server sends on `events.host`.
 #[derive(Serialize, ToSchema)]
 #[serde(tag = "type")]
-pub enum HostFrame<'a> {
+pub enum ListFrame<'a> {
     #[serde(rename = "host/session-added", rename_all = "camelCase")]
     Added { session_id: &'a str },
     /// Its title has changed, or an import has added to it.
@@ -221,7 +221,7 @@ pub enum HostFrame<'a> {
     Heartbeat,
 }
 
-impl HostFrame<'_> {
+impl ListFrame<'_> {
     pub fn encode(&self) -> Frame {
         to_string(self).into()
     }

@@ -21,7 +21,7 @@ use tokio::sync::broadcast;
 
 use feed::Feed;
 pub use follow::{Delivery, PageSlot, Subscription, follow};
-use frames::{Frame, HostFrame};
+use frames::{Frame, ListFrame};
 pub use recorder::{Recorder, Status};
 
 use crate::metrics::Metrics;
@@ -38,7 +38,7 @@ pub struct Hub {
     pub budget: budget::Budget,
     feeds: Mutex<HashMap<String, Weak<Feed>>>,
     running: Mutex<HashSet<String>>,
-    host: broadcast::Sender<Frame>,
+    list_frames: broadcast::Sender<Frame>,
 }
 
 impl Hub {
@@ -51,7 +51,7 @@ impl Hub {
             budget: budget::Budget::default(),
             feeds: Mutex::default(),
             running: Mutex::default(),
-            host: broadcast::Sender::new(4096),
+            list_frames: broadcast::Sender::new(4096),
         }
     }
 
@@ -90,8 +90,8 @@ impl Hub {
         self.running.lock().len()
     }
 
-    pub fn host_frames(&self) -> broadcast::Receiver<Frame> {
-        self.host.subscribe()
+    pub fn list_frames(&self) -> broadcast::Receiver<Frame> {
+        self.list_frames.subscribe()
     }
 
     fn set_running(&self, session_id: &str, running: bool) {
@@ -99,12 +99,12 @@ impl Hub {
         let has_changed =
             if running { all.insert(session_id.to_owned()) } else { all.remove(session_id) };
         if has_changed {
-            self.tell(&HostFrame::Status { session_id, running });
+            self.tell(&ListFrame::Status { session_id, running });
         }
     }
 
     pub fn session_added(&self, session_id: &str) {
-        self.tell(&HostFrame::Added { session_id });
+        self.tell(&ListFrame::Added { session_id });
     }
 
     /// Its title has changed, or an import has added to it.
@@ -112,16 +112,16 @@ impl Hub {
         if gained_events {
             self.feed(session_id).resynchronise();
         }
-        self.tell(&HostFrame::Updated { session_id });
+        self.tell(&ListFrame::Updated { session_id });
     }
 
     /// A later session with the same id gets a feed of its own.
     fn session_removed(&self, session_id: &str) {
         self.feeds.lock().remove(session_id);
-        self.tell(&HostFrame::Removed { session_id });
+        self.tell(&ListFrame::Removed { session_id });
     }
 
-    fn tell(&self, frame: &HostFrame<'_>) {
-        self.host.send(frame.encode()).ok();
+    fn tell(&self, frame: &ListFrame<'_>) {
+        self.list_frames.send(frame.encode()).ok();
     }
 }

@@ -29,7 +29,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** A WebSocket of changes to the list of sessions. It gives `HostFrame`s. */
+        /** A WebSocket of changes to the list of sessions. It gives `ListFrame`s. */
         get: operations["events.host"];
         put?: never;
         post?: never;
@@ -1109,7 +1109,7 @@ export interface components {
             lastSeq: number;
         };
         /** @description What the server sends on `events.host`. */
-        HostFrame: {
+        ListFrame: {
             sessionId: string;
             /** @enum {string} */
             type: "host/session-added";

@@ -16,7 +16,7 @@ import { Trajectory } from "./trajectory.js";
 /** Sessions of an older format are continued through a fork. */
 const WRITABLE_VERSION = 4;
 
-/** @type {{session: Session, figures: Figures, trajectory: Trajectory, details: Promise<Summary>} | undefined} */
+/** @type {{session: Session, figures: Figures, trajectory: Trajectory, details: Promise<Info>} | undefined} */
 let open;
 let chat = new Chat(undefined);
 /** @type {Promise<string> | undefined} */

@@ -58,7 +58,7 @@ export class Sidebar {
     [...list.querySelectorAll("a")].find((row) => row.getAttribute("href") === focused)?.focus();
   }
 
-  /** @param {Summary} summary */
+  /** @param {Info} summary */
   #row({ sessionId, title, updatedAt, running, damaged }) {
     const date = new Date(updatedAt);
     const state = running

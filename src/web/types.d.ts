@@ -39,13 +39,13 @@ type Chunk = Omit<Loose<Schemas["Chunk"], "type">, "reason"> & {
   reason?: Loose<Schemas["FinishReason"], "kind">;
 };
 type Failure = Schemas["Failure"];
-type Frame = Schemas["MuxFrame"] | Schemas["HostFrame"];
+type Frame = Schemas["MuxFrame"] | Schemas["ListFrame"];
 type ImportOutcome = Schemas["ImportOutcome"];
 type LiveFrame = Schemas["AttemptFrame"];
 type Mode = Schemas["Mode"];
 type Settings = Schemas["Settings"];
 type StreamRecord = Schemas["Record"];
-type Summary = Schemas["Summary"];
+type Info = Schemas["Info"];
 type Waiting = Schemas["Waiting"];
 type WaitingCall = Schemas["WaitingCall"];
 

@@ -14,7 +14,7 @@ use dsh_storage::{Store, StoreError};
 use super::Global;
 use super::terminal::{can_ask, confirm, excerpt, note};
 use crate::client::Client;
-use crate::ops::{List, Method, Summary};
+use crate::ops::{Info, List, Method};
 use crate::{Address, Service};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
@@ -109,7 +109,7 @@ impl Backend {
 
     /// The session that a command is about to change. The start of an id must be confirmed, since
     /// it may be the whole id of a session that is gone. `verb` is what the command will do.
-    pub async fn find_to_change(&self, given: &str, verb: &str) -> anyhow::Result<Summary> {
+    pub async fn find_to_change(&self, given: &str, verb: &str) -> anyhow::Result<Info> {
         let session = self.find(given).await?;
         if session.session_id == given {
             return Ok(session);
@@ -123,7 +123,7 @@ impl Backend {
     }
 
     /// For commands that only read it: the session with this id, or the only one whose id starts with it.
-    pub async fn find(&self, prefix: &str) -> anyhow::Result<Summary> {
+    pub async fn find(&self, prefix: &str) -> anyhow::Result<Info> {
         const SHOWN: usize = 5;
         let list =
             List { id_prefix: Some(prefix.to_owned()), limit: Some(SHOWN), ..List::default() };
@@ -142,7 +142,7 @@ impl Backend {
 }
 
 /// The refusal of the start of an id, when nobody can be asked to confirm it.
-pub fn whole_id_needed(given: &str, matched: &Summary) -> anyhow::Error {
+pub fn whole_id_needed(given: &str, matched: &Info) -> anyhow::Error {
     anyhow::anyhow!(
         "there is no session {given:?}; if you meant {:?}, give that whole id",
         matched.session_id
@@ -150,7 +150,7 @@ pub fn whole_id_needed(given: &str, matched: &Summary) -> anyhow::Error {
 }
 
 /// A session as it is shown before a question about it.
-pub fn id_and_title(session: &Summary) -> String {
+pub fn id_and_title(session: &Info) -> String {
     let title = excerpt(session.title.as_deref().unwrap_or("(untitled)"), 70);
     format!("{}  {title}", session.session_id)
 }

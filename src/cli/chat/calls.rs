@@ -1,6 +1,6 @@
 //! The tool calls that our turn is waiting on, and what to do about each.
 //!
-//! A host tool needs the user's approval. A session's own tool needs a result, which only the client
+//! An MCP tool needs the user's approval. A session's own tool needs a result, which only the client
 //! that declared it can give. The API cannot say whether that client is there, so it is given time.
 
 use std::collections::VecDeque;

@@ -21,7 +21,7 @@ pub(crate) trait Read {
     fn session_count(&self) -> Result<u64>;
     /// Up to `limit` ids that start with `prefix`, in order.
     fn session_ids(&self, prefix: &str, limit: usize) -> Result<Vec<String>>;
-    /// Visits summaries until told to stop. One that cannot be read is marked as damaged.
+    /// Visits info rows until told to stop. One that cannot be read is marked as damaged.
     fn list(
         &self,
         query: Query<'_>,

@@ -24,7 +24,7 @@ pub struct SessionInfo {
     pub updated_at: i64,
     /// The number of events, which is also the next seq.
     pub events: u64,
-    /// Its summary cannot be read, so only the id is known.
+    /// Its info cannot be read, so only the id is known.
     #[serde(skip)]
     pub damaged: bool,
 }

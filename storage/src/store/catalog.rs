@@ -1,4 +1,4 @@
-//! Entering a session in the store, and keeping its summary in step with its events.
+//! Entering a session in the store, and keeping its info in step with its events.
 
 use super::{Result, SessionInfo, StoreError};
 use crate::backend::{StoredSession, WHOLE_STRAND, Write};
@@ -7,7 +7,7 @@ use crate::limits;
 use crate::log::{EventType, Row};
 use crate::view::{Event, Reader};
 
-/// What some rows change in a summary.
+/// What some rows change in an info row.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Digest {
     title: Option<String>,
@@ -60,7 +60,7 @@ impl dyn Write + '_ {
         Ok(())
     }
 
-    /// Saves a session, and its claim on each of its strands. `previous` is the summary that it
+    /// Saves a session, and its claim on each of its strands. `previous` is the info that it
     /// replaces.
     pub(super) fn install_session(
         &mut self,

@@ -11,7 +11,7 @@ pub struct Lease {
     pub journal: Journal,
     /// Whether the last holder left a turn running or prompts waiting.
     pub is_active: bool,
-    /// The summary as stored, without the repair.
+    /// The info as stored, without the repair.
     pub info: SessionInfo,
     pub settings: Option<String>,
 }

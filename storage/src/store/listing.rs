@@ -1,4 +1,4 @@
-//! Finding sessions. Listing reads their summaries and nothing else.
+//! Finding sessions. Listing reads their info rows and nothing else.
 
 use std::ops::ControlFlow;
 
@@ -36,7 +36,7 @@ impl Store {
         self.list_where(cursor, limit, |_| true)
     }
 
-    /// The same, of the sessions that are `wanted`. It reads as many summaries as that takes.
+    /// The same, of the sessions that are `wanted`. It reads as many info rows as that takes.
     pub fn list_where(
         &self,
         cursor: Option<&str>,

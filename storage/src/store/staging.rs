@@ -28,8 +28,8 @@ pub(crate) struct Staging<'s> {
     strand: Result<StrandId>,
     encoder: Encoder,
     encoded_bytes: usize,
-    /// What the rows say of the session: `summary`, and then `digest` on top of it.
-    summary: SessionInfo,
+    /// What the rows say of the session: `info`, and then `digest` on top of it.
+    info: SessionInfo,
     digest: Digest,
     held: Held,
     /// The latest write ahead, if there has been one.
@@ -59,7 +59,7 @@ impl<'s> Staging<'s> {
             strand: store.backend.new_strand(),
             encoder: Encoder::default(),
             encoded_bytes: 0,
-            summary: SessionInfo::default(),
+            info: SessionInfo::default(),
             digest: Digest::default(),
             held: Held::default(),
             written: None,
@@ -70,9 +70,9 @@ impl<'s> Staging<'s> {
     /// Takes note of a row that the base already holds.
     pub fn skip(&mut self, row: &Row<'_>) {
         self.digest.push(row);
-        // A digest holds a title at its full length, and a summary only the start of it.
+        // A digest holds a title at its full length, and an info row only the start of it.
         if row.line.len() > limits::LIGHT_LINE_BYTES {
-            std::mem::take(&mut self.digest).apply_to(&mut self.summary);
+            std::mem::take(&mut self.digest).apply_to(&mut self.info);
         }
     }
 
@@ -169,11 +169,11 @@ impl<'s> Staging<'s> {
             return Ok(Commit::ready(Ok(())));
         }
         let mut stored = StoredSession::new(header, self.strand.clone()?);
-        self.digest.apply_to(&mut self.summary);
-        if self.summary.events > 0 {
-            stored.info.title = self.summary.title.take();
-            stored.info.events = self.summary.events;
-            stored.info.updated_at = self.summary.updated_at;
+        self.digest.apply_to(&mut self.info);
+        if self.info.events > 0 {
+            stored.info.title = self.info.title.take();
+            stored.info.events = self.info.events;
+            stored.info.updated_at = self.info.updated_at;
         }
         let settings = settings.map(|settings| Blob::new(settings.as_bytes()));
         let mut extends = None;

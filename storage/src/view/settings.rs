@@ -5,8 +5,8 @@ use serde_json::{Map, Value};
 use super::State;
 use crate::log::RequestHeader;
 
-/// Starts the name of each tool that the host runs. Those are not among a session's settings.
-pub const HOST_TOOL_PREFIX: &str = "mcp__";
+/// Starts the name of each tool that an MCP server runs. Those are not among a session's settings.
+pub const MCP_TOOL_PREFIX: &str = "mcp__";
 
 pub(crate) type Members = Map<String, Value>;
 
@@ -26,7 +26,7 @@ pub fn logged_settings(state: &State) -> Members {
 }
 
 pub(crate) fn is_host_tool(name: &str) -> bool {
-    name.starts_with(HOST_TOOL_PREFIX)
+    name.starts_with(MCP_TOOL_PREFIX)
 }
 
 /// An empty system prompt or tool list is the same as none.

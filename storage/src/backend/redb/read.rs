@@ -21,7 +21,7 @@ pub(super) fn load_session(
         .map_err(|error| error.at(id, None))
 }
 
-fn summary(sessions: &impl ReadableTable<Bytes, Bytes>, id: String) -> Result<SessionInfo> {
+fn info(sessions: &impl ReadableTable<Bytes, Bytes>, id: String) -> Result<SessionInfo> {
     match load_session(sessions, &id) {
         Ok(session) => Ok(session.info),
         Err(error @ StoreError::Unavailable(_)) => Err(error),
@@ -65,8 +65,8 @@ impl<T: TableSet> Read for T {
                 for entry in self.recent()?.range((Bound::Unbounded, end))?.rev() {
                     let (key, _) = entry?;
                     let (updated_at, id) = key.value();
-                    // The index knows the time even of a session whose summary is damaged.
-                    let info = SessionInfo { updated_at, ..summary(sessions, id_text(id))? };
+                    // The index knows the time even of a session whose info is damaged.
+                    let info = SessionInfo { updated_at, ..info(sessions, id_text(id))? };
                     if visit(info).is_break() {
                         break;
                     }
@@ -79,7 +79,7 @@ impl<T: TableSet> Read for T {
                 };
                 for entry in sessions.range((start, Bound::Unbounded))? {
                     let id = id_text(entry?.0.value());
-                    if !id.starts_with(prefix) || visit(summary(sessions, id)?).is_break() {
+                    if !id.starts_with(prefix) || visit(info(sessions, id)?).is_break() {
                         break;
                     }
                 }

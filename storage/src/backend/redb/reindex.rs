@@ -14,7 +14,7 @@ impl Tables<'_> {
         self.mirror_blob_references()
     }
 
-    /// A session that has lost its summary gets an empty one. It then shows as damaged rather than
+    /// A session that has lost its info gets an empty one. It then shows as damaged rather than
     /// vanishing, and deleting it releases its events.
     fn mark_lost_sessions(&mut self) -> Result<()> {
         for entry in self.claims.iter()? {

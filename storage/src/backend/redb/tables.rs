@@ -100,7 +100,7 @@ macro_rules! tables {
 
 // The quoted names are those in the file, and cannot change.
 tables! {
-    /// Each session's header, summary and chain of strands.
+    /// Each session's header, info and chain of strands.
     SESSIONS, sessions in "sessions": Id => Bytes;
     /// Sessions by the time of their last event.
     RECENT, recent in "recent": (i64, Id) => ();

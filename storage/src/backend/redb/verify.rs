@@ -39,7 +39,7 @@ impl Redb {
                 let (key, _) = entry?;
                 if sessions.get(key.value().1)?.is_none() {
                     let id = id_text(key.value().1);
-                    let cause = format!("session {id:?} is listed, but its summary is missing");
+                    let cause = format!("session {id:?} is listed, but its info is missing");
                     return Err(StoreError::FileDamaged(cause));
                 }
             }
