@@ -1,11 +1,13 @@
 //! Reading what a session holds, in any log format.
 
+use std::sync::Arc;
+
 use dsh_storage::StoreError;
 use dsh_storage::codec::Streams;
-use dsh_storage::log::LoggedEvent;
-use dsh_storage::model::Record;
+use dsh_storage::log::{LoggedEvent, Version};
+use dsh_storage::model::{Message, Record};
 use dsh_storage::store::{PageRequest, Usage};
-use dsh_storage::view::Stats;
+use dsh_storage::view::{Stats, upgraded_message};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -45,6 +47,10 @@ pub struct HistoryItem {
     /// An event as the log holds it: `type`, `seq`, `time`, `data`.
     #[schema(value_type = LoggedEvent)]
     pub event: Box<RawValue>,
+    /// In a log of an older format, the event's message in the shape that v4 gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Message>, nullable = false)]
+    pub message: Option<Arc<Message>>,
 }
 
 impl Method for History {
@@ -71,7 +77,10 @@ impl Method for History {
                     streams,
                 })?,
             };
-            let item = |event| RawValue::from_string(event).map(|event| HistoryItem { event });
+            let item = |event: String| {
+                let message = upgraded_message(Version(session.info().version), &event);
+                RawValue::from_string(event).map(|event| HistoryItem { event, message })
+            };
             Ok(HistoryPage {
                 events: page
                     .events

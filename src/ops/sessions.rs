@@ -1,6 +1,6 @@
 //! Making, finding, changing and removing sessions.
 
-use dsh_storage::log::{Header, short_id};
+use dsh_storage::log::{Header, Version, short_id};
 use dsh_storage::{SessionInfo, limits::TITLE_CHARS, now_ms, store};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -29,8 +29,11 @@ pub struct Info {
     pub running: bool,
     /// -1 if it has no events.
     pub last_seq: i64,
-    /// The format of its log. Below 4, it is continued through a fork.
+    /// The format of its log.
     pub version: u8,
+    /// Its log has an older format, so it is continued through a fork.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_fork: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub parent_session_id: Option<String>,
@@ -52,6 +55,7 @@ impl Info {
             running,
             last_seq,
             version,
+            needs_fork: !damaged && !Version(version).is_current(),
             parent_session_id: parent,
             damaged,
         }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use dsh_storage::codec::Streams;
+use dsh_storage::log::Version;
 use dsh_storage::{Store, StoreError};
 use parking_lot::Mutex;
 use tokio::sync::broadcast::Receiver;
@@ -82,14 +83,14 @@ impl CatchUp {
 
     fn event_frames(&self, seqs: Range<u64>) -> Result<(Vec<Frame>, u64), StoreError> {
         let id = self.feed.session_id();
-        let page = self.store.session(id)?.page_from(seqs, self.streams, PAGE_BYTES)?;
+        let session = self.store.session(id)?;
+        let page = session.page_from(seqs, self.streams, PAGE_BYTES)?;
         // Only a session that was deleted and made again can be shorter than it was.
         if page.seqs.is_empty() {
             return Err(StoreError::NotFound(id.to_owned()));
         }
-        Ok((
-            page.events.into_iter().map(|event| frames::event(id, &event)).collect(),
-            page.seqs.end,
-        ))
+        let version = Version(session.info().version);
+        let frames = page.events.iter().map(|event| frames::stored_event(id, version, event));
+        Ok((frames.collect(), page.seqs.end))
     }
 }

@@ -1,8 +1,11 @@
 //! What the two sockets say. Each frame is encoded once, however many viewers it goes to.
 
 use dsh_storage::json::to_string;
+use dsh_storage::log::Version;
 use dsh_storage::log::{EventType, LoggedEvent};
+use dsh_storage::model::Message;
 use dsh_storage::model::{Chunk, Record};
+use dsh_storage::view::upgraded_message;
 use dsh_storage::view::{Inbox, State};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -111,11 +114,14 @@ pub enum ClientMessage {
 pub enum MuxFrame<'a> {
     /// An event that has reached the disk.
     #[serde(rename = "session/event", rename_all = "camelCase")]
-    #[allow(dead_code, reason = "`event` builds the same text by hand")]
     Event {
         session_id: &'a str,
         #[schema(value_type = LoggedEvent)]
         event: &'a RawValue,
+        /// In a log of an older format, the event's message in the shape that v4 gives it.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        #[schema(value_type = Option<Message>, nullable = false)]
+        message: Option<&'a Message>,
     },
     #[serde(rename = "session/subscribed")]
     Subscribed(Subscribed),
@@ -233,6 +239,16 @@ pub(super) fn event(session_id: &str, event: &str) -> Frame {
         .into()
 }
 
+/// The same for a stored event, which may be of an older format.
+pub(super) fn stored_event(session_id: &str, version: Version, line: &str) -> Frame {
+    if let Some(message) = upgraded_message(version, line)
+        && let Ok(event) = serde_json::from_str(line)
+    {
+        return MuxFrame::Event { session_id, event, message: Some(&message) }.encode();
+    }
+    event(session_id, line)
+}
+
 pub fn error(session_id: Option<&str>, error: &ApiError) -> Frame {
     MuxFrame::Error { error, session_id }.encode()
 }
@@ -244,8 +260,11 @@ mod tests {
     #[test]
     fn an_event_frame_built_by_hand_is_the_typed_one() {
         let line = r#"{"type":"x", "seq":1.0,"time":2,"data":"\ud83d"}"#;
-        let typed =
-            MuxFrame::Event { session_id: "a\"b", event: serde_json::from_str(line).unwrap() };
+        let typed = MuxFrame::Event {
+            session_id: "a\"b",
+            event: serde_json::from_str(line).unwrap(),
+            message: None,
+        };
         assert_eq!(event("a\"b", line), typed.encode());
     }
 }

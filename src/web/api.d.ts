@@ -136,7 +136,7 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Allows or denies a call to one of the host's tools. */
+        /** Allows or denies a call to an MCP server's tool. */
         post: operations["session.approve"];
         delete?: never;
         options?: never;
@@ -255,7 +255,7 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Gives one session's summary and settings. */
+        /** Gives one session's info and settings. */
         post: operations["session.get"];
         delete?: never;
         options?: never;
@@ -566,7 +566,7 @@ export interface components {
             details?: unknown;
             message: string;
         };
-        /** @description Allows or denies a call to one of the host's tools. */
+        /** @description Allows or denies a call to an MCP server's tool. */
         Approve: {
             approved: boolean;
             callId: string;
@@ -923,13 +923,15 @@ export interface components {
         Details: {
             /** Format: int64 */
             createdAt: number;
-            /** @description Its summary cannot be read. It can still be deleted. */
+            /** @description Its info cannot be read. It can still be deleted. */
             damaged?: boolean;
             /**
              * Format: int64
              * @description -1 if it has no events.
              */
             lastSeq: number;
+            /** @description Its log has an older format, so it is continued through a fork. */
+            needsFork?: boolean;
             parentSessionId?: string;
             running: boolean;
             sessionId: string;
@@ -942,7 +944,7 @@ export interface components {
             updatedAt: number;
             /**
              * Format: int32
-             * @description The format of its log. Below 4, it is continued through a fork.
+             * @description The format of its log.
              */
             version: number;
         };
@@ -1057,7 +1059,7 @@ export interface components {
             atSeq?: number | null;
             sessionId: string;
         };
-        /** @description Gives one session's summary and settings. */
+        /** @description Gives one session's info and settings. */
         Get: {
             sessionId: string;
         };
@@ -1092,6 +1094,8 @@ export interface components {
         HistoryItem: {
             /** @description An event as the log holds it: `type`, `seq`, `time`, `data`. */
             event: components["schemas"]["LoggedEvent"];
+            /** @description In a log of an older format, the event's message in the shape that v4 gives it. */
+            message?: components["schemas"]["Message"];
         };
         HistoryPage: {
             events: components["schemas"]["HistoryItem"][];
@@ -1107,35 +1111,6 @@ export interface components {
              * @description The last seq that it covers: the `afterSeq` to go on from, here or on `events.mux`.
              */
             lastSeq: number;
-        };
-        /** @description What the server sends on `events.host`. */
-        ListFrame: {
-            sessionId: string;
-            /** @enum {string} */
-            type: "host/session-added";
-        } | {
-            sessionId: string;
-            /** @enum {string} */
-            type: "host/session-updated";
-        } | {
-            running: boolean;
-            sessionId: string;
-            /** @enum {string} */
-            type: "host/session-status";
-        } | {
-            sessionId: string;
-            /** @enum {string} */
-            type: "host/session-removed";
-        } | {
-            /** @enum {string} */
-            type: "host/reset";
-        } | {
-            error: components["schemas"]["ApiError"];
-            /** @enum {string} */
-            type: "stream/error";
-        } | {
-            /** @enum {string} */
-            type: "heartbeat";
         };
         /** @description Images were taken out of the model's view. */
         ImageOffload: {
@@ -1201,6 +1176,33 @@ export interface components {
          * @enum {string}
          */
         Inbox: "next-turn" | "next-step";
+        Info: {
+            /** Format: int64 */
+            createdAt: number;
+            /** @description Its info cannot be read. It can still be deleted. */
+            damaged?: boolean;
+            /**
+             * Format: int64
+             * @description -1 if it has no events.
+             */
+            lastSeq: number;
+            /** @description Its log has an older format, so it is continued through a fork. */
+            needsFork?: boolean;
+            parentSessionId?: string;
+            running: boolean;
+            sessionId: string;
+            title?: string;
+            /**
+             * Format: int64
+             * @description The time of its last event.
+             */
+            updatedAt: number;
+            /**
+             * Format: int32
+             * @description The format of its log.
+             */
+            version: number;
+        };
         /**
          * @description Adds a provider until the service stops. It is how `dsh chat --base-url` works beside a running
          *     server, and needs a key from the data directory: the token alone cannot point the service at a URL.
@@ -1231,10 +1233,39 @@ export interface components {
             /** @description Only sessions whose title or id holds this, in any case. */
             query?: string | null;
         };
+        /** @description What the server sends on `events.host`. */
+        ListFrame: {
+            sessionId: string;
+            /** @enum {string} */
+            type: "host/session-added";
+        } | {
+            sessionId: string;
+            /** @enum {string} */
+            type: "host/session-updated";
+        } | {
+            running: boolean;
+            sessionId: string;
+            /** @enum {string} */
+            type: "host/session-status";
+        } | {
+            sessionId: string;
+            /** @enum {string} */
+            type: "host/session-removed";
+        } | {
+            /** @enum {string} */
+            type: "host/reset";
+        } | {
+            error: components["schemas"]["ApiError"];
+            /** @enum {string} */
+            type: "stream/error";
+        } | {
+            /** @enum {string} */
+            type: "heartbeat";
+        };
         /** @description Lists the configured providers and their models. */
         ListProviders: Record<string, never>;
         Listing: {
-            items: components["schemas"]["Summary"][];
+            items: components["schemas"]["Info"][];
             nextCursor?: string;
         };
         LoggedEvent: components["schemas"]["TurnStartEvent"] | components["schemas"]["TurnEndEvent"] | components["schemas"]["StepStartEvent"] | components["schemas"]["StepEndEvent"] | components["schemas"]["SpliceEvent"] | components["schemas"]["SystemMessageEvent"] | components["schemas"]["UserMessageEvent"] | components["schemas"]["RequestHeaderEvent"] | components["schemas"]["RequestContextEvent"] | components["schemas"]["AssistantMessageEvent"] | components["schemas"]["AssistantAttemptEvent"] | components["schemas"]["RetryEvent"] | components["schemas"]["RetryStartedEvent"] | components["schemas"]["ToolCallEvent"] | components["schemas"]["ToolResultEvent"] | components["schemas"]["TitleEvent"] | components["schemas"]["EndSeedEvent"] | components["schemas"]["DeveloperMessageEvent"] | components["schemas"]["ImageOffloadEvent"] | components["schemas"]["SummaryStartEvent"] | components["schemas"]["SummaryEvent"] | components["schemas"]["SummaryEndEvent"] | components["schemas"]["PruneEvent"] | components["schemas"]["UnknownEvent"];
@@ -1260,6 +1291,8 @@ export interface components {
         /** @description What the server sends on `events.mux`. */
         MuxFrame: {
             event: components["schemas"]["LoggedEvent"];
+            /** @description In a log of an older format, the event's message in the shape that v4 gives it. */
+            message?: components["schemas"]["Message"];
             sessionId: string;
             /** @enum {string} */
             type: "session/event";
@@ -1902,31 +1935,6 @@ export interface components {
             running: boolean;
             sessionId: string;
             waiting: components["schemas"]["Waiting"];
-        };
-        Summary: {
-            /** Format: int64 */
-            createdAt: number;
-            /** @description Its summary cannot be read. It can still be deleted. */
-            damaged?: boolean;
-            /**
-             * Format: int64
-             * @description -1 if it has no events.
-             */
-            lastSeq: number;
-            parentSessionId?: string;
-            running: boolean;
-            sessionId: string;
-            title?: string;
-            /**
-             * Format: int64
-             * @description The time of its last event.
-             */
-            updatedAt: number;
-            /**
-             * Format: int32
-             * @description The format of its log. Below 4, it is continued through a fork.
-             */
-            version: number;
         };
         SummaryEndEvent: {
             data: components["schemas"]["Unread"];

@@ -14,7 +14,6 @@ import { Socket } from "./socket.js";
 import { Trajectory } from "./trajectory.js";
 
 /** Sessions of an older format are continued through a fork. */
-const WRITABLE_VERSION = 4;
 
 /** @type {{session: Session, figures: Figures, trajectory: Trajectory, details: Promise<Info>} | undefined} */
 let open;
@@ -84,7 +83,7 @@ async function explainClosedSocket() {
 
 async function writableSession() {
   const current = open;
-  if (current && (await current.details).version === WRITABLE_VERSION) return current.session.id;
+  if (current && !(await current.details).needsFork) return current.session.id;
   const { sessionId } = await (current
     ? call("session.fork", { sessionId: current.session.id })
     : call("session.create", settings.values));

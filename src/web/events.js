@@ -1,9 +1,8 @@
-// What events of any log format mean to a reader.
+// What events mean to a reader.
 
 /** @type {Map<string, Role>} */
 const ROLES = new Map([
   ["user/message", "user"],
-  ["steering/message", "user"],
   ["system/message", "system"],
   ["developer/message", "context"],
   ["assistant/message", "assistant"],
@@ -31,22 +30,34 @@ const ENDINGS = new Map([
 ]);
 
 /**
+ * The messages that the service sends beside the events of older log formats.
+ * @type {WeakMap<LogEvent, Schemas["Message"]>}
+ */
+const upgraded = new WeakMap();
+
+/**
+ * The event of a history item or a frame, made ready for `messageOf`.
+ * @param {{event: LogEvent, message?: Schemas["Message"]}} item
+ */
+export function eventOf({ event, message }) {
+  if (message) upgraded.set(event, message);
+  return event;
+}
+
+/**
  * The message that an event holds, if it holds one.
  * @param {LogEvent} event
  * @returns {Message | undefined}
  */
-export function messageOf({ type, data }) {
-  const [role, message] = [ROLES.get(type), data?.message ?? data];
+export function messageOf(event) {
+  const message = upgraded.get(event) ?? event.data?.message ?? event.data;
+  const role = ROLES.get(event.type) ?? (upgraded.has(event) ? message.role : undefined);
   if (!role || !Array.isArray(message?.content)) return undefined;
-  // Up to v3, a tool's result is wrapped in a block.
-  const wrapped =
-    message.content[0]?.type === "tool-result" && Array.isArray(message.content[0].content);
-  const { content, toolCallId, callId, isError } = wrapped ? message.content[0] : message;
   return {
-    role: role === "user" && (message.source?.kind ?? "user") !== "user" ? "context" : role,
-    content: content.filter((/** @type {unknown} */ block) => block instanceof Object),
-    callId: toolCallId ?? callId,
-    isError,
+    role: role === "user" && (message.source?.kind || "user") !== "user" ? "context" : role,
+    content: message.content.filter((/** @type {unknown} */ block) => block instanceof Object),
+    callId: message.toolCallId,
+    isError: message.isError,
     rpcId: message.source?.rpcId,
   };
 }

@@ -1,5 +1,6 @@
 // One open session: the events loaded so far and the answer in flight, kept in step with the service.
 
+import { eventOf } from "./events.js";
 import { Fold } from "./fold.js";
 import { call } from "./rpc.js";
 
@@ -40,7 +41,7 @@ export class Session {
 
   async load() {
     const page = await call("session.history", { sessionId: this.id, maxMessages: PAGE_MESSAGES });
-    this.events = page.events.map(({ event }) => event);
+    this.events = page.events.map(eventOf);
     [this.firstSeq, this.lastSeq, this.loaded] = [page.firstSeq, page.lastSeq, true];
   }
 
@@ -51,7 +52,7 @@ export class Session {
         beforeSeq: this.firstSeq,
         maxMessages,
       });
-      this.events = [...page.events.map(({ event }) => event), ...this.events];
+      this.events = [...page.events.map(eventOf), ...this.events];
       this.firstSeq = page.firstSeq;
       this.listener.onChange();
     };
@@ -80,7 +81,7 @@ export class Session {
    * @param {Frame} frame
    */
   take(frame) {
-    if (frame.type === "session/event") this.#takeEvent(frame.event);
+    if (frame.type === "session/event") this.#takeEvent(eventOf(frame));
     else if (frame.type === "assistant/stream") this.#takeLive(frame.frame);
     else if (frame.type === "session/waiting") this.#setWaiting(frame.waiting);
     else if (frame.type === "stream/error") this.listener.onTrouble(frame.error.message);
@@ -110,7 +111,7 @@ export class Session {
     if (!Number.isInteger(event.seq) || typeof event.type !== "string")
       throw new TypeError("not an event");
     if (event.seq <= this.lastSeq) return;
-    // While catching up on a v0 log, the seqs of its chunks are skipped.
+    // While catching up, the seqs of events that hold only tokens are skipped.
     if (this.#inStep && event.seq > this.lastSeq + 1) return this.subscribe();
     this.events.push(event);
     this.lastSeq = event.seq;

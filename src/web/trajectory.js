@@ -76,7 +76,7 @@ export class Trajectory {
   #addRows(events, attempts) {
     const [fromEnd, firstBefore] = [pane.scrollHeight - pane.scrollTop, list.firstChild];
     const bySeq = new Map(events.map((event) => [event.seq, event]));
-    // In formats v0 and v1, a failed attempt has no event of its own.
+    // An attempt may end at a seq that holds only tokens, which history leaves out.
     for (const { seq, stepStartedAt, endMs, failure } of attempts) {
       if (!bySeq.has(seq) && seq <= this.session.lastSeq)
         bySeq.set(seq, {

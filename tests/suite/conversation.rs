@@ -379,3 +379,32 @@ async fn an_old_log_continues_through_a_fork_and_an_open_one_is_repaired_only_wh
     }
     assert_eq!(of_type(&dsh.events("open").await, "turn/end")[0]["reason"]["kind"], "interrupted");
 }
+
+#[tokio::test]
+async fn an_older_log_comes_with_its_messages_in_todays_shape() {
+    let (dsh, _) = start(Chat, "").await;
+    let result = json!({"type": "tool-result", "toolCallId": "c", "content": text("found")});
+    let lines = [
+        json!({"type": "session", "version": 0, "id": "old", "createdAt": 1}),
+        json!({"type": "steering/message", "seq": 0, "time": 1, "data": {"content": text("go")}}),
+        json!({"type": "tool/result", "seq": 1, "time": 2, "data": {"message": {"content": [result]}}}),
+        json!({"type": "turn/end", "seq": 2, "time": 3, "data": {"turn": 1}}),
+    ];
+    let log: String = lines.iter().map(|line| format!("{line}\n")).collect();
+    assert_eq!(dsh.post("/api/session.import").body(log).send().await.unwrap().status(), 200);
+    assert_eq!(dsh.ok("session.get", json!({"sessionId": "old"})).await["needsFork"], true);
+
+    let page = dsh.ok("session.history", json!({"sessionId": "old"})).await;
+    let items = page["events"].as_array().unwrap();
+    let events: Vec<_> = items.iter().map(|item| item["event"].clone()).collect();
+    assert_eq!(events, lines[1..]);
+    assert_eq!(items[0]["message"]["role"], "user");
+    assert_eq!(items[1]["message"]["content"], text("found"));
+    assert_eq!(items[1]["message"]["toolCallId"], "c");
+    assert_eq!(items[2].get("message"), None);
+
+    let mut viewer = Viewer::connect(&dsh.url, "mux").await.unwrap();
+    viewer.subscribe(json!({"sessionId": "old", "afterSeq": -1})).await;
+    let frame = viewer.until(|frame| frame["event"]["seq"] == 1).await;
+    assert_eq!((&frame["event"], &frame["message"]), (&lines[2], &items[1]["message"]));
+}

@@ -100,7 +100,7 @@ impl Session<'_> {
     async fn resume(&mut self, client: Client, prefix: &str) -> anyhow::Result<()> {
         let found = Backend::Remote(client.clone()).find_to_change(prefix, "Continue").await?;
         let mut session_id = found.session_id;
-        if found.version < dsh_storage::log::CURRENT_VERSION {
+        if found.needs_fork {
             session_id = client.call(Fork { session_id, at_seq: None }).await?.session_id;
             note(format_args!(
                 "That session has format v{}, so it continues in its fork {session_id}.",

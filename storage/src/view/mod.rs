@@ -15,7 +15,7 @@ pub use crate::log::{Attempt, Event, Inbox, Position, Splice, TurnEnd};
 pub use append::Append;
 pub use entry::Entry;
 pub use journal::{Journal, Settled};
-pub use reader::Reader;
+pub use reader::{Reader, upgraded_message};
 pub use state::{OpenCall, RpcIdUse, State};
 pub use stats::{AttemptStats, Stats, Totals};
 pub(crate) use upgrade::retell;

@@ -1,5 +1,7 @@
 //! Turns rows into entries. Whatever the format, the events come out in their v4 shape.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -9,7 +11,7 @@ use crate::json::parse;
 use crate::log::tolerant::{self, or_default};
 use crate::log::{
     Attempt, CallError, Event, EventType, Position, Row, RowClass, StepMessage, SurfaceOp,
-    ToolResult, TurnStarted, Unread, UserMessage, unpack,
+    ToolResult, TurnStarted, Unread, UserMessage, Version, unpack,
 };
 use crate::model::{Accumulator, Block, Chunk, Message, Record, Role};
 
@@ -187,6 +189,16 @@ impl<Stream> AttemptData<Stream> {
             stream_fault: None,
         }
     }
+}
+
+/// The message of an event in a log of an older format, in the shape that v4 gives messages.
+/// `None` in a v4 log, where the event holds that shape already.
+pub fn upgraded_message(version: Version, line: &str) -> Option<Arc<Message>> {
+    if version.is_current() {
+        return None;
+    }
+    let row = Row::parse(line).ok()?;
+    Reader::new(Streams::Omit).event(&row).message().cloned()
 }
 
 /// The data of any event that has a message.
