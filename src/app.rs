@@ -25,12 +25,13 @@ pub struct Service {
 
 impl Service {
     /// `middleware` wraps every call to a provider, the first outermost. All of the service's async
-    /// work runs on the caller's runtime.
+    /// work runs on the caller's runtime. Turns that a crash left open are closed before this returns.
     pub fn new(
         store: Store,
         config: Config,
         middleware: Vec<Box<dyn Middleware>>,
     ) -> anyhow::Result<Arc<Self>> {
+        store.close_abandoned_turns();
         Self::with_token_runtimes(store, config, middleware, TokenRuntimes::default())
     }
 

@@ -78,12 +78,11 @@ impl Backend {
     pub async fn open(global: &Global, access: Access) -> anyhow::Result<Self> {
         Ok(match find_store_or_server(&global.data_dir()?, access).await? {
             Found::Store(store) => {
-                let service = Service::without_providers(store);
                 // A command that only reads ends no turn.
                 if matches!(access, Access::Write) {
-                    service.resume().await?;
+                    store.close_abandoned_turns();
                 }
-                Self::Local(service)
+                Self::Local(Service::without_providers(store))
             }
             Found::Server(address) => Self::Remote(Client::new(address)?),
         })

@@ -42,6 +42,7 @@ impl<'a> Connection<'a> {
             Found::Server(address) => return Client::new(address),
             Found::Store(store) => store,
         };
+        store.close_abandoned_turns();
         let threads = TokenThreads::start(NonZeroUsize::MIN)?;
         let service = Service::with_token_runtimes(
             store,

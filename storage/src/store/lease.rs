@@ -30,6 +30,24 @@ impl Store {
         Ok(Lease { journal, is_active, info: session.info().clone(), settings })
     }
 
+    /// Takes the lease of each session that had work, stores its repair, and lets it go again.
+    /// Prompts that wait stay so. No session may have a holder meanwhile.
+    pub fn close_abandoned_turns(&self) {
+        let close = |id: &str| {
+            let mut journal = self.take_lease(id)?.journal;
+            journal.unsaved().active = Some(journal.state().waiting_prompts() > 0);
+            Ok(self.append(journal.take()))
+        };
+        // Damage, or a full disk, must not keep the store from being used.
+        let ids = self.active_sessions().unwrap_or_default();
+        let commits: Vec<Result<_>> = ids.iter().map(|id| close(id)).collect();
+        for (session, commit) in ids.iter().zip(commits) {
+            if let Err(error) = commit.and_then(Commit::wait) {
+                tracing::warn!(session, %error, "could not close an abandoned turn");
+            }
+        }
+    }
+
     /// Saves the chunks that the attempt in flight has gained since the last call. Calls count
     /// from 0 in `number`, and all of it is dropped when the attempt settles.
     pub fn save_in_flight(&self, session_id: &str, number: u64, news: &[Record]) -> Commit<()> {

@@ -132,8 +132,8 @@ fn taking_a_lease_rescues_the_attempt_in_flight_but_leaves_an_imported_open_turn
     assert!(!lease.is_active && lease.journal.take().lines.is_empty());
 
     // The second holder finds nothing left to repair.
-    scratch.resume();
-    scratch.resume();
+    scratch.close_abandoned_turns();
+    scratch.close_abandoned_turns();
     let log = scratch.export("live");
     let tail: Vec<_> = log.lines().skip(8).collect();
     assert!(

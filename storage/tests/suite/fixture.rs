@@ -19,7 +19,7 @@ fn every_released_store_exports_the_same_bundle() {
         let store = zstd::decode_all(fs::File::open(release.join("sessions.v1.redb.zst")).unwrap())
             .unwrap();
         let scratch = Scratch::new().reopened_after(|file| fs::write(file, store).unwrap());
-        scratch.resume();
+        scratch.close_abandoned_turns();
         let ids = Selection { all: true, ..Selection::default() }.resolve(&scratch).unwrap();
         for _ in ["as released", "compacted"] {
             let bundle = scratch

@@ -68,15 +68,6 @@ impl Scratch {
         String::from_utf8(self.export_as(&[id], Format::Jsonl)).unwrap()
     }
 
-    /// Takes the lease of each active session and commits its repair, as a service does on starting.
-    pub fn resume(&self) {
-        for id in self.active_sessions().unwrap() {
-            let mut journal = self.take_lease(&id).unwrap().journal;
-            journal.unsaved().active = Some(journal.state().waiting_prompts() > 0);
-            self.append(journal.take()).wait().unwrap();
-        }
-    }
-
     /// Appends whatever `write` adds, creating the session if need be.
     pub fn write<T>(&self, id: &str, write: impl FnOnce(&mut Journal) -> T) -> T {
         if self.session(id).is_err() {

@@ -94,3 +94,16 @@ async fn a_terminal_is_asked_before_a_tool_is_given_up() {
     assert_eq!((code, screen.matches("No client has answered ls.").count()), (0, 2), "{screen}");
     assert!(result_sent_to_the_model(&dsh).contains("No client answered"));
 }
+
+#[tokio::test]
+async fn a_chat_with_no_server_closes_the_turns_that_a_kill_left_open() {
+    let (mut dsh, mut viewer) = start(Chat, "").await;
+    dsh.mock.script([Answer::stalling(Chat, "Half"), Answer::saying(Chat, "Hello.")]);
+    dsh.prompt("s", "Go.").await;
+    viewer.until_deltas(1).await;
+    dsh.stop("KILL").await;
+
+    dsh.stdout(&[&["chat", "Hello?"], &dsh.model_args()[..]].concat()).await;
+    let events = dsh.events("s").await;
+    assert_eq!(events.last().unwrap()["data"]["reason"]["kind"], "interrupted");
+}
