@@ -15,11 +15,12 @@ fn source_files(path: &Path) -> Vec<PathBuf> {
     }
 }
 
-/// The first name of each path that starts at the crate's root.
-fn names_used(source: &str) -> Vec<String> {
+/// The first name of each path that starts at the crate's root, in a module `depth` below it.
+fn names_used(source: &str, depth: usize) -> Vec<String> {
     let comment = Regex::new(r"//[^\n]*").unwrap();
     let nested_list = Regex::new(r"(crate::\{[^{}]*)\{[^{}]*\}").unwrap();
     let mut source = comment.replace_all(source, "").into_owned();
+    source = source.replace(&"super::".repeat(depth), "crate::");
     while nested_list.is_match(&source) {
         source = nested_list.replace_all(&source, "$1").into_owned();
     }
@@ -50,7 +51,12 @@ fn wrong_way(source_dir: &Path) -> Vec<String> {
     let mut faults = Vec::new();
     for (module, layer) in &layers {
         for file in source_files(&source_dir.join(module)) {
-            for name in names_used(&std::fs::read_to_string(&file).unwrap()) {
+            let depth = file.strip_prefix(source_dir).unwrap().iter().count()
+                - usize::from(file.ends_with("mod.rs"));
+            let source = std::fs::read_to_string(&file).unwrap();
+            let (source, tests) =
+                source.split_once("#[cfg(test)]\nmod tests {").unwrap_or((&source, ""));
+            for name in names_used(source, depth).into_iter().chain(names_used(tests, depth + 1)) {
                 let is_wrong = match homes.get(&name) {
                     Some(home) => home != module && layers[home] >= *layer,
                     None => facades.contains(&name),
@@ -110,6 +116,7 @@ fn an_import_that_points_the_wrong_way_is_found_however_it_is_spelled() {
         ("// crate::high", 0),
         ("use crate::high::Top;", 1),
         ("use crate::{low::{A, B}, Top};", 1),
+        ("use super::high::Top;", 1),
         ("fn f() { crate::high::g() }", 1),
     ] {
         write("low.rs", source);
