@@ -120,8 +120,9 @@ impl Endpoint {
             .header(CONTENT_TYPE, "application/json")
             .header(CONTENT_LENGTH, body.len())
             .header(ACCEPT, "text/event-stream");
-        if self.protocol == Protocol::Messages {
-            request = request.header("anthropic-version", "2023-06-01");
+        match self.protocol {
+            Protocol::Messages => request = request.header("anthropic-version", "2023-06-01"),
+            Protocol::Chat => {}
         }
         if let Some(key) = self.credentials.key.as_ref().map(ExposeSecret::expose_secret) {
             let (name, value) = match self.protocol {
