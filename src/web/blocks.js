@@ -44,7 +44,7 @@ export function blockElement(block) {
       );
     }
     case "image":
-      return attachedImage(attachment ?? {});
+      return attachment ? attachedImage(attachment) : unknownBlock(block);
     case "file": {
       const name = String(attachment?.name ?? "file");
       return button(name, () =>
@@ -52,6 +52,11 @@ export function blockElement(block) {
       );
     }
     default:
-      return folded("aside", [String(block.type)], () => [json(block)]);
+      return unknownBlock(block);
   }
+}
+
+/** @param {Block} block */
+function unknownBlock(block) {
+  return folded("aside", [String(block.type)], () => [json(block)]);
 }
