@@ -1,47 +1,41 @@
-//! A route for each method, which leads from its JSON payload to its JSON value.
+//! The route of every method, which leads from its JSON payload to its JSON value.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::extract::{Path, Request, State};
-use axum::routing::{MethodRouter, post};
+use axum::routing::post;
 use futures_util::FutureExt;
 use serde_json::value::to_raw_value;
-use utoipa::openapi::{HttpMethod, Paths};
-use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
+use utoipa_axum::router::OpenApiRouter;
 
 use super::bodies::BodyMemory;
 use super::rpc::{self, Prepare, Prepared};
-use super::{Api, Shared, openapi};
+use super::{Api, Shared};
 use crate::ErrorCode;
 use crate::ops::{self, Context, Method, Visitor};
 
-pub(super) fn method_routes() -> OpenApiRouter<Arc<Api>> {
-    let mut routes = MethodRoutes(Vec::new());
-    ops::for_each_method(&mut routes);
+/// Methods are described only when the document is asked for, since that takes milliseconds.
+pub(super) fn method_route() -> OpenApiRouter<Arc<Api>> {
+    let mut methods = Methods::default();
+    ops::for_each_method(&mut methods);
+    let Methods(methods) = methods;
+    let methods = Arc::new(methods);
     // An unknown method's envelope is still read, so that the refusal can echo its `rpcId`.
-    let unknown = async |State(api): Shared, Path(name): Path<String>, request: Request| {
-        rpc::call(api, name, None, request).await
+    let handler = move |State(api): Shared, Path(name): Path<String>, request: Request| {
+        let prepare = methods.get(name.as_str()).copied();
+        rpc::call(api, name, prepare, request)
     };
-    let router = OpenApiRouter::default().route("/api/{method}", post(unknown));
-    routes.0.into_iter().fold(router, OpenApiRouter::routes)
+    OpenApiRouter::default().route("/api/{method}", post(handler))
 }
 
-struct MethodRoutes(Vec<UtoipaMethodRouter<Arc<Api>>>);
+#[derive(Default)]
+struct Methods(HashMap<&'static str, Prepare>);
 
-impl Visitor for MethodRoutes {
+impl Visitor for Methods {
     fn visit<M: Method>(&mut self) {
-        let (operation, schemas) = openapi::describe_method::<M>();
-        let mut paths = Paths::new();
-        paths.add_path_operation(format!("/api/{}", M::NAME), vec![HttpMethod::Post], operation);
-        self.0.push((schemas, paths, handler(M::NAME, prepare::<M>)));
+        self.0.insert(M::NAME, prepare::<M>);
     }
-}
-
-/// It is not generic, so that the binary holds one copy of axum's machinery for all methods.
-fn handler(name: &'static str, prepare: Prepare) -> MethodRouter<Arc<Api>> {
-    post(move |State(api): Shared, request: Request| {
-        rpc::call(api, name.to_owned(), Some(prepare), request)
-    })
 }
 
 /// `memory` stands for the payload, and is held for as long as the method runs.

@@ -72,9 +72,9 @@ pub(crate) fn router(
     access::guard(router, gate)
 }
 
-/// Every route of the API, each with its description.
+/// Every route of the API. All but that of the methods bring their own description.
 fn api_routes() -> OpenApiRouter<Arc<Api>> {
-    let with_large_replies = dispatch::method_routes()
+    let with_large_replies = dispatch::method_route()
         .routes(routes!(transfer::attachment, transfer::supply_attachment))
         .layer(middleware::from_fn_with_state(Arc::default(), replies::within_budget));
     with_large_replies

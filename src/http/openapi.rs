@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
 use serde_json::Value;
-use utoipa::openapi::path::{Operation, OperationBuilder};
+use utoipa::openapi::path::{HttpMethod, Operation, OperationBuilder};
 use utoipa::openapi::request_body::RequestBodyBuilder;
 use utoipa::openapi::schema::{AdditionalProperties, Object, ObjectBuilder, SchemaType, Type};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -15,7 +15,7 @@ use utoipa::{IntoResponses, OpenApi, PartialSchema, ToSchema};
 use super::access::tickets::Issued;
 use super::schemas;
 use crate::ApiError;
-use crate::ops::{Imported, Method};
+use crate::ops::{self, Imported, Method, Visitor};
 use crate::session::frames::{ClientMessage, ListFrame, MuxFrame};
 
 const JSON: &str = "application/json";
@@ -49,6 +49,7 @@ impl<T: ToSchema> IntoResponses for Success<T> {
 /// Adds what all routes have in common to the document that they have made.
 pub(super) fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
     document.info = Info::new("dsh", env!("CARGO_PKG_VERSION"));
+    ops::for_each_method(&mut document);
     document.merge(Base::openapi());
 
     let components = document.components.get_or_insert_default();
@@ -67,8 +68,17 @@ pub(super) fn complete(mut document: openapi::OpenApi) -> openapi::OpenApi {
     document
 }
 
+impl Visitor for openapi::OpenApi {
+    fn visit<M: Method>(&mut self) {
+        let (operation, schemas) = describe_method::<M>();
+        let path = format!("/api/{}", M::NAME);
+        self.paths.add_path_operation(path, vec![HttpMethod::Post], operation);
+        self.components.get_or_insert_default().schemas.extend(schemas);
+    }
+}
+
 /// Describes a method by its payload and value, and gives the schemas that the description needs.
-pub(super) fn describe_method<M: Method>() -> (Operation, Schemas) {
+fn describe_method<M: Method>() -> (Operation, Schemas) {
     let mut schemas = referred_to::<M>();
     let mut payload = schemas::as_one_object(&M::schema(), &schemas.iter().cloned().collect())
         .expect("a payload is a struct");
@@ -136,7 +146,7 @@ fn json_response(description: &str, schema: impl Into<RefOr<Schema>>) -> Respons
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ops::{Visitor, for_each_method};
+    use crate::ops::for_each_method;
 
     impl Visitor for Schemas {
         fn visit<M: Method>(&mut self) {
