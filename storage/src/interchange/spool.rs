@@ -7,6 +7,8 @@ use std::ops::Range;
 use tempfile::SpooledTempFile;
 
 const IN_MEMORY_BYTES: usize = 1 << 20;
+/// A large export spends its time in system calls if they are much smaller.
+const WRITE_BYTES: usize = 128 << 10;
 
 /// Every write appends, whatever has been read in between.
 pub(super) struct Spool {
@@ -17,7 +19,7 @@ pub(super) struct Spool {
 
 impl Default for Spool {
     fn default() -> Self {
-        let file = BufWriter::new(SpooledTempFile::new(IN_MEMORY_BYTES));
+        let file = BufWriter::with_capacity(WRITE_BYTES, SpooledTempFile::new(IN_MEMORY_BYTES));
         Self { file, len: 0, is_at_end: true }
     }
 }
