@@ -25,8 +25,7 @@ fn encode<'a>(lines: impl IntoIterator<Item = &'a str>, effort: Effort) -> Vec<u
 }
 
 fn decode(stored: &[u8]) -> Vec<u8> {
-    let (rows, mut text) =
-        (Segment::from_bytes(stored).unwrap().into_rows(Vec::new()).unwrap(), Vec::new());
+    let (rows, mut text) = (Segment::from_bytes(stored).unwrap().into_rows().unwrap(), Vec::new());
     rows.index().iter().for_each(|row| rows.render(row, Streams::Include, &mut text));
     text
 }

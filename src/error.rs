@@ -73,6 +73,7 @@ impl From<StoreError> for ApiError {
             StoreError::Damaged { .. } => ErrorCode::SessionDamaged,
             StoreError::FileDamaged(_)
             | StoreError::NewerFormat(_)
+            | StoreError::CannotMigrate(_)
             | StoreError::Locked(_)
             | StoreError::Unavailable(_) => ErrorCode::StorageUnavailable,
             StoreError::Internal(_) => ErrorCode::Internal,

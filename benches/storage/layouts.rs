@@ -49,9 +49,7 @@ pub fn measure(store: &Store, ids: &[String]) -> anyhow::Result<Sizes> {
             let mut record = Encoder::default();
             record.push(&row)?;
             let record = record.finish(Effort::Plain)?;
-            sizes.postcard += (record.segment.to_bytes().len()
-                + record.shared.values().map(Vec::len).sum::<usize>())
-                as u64;
+            sizes.postcard += record.segment.to_bytes().len() as u64;
             log.extend([row.line, "\n"]);
             seq = row.end();
         }

@@ -9,8 +9,7 @@ use dsh::storage::log::Row;
 fn decode(stored: &[u8]) -> Option<()> {
     let segment = Segment::from_bytes(stored).ok()?;
     segment.sizes().ok();
-    let shared = vec![Vec::new(); segment.shared.len()];
-    let rows = segment.into_rows(shared).ok()?;
+    let rows = segment.into_rows().ok()?;
     // The store knows from its checksum that a seq is real; a wild one would take long to print.
     for row in rows.index().iter().filter(|row| row.seqs.start < 1 << 16) {
         rows.render(row, Streams::Include, &mut Vec::new());

@@ -82,7 +82,7 @@ fn storage(out: &mut Terminal, usage: &Usage, overhead: Option<u64>) -> io::Resu
         ("token boundaries (est.)", usage.token_boundaries),
         ("times", usage.times),
         ("other events", usage.other_events),
-        ("shared, attachments", usage.shared),
+        ("attachments, settings", usage.shared),
     ];
     for (name, bytes) in parts.into_iter().chain(overhead.map(|bytes| ("database overhead", bytes)))
     {

@@ -167,7 +167,7 @@ async fn a_generated_token_is_kept_and_every_file_is_private() {
         tokens.push(std::fs::read_to_string(dsh.path("data/token")).unwrap());
         dsh.stdout(&["compact"]).await;
         dsh.stdout(&["export", "--all", "-o", "all.jsonl"]).await;
-        for path in ["data", "data/token", "data/server.json", "data/sessions.v1.redb", "all.jsonl"]
+        for path in ["data", "data/token", "data/server.json", "data/sessions.v2.redb", "all.jsonl"]
         {
             assert_eq!(
                 dsh.path(path).metadata().unwrap().permissions().mode() & 0o077,

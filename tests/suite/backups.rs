@@ -228,13 +228,13 @@ async fn a_damaged_session_is_named_and_every_other_is_saved() {
     // The damage lies after megabytes that can be read.
     import(&dsh, good.clone() + &long_log("hurt", 2, 2) + &event(2, &needle)).await;
     import(&dsh, header("headless", 3, None)).await;
-    let mut file = fs::read(dsh.path("data/sessions.v1.redb")).unwrap();
+    let mut file = fs::read(dsh.path("data/sessions.v2.redb")).unwrap();
     for needle in [&needle[..], r#""id":"headless""#] {
         let places: Vec<_> = memchr::memmem::find_iter(&file, needle).collect();
         assert!(!places.is_empty());
         places.into_iter().for_each(|place| file[place] ^= 1);
     }
-    fs::write(dsh.path("data/sessions.v1.redb"), file).unwrap();
+    fs::write(dsh.path("data/sessions.v2.redb"), file).unwrap();
 
     for folder in ["local", "served"] {
         if folder == "served" {

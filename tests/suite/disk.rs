@@ -17,7 +17,7 @@ fn limit_files_to(dsh: &Dsh, bytes: u64) {
 }
 
 fn database(dsh: &Dsh) -> PathBuf {
-    dsh.path("data/sessions.v1.redb")
+    dsh.path("data/sessions.v2.redb")
 }
 
 /// The status and body of `/healthz`.

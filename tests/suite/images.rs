@@ -39,7 +39,7 @@ async fn an_image_that_cannot_be_read_fails_the_turn_and_no_model_is_called() {
     dsh.ok("session.prompt", json!({"sessionId": "s", "content": [image(&png)]})).await;
     viewer.turn_end().await;
     dsh.stop("TERM").await;
-    let path = dsh.path("data/sessions.v1.redb");
+    let path = dsh.path("data/sessions.v2.redb");
     let mut file = std::fs::read(&path).unwrap();
     let copies: Vec<_> = memchr::memmem::find_iter(&file, &png[1000..1032]).collect();
     assert!(!copies.is_empty());

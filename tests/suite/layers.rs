@@ -96,8 +96,8 @@ fn only_the_redb_backend_names_redb() {
         }
         let mut source = std::fs::read_to_string(&file).unwrap();
         if file == backends.join("mod.rs") {
-            // It declares the backend, and passes on the functions that open it.
-            source = source.replace("mod redb;", "").replace("use self::redb::{open_", "");
+            // It declares the backend, and passes on what opens and migrates its files.
+            source = source.replace("mod redb;", "").replace("use self::redb::{", "");
         }
         if path_through_redb.is_match(&source) {
             faults.push(file);

@@ -2,6 +2,7 @@
 //! Either way it runs the same methods.
 
 mod imports;
+mod migration;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -39,12 +40,16 @@ pub async fn find_store_or_server(dir: &Path, access: Access) -> anyhow::Result<
     let (started, mut told) = (Instant::now(), false);
     let mut tries_left = UNAVAILABLE_TRIES;
     loop {
-        let opened = match access {
+        // On a thread of its own, so that a signal can end the wait. That loses nothing.
+        let owned_dir = dir.to_owned();
+        let migrated = tokio::task::spawn_blocking(move || migration::migrate(&owned_dir)).await?;
+        let opened = migrated.and_then(|()| match access {
             Access::Read => Store::open_for_reading(dir),
             Access::Write => Store::open(dir),
-        };
+        });
         match (opened, Address::visit(dir)) {
             (Ok(store), _) => {
+                migration::mention_unused_file(dir);
                 Address::forget(dir);
                 return Ok(Found::Store(store));
             }

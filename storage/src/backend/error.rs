@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::codec::Undecodable;
 use crate::log::LineError;
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -27,6 +28,9 @@ pub enum StoreError {
     FileDamaged(String),
     #[error("this store has format {0}, from a newer dsh; upgrade dsh to open it")]
     NewerFormat(u32),
+    /// The store has an older format, and is as it was. The message says what to do.
+    #[error("{0}")]
+    CannotMigrate(String),
     #[error("another dsh process is using {}", .0.display())]
     Locked(PathBuf),
     /// The disk is full or failing. Try again later.
@@ -78,5 +82,11 @@ impl From<std::io::Error> for StoreError {
 impl From<LineError> for StoreError {
     fn from(error: LineError) -> Self {
         Self::Invalid(error.to_string())
+    }
+}
+
+impl From<Undecodable> for StoreError {
+    fn from(error: Undecodable) -> Self {
+        Self::damaged(error)
     }
 }

@@ -12,12 +12,14 @@ mod write;
 
 use std::path::PathBuf;
 
-pub(crate) use self::redb::{open_directory, open_directory_for_reading};
+pub(crate) use self::redb::{
+    Format1, Migration, OldSession, format_1_file, open_directory, open_directory_for_reading,
+};
 pub use commit::Commit;
 pub use error::{Result, StoreError};
 pub(crate) use read::{Query, Read};
 pub use rows::SessionInfo;
-pub(crate) use rows::{StoredSession, StrandId, WHOLE_STRAND};
+pub(crate) use rows::{Part, StoredSession, StrandId, WHOLE_STRAND};
 pub(crate) use write::Write;
 
 /// A change shares its transaction with the rest of a batch and cannot be rolled back alone, so it

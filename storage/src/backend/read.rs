@@ -36,8 +36,6 @@ pub(crate) trait Read {
     /// A session's claim on a strand: the seq up to which it needs that strand.
     fn claim(&self, strand: StrandId, id: &str) -> Result<Option<u64>>;
     fn longest_claim(&self, strand: StrandId) -> Result<Option<u64>>;
-    /// The first session that claims [`super::WHOLE_STRAND`].
-    fn appender(&self, strand: StrandId) -> Result<Option<String>>;
     /// Each strand that some session claims, once.
     fn claimed_strands(&self) -> Result<Vec<StrandId>>;
     /// This may search every claim, so it is for a session that is too damaged to say.
@@ -67,8 +65,6 @@ pub(crate) trait Read {
         strand: StrandId,
         seqs: (Bound<u64>, Bound<u64>),
     ) -> Result<Vec<ContentId>>;
-    /// The first uses, in any strand, that are at exactly `seq`.
-    fn first_uses_at(&self, seq: u64) -> Result<Vec<(StrandId, ContentId)>>;
     /// Up to `limit` of the strands that refer to a blob.
     fn users_of(&self, id: ContentId, limit: usize) -> Result<Vec<StrandId>>;
 }

@@ -23,7 +23,7 @@ pub(crate) trait Write: Read {
     ) -> Result<()>;
     /// Also takes it out of listings and of its parent's children. `info` is `None` if damaged.
     fn remove_session(&mut self, id: &str, info: Option<&SessionInfo>) -> Result<()>;
-    fn put_child(&mut self, parent: &str, child: &str) -> Result<()>;
+    fn set_child(&mut self, parent: &str, child: &str, is_child: bool) -> Result<()>;
     fn remove_children(&mut self, parent: &str) -> Result<()>;
     fn set_active(&mut self, id: &str, is_active: bool) -> Result<()>;
 

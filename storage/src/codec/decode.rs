@@ -1,8 +1,9 @@
 //! Puts rows together again. All checking happens in [`Rows::new`]; rendering cannot fail.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Columns, ENTRY_END, MARKER, Marker, TOKEN_END, Undecodable, text};
+use super::{Columns, ENTRY_END, MARKER, Marker, TOKEN_END, Undecodable, ids, text};
 use crate::limits;
 use crate::log::RowClass;
 
@@ -30,6 +31,7 @@ enum Part {
     Joined(Range<usize>),
     Minified(Range<usize>),
     String(Range<usize>),
+    Id(Range<usize>),
     Shared(usize),
     StreamStart,
     StreamEnd,
@@ -38,7 +40,7 @@ enum Part {
 /// A decoded segment, from which any row can be rendered on its own.
 pub struct Rows {
     columns: Columns,
-    shared: Vec<Vec<u8>>,
+    shared: Vec<Arc<[u8]>>,
     index: Vec<RowIndex>,
     parts: Vec<Part>,
 }
@@ -47,7 +49,7 @@ impl Rows {
     pub(super) fn new(
         seqs: Range<u64>,
         columns: Columns,
-        shared: Vec<Vec<u8>>,
+        shared: Vec<Arc<[u8]>>,
     ) -> Result<Self, Undecodable> {
         let mut resolver = Resolver::new(&columns, seqs.start);
         resolver.run().ok_or(Undecodable)?;
@@ -66,6 +68,22 @@ impl Rows {
     pub fn find(&self, seq: u64) -> Option<&RowIndex> {
         let row = self.index.get(self.index.partition_point(|row| row.seqs.end <= seq))?;
         row.seqs.contains(&seq).then_some(row)
+    }
+
+    /// Calls `visit` with the text of each row that lies within `seqs`.
+    pub fn try_for_each_line<E: From<Undecodable>>(
+        &self,
+        seqs: Range<u64>,
+        mut visit: impl FnMut(&str) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut line = Vec::new();
+        let is_within = |row: &&RowIndex| seqs.start <= row.seqs.start && row.seqs.end <= seqs.end;
+        for row in self.index.iter().filter(is_within) {
+            line.clear();
+            self.render(row, Streams::Include, &mut line);
+            visit(simdutf8::basic::from_utf8(&line).map_err(|_| Undecodable)?)?;
+        }
+        Ok(())
     }
 
     /// Appends the text of one of this segment's rows, without a line ending.
@@ -88,6 +106,7 @@ impl Rows {
                     text::minify(&joined, out);
                 }
                 Part::String(range) => out.extend_from_slice(&strings[range.clone()]),
+                Part::Id(range) => ids::render(&self.columns.ids[range.clone()], out),
                 Part::Shared(position) => out.extend_from_slice(&self.shared[*position]),
                 Part::StreamStart if streams == Streams::Omit => {
                     parts.find(|part| matches!(part, Part::StreamEnd));
@@ -116,6 +135,8 @@ struct Resolver<'a> {
     /// For each block, where its next unused token starts.
     next_token: Vec<usize>,
     strings: Vec<Range<usize>>,
+    /// The ids that have been met so far.
+    ids: Vec<Range<usize>>,
     times: std::slice::Iter<'a, i64>,
     counts: std::slice::Iter<'a, u64>,
     gaps_used: usize,
@@ -144,6 +165,7 @@ impl<'a> Resolver<'a> {
             next_token: blocks.iter().map(|block| block.start).collect(),
             blocks,
             strings: entries(&columns.strings),
+            ids: Vec::new(),
             times: columns.times.iter(),
             counts: columns.counts.iter(),
             gaps_used: 0,
@@ -207,6 +229,15 @@ impl<'a> Resolver<'a> {
             Marker::StringAgain(back) => Part::String(
                 self.strings.get(self.strings_used.checked_sub(back as usize)?)?.clone(),
             ),
+            Marker::Id => {
+                let start = self.ids.last().map_or(0, |last| last.end);
+                let entry = ids::entry_at(&self.columns.ids, start)?;
+                self.ids.push(entry.clone());
+                Part::Id(entry)
+            }
+            Marker::IdAgain(back) => {
+                Part::Id(self.ids.get(self.ids.len().checked_sub(back as usize)?)?.clone())
+            }
             Marker::Shared => {
                 self.shared_used += 1;
                 Part::Shared(self.shared_used - 1)

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use super::scan::{Cut, scan};
-use super::{Columns, ENTRY_END, Effort, MARKER, Marker, Segment, Streams, TOKEN_END, text};
+use super::{Columns, ENTRY_END, Effort, MARKER, Marker, Segment, Streams, TOKEN_END, ids, text};
 use crate::ContentId;
 use crate::log::{EventType, LineError, Row, RowClass};
 
-/// Shorter strings, such as ids and event types, compress better among the keys around them.
+/// Shorter strings, such as names and roles, compress better among the keys around them.
 const OWN_ENTRY_FROM_BYTES: usize = 48;
 /// How many blocks may await more tokens at once. Bounds the search for a string's block.
 const OPEN_BLOCKS: usize = 64;
@@ -19,10 +19,8 @@ const SEGMENT_BYTES: usize = 1 << 20;
 /// A segment, and what the store must keep beside it.
 pub struct Encoded {
     pub segment: Segment,
-    /// Values that the segment holds by reference only.
-    pub shared: BTreeMap<ContentId, Vec<u8>>,
-    /// Every shared value and attachment referred to, with the first seq that does so.
-    pub references: BTreeMap<ContentId, u64>,
+    /// Every attachment that the rows name, with the first seq that does so.
+    pub attachments: BTreeMap<ContentId, u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -51,9 +49,9 @@ pub struct Encoder {
     token_bytes: usize,
     last_block: usize,
     clock: i64,
-    shared_order: Vec<ContentId>,
-    shared: BTreeMap<ContentId, Vec<u8>>,
-    references: BTreeMap<ContentId, u64>,
+    /// The position of each entry in the ids column.
+    known_ids: HashMap<Box<[u8]>, u32>,
+    attachments: BTreeMap<ContentId, u64>,
     checksum: crc32fast::Hasher,
     at_step_end: bool,
     longest_line: usize,
@@ -72,7 +70,7 @@ impl Encoder {
         self.longest_line = self.longest_line.max(json.len());
         self.checksum.update(json);
         for id in found.attachments {
-            self.references.entry(id).or_insert(row.seq);
+            self.attachments.entry(id).or_insert(row.seq);
         }
 
         // Tokens go first, since a message precedes the stream that it repeats.
@@ -98,7 +96,7 @@ impl Encoder {
                 }
                 Cut::SeqList(seqs) => self.seq_list(row.seq, &seqs),
                 Cut::String { is_arguments } => self.string(&json[range], is_arguments),
-                Cut::Shared => self.share(row.seq, &json[range]),
+                Cut::Id => self.id(&json[range]),
                 Cut::StreamStart => self.mark(Marker::StreamStart),
                 Cut::StreamEnd => self.mark(Marker::StreamEnd),
                 Cut::BlockStart(_) => {}
@@ -129,10 +127,9 @@ impl Encoder {
             self.columns.tokens.extend_from_slice(&block);
             self.columns.tokens.push(ENTRY_END);
         }
-        let values = self.shared_order.iter().map(|id| self.shared[id].clone()).collect();
-        let plain = Segment::plain(self.seqs, self.shared_order, self.columns);
+        let plain = Segment::plain(self.seqs, self.columns);
         let mut checksum = crc32fast::Hasher::new();
-        if let Ok(rows) = plain.clone().into_rows(values) {
+        if let Ok(rows) = plain.clone().into_rows() {
             let mut line = Vec::with_capacity(self.longest_line);
             for row in rows.index() {
                 line.clear();
@@ -144,7 +141,7 @@ impl Encoder {
             return Err("the events would not decode as they came, so they were not stored".into());
         }
         let segment = plain.compress(effort).map_err(|error| LineError(error.to_string()))?;
-        Ok(Encoded { segment, shared: self.shared, references: self.references })
+        Ok(Encoded { segment, attachments: self.attachments })
     }
 
     fn mark(&mut self, marker: Marker) {
@@ -270,11 +267,13 @@ impl Encoder {
         Some(known)
     }
 
-    fn share(&mut self, seq: u64, value: &[u8]) {
-        let id = ContentId::of(value);
-        self.shared_order.push(id);
-        self.shared.entry(id).or_insert_with(|| value.to_vec());
-        self.references.entry(id).or_insert(seq);
-        self.mark(Marker::Shared);
+    fn id(&mut self, id: &[u8]) {
+        let count = self.known_ids.len() as u32;
+        if let Some(&position) = self.known_ids.get(id) {
+            return self.mark(Marker::IdAgain(count - position));
+        }
+        self.known_ids.insert(id.into(), count);
+        ids::push(&mut self.columns.ids, id);
+        self.mark(Marker::Id);
     }
 }

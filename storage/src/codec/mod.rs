@@ -6,15 +6,19 @@
 //! codec does not recognise stays in the skeleton: unfamiliar data costs space, never fidelity.
 //! `docs/storage.md` gives the layout.
 
+mod column;
 mod decode;
 mod encode;
+pub(crate) mod format1;
+mod ids;
 mod scan;
 mod segment;
 mod text;
 
+pub use column::Effort;
 pub use decode::{RowIndex, Rows, Streams};
 pub use encode::{Encoded, Encoder};
-pub use segment::{Effort, Segment, Sizes};
+pub use segment::{Segment, Sizes};
 
 use serde::{Deserialize, Serialize};
 
@@ -48,13 +52,17 @@ enum Marker {
     String,
     /// The entry this far back in the strings column.
     StringAgain(u32),
-    /// The next shared value.
+    /// Only in store format 1: the next of the values that were kept outside the segment.
     Shared,
     /// Consecutive seqs: the counts column gives how far back they start, and how many.
     SeqRun,
     /// Readers that want no token streams leave out what lies between these two.
     StreamStart,
     StreamEnd,
+    /// The next entry of the ids column.
+    Id,
+    /// The entry this far back in the ids column.
+    IdAgain(u32),
 }
 
 /// The typed form of one or more rows.
@@ -65,13 +73,16 @@ struct Columns {
     /// One entry for each streamed block, made of its tokens.
     #[serde(with = "serde_bytes")]
     tokens: Vec<u8>,
-    /// One entry for each other long string.
+    /// One entry for each other long string, and for each list of tools.
     #[serde(with = "serde_bytes")]
     strings: Vec<u8>,
     // Unsigned, so that gaps up to 127 ms take one byte. A clock that steps back wraps around.
     gaps: Vec<u64>,
     times: Vec<i64>,
     counts: Vec<u64>,
+    /// Random ids, which would spoil the regularity of the skeleton.
+    #[serde(with = "serde_bytes")]
+    ids: Vec<u8>,
 }
 
 /// Stored bytes that no encoder wrote.
@@ -82,4 +93,12 @@ pub struct Undecodable;
 /// Checks that [`Encoder::push`] would take the row.
 pub(crate) fn check(row: &crate::log::Row<'_>) -> Result<(), crate::log::LineError> {
     scan::scan(row).map(drop)
+}
+
+/// The attachments that a row names.
+pub(crate) fn attachments(row: &crate::log::Row<'_>) -> Vec<crate::ContentId> {
+    if !row.line.contains("attachmentId") {
+        return Vec::new();
+    }
+    scan::scan(row).map(|found| found.attachments).unwrap_or_default()
 }

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
+use super::ids;
 use crate::log::{EventType, LineError, Row};
 use crate::{ContentId, limits};
 
-/// Shorter prompts and tool lists cost less in place than a reference to them would.
-const SHARED_FROM_BYTES: usize = 512;
 /// No shorter string is worth a marker.
 const STRING_FROM_BYTES: usize = 6;
 
@@ -28,11 +27,12 @@ pub enum Cut {
         tokens: Vec<Range<usize>>,
         are_arguments: bool,
     },
-    /// A string's text, without its quotes.
+    /// A string's text, without its quotes, or a whole list of tools.
     String {
         is_arguments: bool,
     },
-    Shared,
+    /// The same for an id.
+    Id,
     StreamStart,
     StreamEnd,
     /// Cuts nothing: later tokens with this index belong to a new block.
@@ -47,7 +47,7 @@ struct Scanner<'a> {
     /// The latest `type` and `index` seen, which say what a delta's text belongs to.
     last_type: &'a [u8],
     block_index: i64,
-    /// A container whose end is awaited: its depth, and where it began if it is to be shared.
+    /// A container whose end is awaited: its depth, and where it began if it is a list of tools.
     open: Option<(usize, Option<usize>)>,
     found: Scan,
 }
@@ -83,11 +83,11 @@ impl Scanner<'_> {
         self.depth -= 1;
         match self.open.take_if(|(depth, _)| *depth == self.depth) {
             Some((_, None)) => self.cut(self.at..self.at, Cut::StreamEnd),
-            Some((_, Some(start))) if self.at - start >= SHARED_FROM_BYTES => {
+            Some((_, Some(start))) => {
                 self.found.cuts.retain(|(range, _)| range.start < start);
-                self.cut(start..self.at, Cut::Shared);
+                self.cut(start..self.at, Cut::String { is_arguments: false });
             }
-            _ => {}
+            None => {}
         }
     }
 
@@ -165,7 +165,6 @@ impl Scanner<'_> {
 
     fn string(&mut self, text: Range<usize>, key: &[u8]) {
         self.at = text.end + 1;
-        let shares = self.row.is(EventType::RequestHeader) || self.row.is(EventType::SystemMessage);
         match key {
             b"type" => self.last_type = &self.json[text],
             b"attachmentId" => {
@@ -174,7 +173,7 @@ impl Scanner<'_> {
             b"text" | b"argumentsDelta" if self.last_type.ends_with(b"-delta") => {
                 self.tokens(vec![text], key != b"text");
             }
-            _ if shares && text.len() >= SHARED_FROM_BYTES => self.cut(text, Cut::Shared),
+            _ if is_id(key, &self.json[text.clone()]) => self.cut(text, Cut::Id),
             _ if text.len() >= STRING_FROM_BYTES => {
                 self.cut(text, Cut::String { is_arguments: key == b"arguments" });
             }
@@ -188,6 +187,11 @@ impl Scanner<'_> {
             self.cut(first.start..last.end, Cut::Tokens { block_index, tokens, are_arguments });
         }
     }
+}
+
+fn is_id(key: &[u8], text: &[u8]) -> bool {
+    let is_named_so = key == b"id" || key.ends_with(b"Id");
+    (is_named_so && ids::LENGTHS.contains(&text.len())) || ids::as_uuid(text).is_some()
 }
 
 fn skip_space(json: &[u8], at: usize) -> usize {

@@ -2,7 +2,6 @@
 
 use std::ops::Bound;
 
-use super::strands::segment_at;
 use super::{Result, Store, StoreError};
 use crate::backend::{Read, StoredSession, StrandId, Write};
 use crate::{ContentId, limits};
@@ -32,20 +31,27 @@ impl Blob {
 }
 
 pub(super) fn get(txn: &dyn Read, id: ContentId) -> Result<Option<Vec<u8>>> {
-    let Some(compressed) = txn.blob(id)? else { return Ok(None) };
+    txn.blob(id)?.map(|compressed| expand(id, &compressed)).transpose()
+}
+
+/// The content of a stored blob, checked against its id.
+pub(super) fn expand(id: ContentId, compressed: &[u8]) -> Result<Vec<u8>> {
     // The frame states its size, so the buffer is made once.
-    let size = zstd::zstd_safe::get_frame_content_size(&compressed).ok().flatten();
+    let size = zstd::zstd_safe::get_frame_content_size(compressed).ok().flatten();
     let size = size.unwrap_or(u64::MAX).min(limits::LINE_BYTES as u64);
-    let content =
-        zstd::bulk::decompress(&compressed, size as usize).map_err(StoreError::damaged)?;
+    let content = zstd::bulk::decompress(compressed, size as usize).map_err(StoreError::damaged)?;
     if ContentId::of(&content) != id {
         return Err(StoreError::damaged(format!("{id} does not match its content")));
     }
-    Ok(Some(content))
+    Ok(content)
 }
 
 pub(super) fn require(txn: &dyn Read, id: ContentId) -> Result<Vec<u8>> {
-    get(txn, id)?.ok_or_else(|| StoreError::damaged(format!("shared value {id} is missing")))
+    get(txn, id)?.ok_or_else(|| missing(id))
+}
+
+pub(super) fn missing(id: ContentId) -> StoreError {
+    StoreError::damaged(format!("{id} is missing"))
 }
 
 impl dyn Write + '_ {
@@ -118,26 +124,6 @@ impl dyn Write + '_ {
         }
         Ok(())
     }
-
-    /// Version 0.1 kept every set of settings that a session had ever had.
-    pub(super) fn release_replaced_settings(&mut self) -> Result<()> {
-        for (strand, id) in self.first_uses_at(SETTINGS_SEQ)? {
-            if !self.may_be_in_force(strand, id)? {
-                self.end_use_as_settings(strand, id)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// True if the session that appends to `strand` has these settings, or is too damaged to say.
-    fn may_be_in_force(&mut self, strand: StrandId, settings: ContentId) -> Result<bool> {
-        let Some(id) = self.appender(strand)? else { return Ok(false) };
-        match self.lock_session(&id) {
-            Ok(stored) => Ok(stored.settings == Some(settings)),
-            Err(error @ StoreError::Unavailable(_)) => Err(error),
-            Err(_) => Ok(true),
-        }
-    }
 }
 
 impl Store {
@@ -151,25 +137,24 @@ impl Store {
         self.backend.read(|txn| Ok(txn.blob_len(id)? > 0))
     }
 
-    /// Like [`Self::attachment`], but never settings, a system prompt or a tool list, which are
-    /// stored under the same kind of id.
+    /// Like [`Self::attachment`], but never settings, which are stored under
+    /// the same kind of id.
     pub fn public_attachment(&self, id: ContentId) -> Result<Option<Vec<u8>>> {
         match self.attachment(id)? {
-            Some(content) if !self.is_internal(id, &content)? => Ok(Some(content)),
+            Some(content) if !self.is_settings(id, &content)? => Ok(Some(content)),
             _ => Ok(None),
         }
     }
 
-    /// True if some session holds these bytes as its settings, system prompt or tool list.
-    fn is_internal(&self, id: ContentId, content: &[u8]) -> Result<bool> {
-        // Those are all text, so an image needs no search through the strands that use it.
+    /// True if some session holds these bytes as its settings.
+    fn is_settings(&self, id: ContentId, content: &[u8]) -> Result<bool> {
+        // Settings are text, so an image needs no search through the strands that use it.
         if str::from_utf8(content).is_err() {
             return Ok(false);
         }
         self.backend.read(|txn| {
             for strand in txn.users_of(id, usize::MAX)? {
-                let Some(seq) = txn.first_use(strand, id)? else { continue };
-                if seq == SETTINGS_SEQ || segment_at(txn, strand, seq)?.shared.contains(&id) {
+                if txn.first_use(strand, id)? == Some(SETTINGS_SEQ) {
                     return Ok(true);
                 }
             }
@@ -185,7 +170,7 @@ impl Store {
             "no stored log names an attachment with these bytes ({}); import the log first",
             blob.id
         ));
-        if self.is_internal(blob.id, content)? {
+        if self.is_settings(blob.id, content)? {
             return Err(unnamed);
         }
         let commit = self.backend.submit(Box::new(move |txn| {
@@ -195,33 +180,5 @@ impl Store {
             txn.add_blob(&blob)
         }));
         commit.wait()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::codec::Effort;
-    use crate::log::Header;
-
-    #[test]
-    fn compaction_removes_the_replaced_settings_that_0_1_kept() {
-        let dir = tempfile::tempdir().unwrap();
-        let store = Store::open(dir.path()).unwrap();
-        store.create(Header::new("s", 1), Some("in force".to_owned())).wait().unwrap();
-        let strand = store.session("s").unwrap().stored.strand;
-        let keep_as_0_1_did = move |txn: &mut dyn Write| {
-            let replaced = Blob::new(b"replaced");
-            txn.use_blob(strand, replaced.id, SETTINGS_SEQ)?;
-            txn.add_blob(&replaced)
-        };
-        store.backend.submit(Box::new(keep_as_0_1_did)).wait().unwrap();
-        let replaced = ContentId::of(b"replaced");
-        assert!(store.has_attachment(replaced).unwrap());
-        assert_eq!(store.public_attachment(replaced).unwrap(), None);
-
-        store.compact(Effort::Quick).unwrap();
-        assert!(!store.has_attachment(replaced).unwrap());
-        assert_eq!(store.session("s").unwrap().settings().unwrap().unwrap(), "in force");
     }
 }

@@ -73,7 +73,7 @@ impl dyn Write + '_ {
         }
         self.put_claim(stored.strand, id, WHOLE_STRAND)?;
         if let Some(parent) = &stored.info.parent {
-            self.put_child(parent, id)?;
+            self.set_child(parent, id, true)?;
         }
         self.put_session(stored, previous)
     }

@@ -44,10 +44,9 @@ impl Store {
         Ok(Compaction { bytes_before, bytes_after, segments_rewritten, damaged_file })
     }
 
-    /// Also drops the replaced settings that 0.1 kept. Returns the number of segments written.
+    /// Returns the number of segments written.
     fn seal_everything(&self, effort: Effort) -> Result<u64> {
         let backend = &*self.backend;
-        backend.submit_removal(Box::new(|txn| txn.release_replaced_settings())).wait()?;
         let strands = backend.read(|txn| txn.claimed_strands())?;
         let mut segments_rewritten = 0;
         for strands in strands.chunks(256) {

@@ -12,6 +12,7 @@ mod delete;
 mod fork;
 mod lease;
 mod listing;
+pub(crate) mod migration;
 mod page;
 mod seal;
 mod session;
@@ -32,6 +33,7 @@ pub use crate::view::Append;
 pub use compact::Compaction;
 pub use lease::Lease;
 pub use listing::Listing;
+pub use migration::{Migrated, Progress};
 pub use page::{Page, PageRequest};
 pub use session::{Cursor, Line, Session};
 pub(crate) use staging::{Base, Staging};
@@ -50,18 +52,20 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens `dir` for this process alone, creating it if need be. A turn that a crash left open
+    /// Opens `dir` for this process alone, creating or migrating it if need be. A turn that a crash left open
     /// stays so until [`Store::take_lease`].
     pub fn open(dir: &Path) -> Result<Self> {
+        Self::migrate_quietly(dir)?;
         let mut store = Self::on(backend::open_directory(dir)?)?;
         store.start_sealer()?;
         Ok(store)
     }
 
     /// Opens `dir` for reading, beside other readers and without writing to it. A store that is
-    /// missing or was not closed is first opened for writing, which changes no session. Where that
+    /// missing, of format 1 or not closed is first opened for writing, which changes no session. Where that
     /// cannot be done, as on a read-only mount, the file is recovered in memory.
     pub fn open_for_reading(dir: &Path) -> Result<Self> {
+        Self::migrate_quietly(dir)?;
         Self::on(backend::open_directory_for_reading(dir)?)
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::strands::{Loaded, NewSegment, segment_at};
+use super::strands::{NewSegment, copy_rows, segment_at};
 use super::{Commit, Result, Store, StoreError};
 use crate::backend::{Backend, StrandId};
 use crate::codec::{Effort, Encoder};
@@ -178,11 +178,10 @@ impl Group {
         let (strand, Range { start, end }) = (self.strand, self.seqs.clone());
         let (mut encoder, mut seq) = (Encoder::default(), start);
         while seq < end {
-            let loaded = backend.read(|txn| Loaded::at(txn, strand, seq));
-            match loaded {
-                Ok(loaded) if loaded.segment.seqs.start == seq => {
-                    seq = loaded.segment.seqs.end;
-                    loaded.copy_into(&mut encoder, end)?;
+            match backend.read(|txn| segment_at(txn, strand, seq)) {
+                Ok(segment) if segment.seqs.start == seq => {
+                    seq = segment.seqs.end;
+                    copy_rows(&segment.into_rows()?, end, &mut encoder)?;
                 }
                 // Deleted or resealed since it was planned, or else damaged, which `verify` reports.
                 Ok(_) | Err(StoreError::Damaged { .. }) => return Ok(Commit::ready(Ok(()))),

@@ -3,7 +3,7 @@
 use std::ops::{Bound, Range};
 
 use super::blobs;
-use super::strands::Loaded;
+use super::strands::segment_at;
 use super::{Result, SessionInfo, Store, StoreError};
 use crate::ContentId;
 use crate::backend::{Backend, Read, StoredSession, StrandId};
@@ -222,8 +222,8 @@ impl<'s> Session<'s> {
         let (strand, seqs) = self
             .part_at(seq)
             .ok_or_else(|| StoreError::Invalid(format!("there is no seq {seq}")))?;
-        let loaded = self.backend.read(|txn| {
-            Loaded::at(txn, strand, seq).map_err(
+        let segment = self.backend.read(|txn| {
+            segment_at(txn, strand, seq).map_err(
                 // What is missing from a session that has just been deleted is not damage.
                 |error| match self.stored_now(txn) {
                     Err(gone @ StoreError::NotFound(_)) => gone,
@@ -231,7 +231,8 @@ impl<'s> Session<'s> {
                 },
             )
         });
-        Ok((loaded.and_then(Loaded::decode).map_err(|error| error.at(id, Some(seq)))?, seqs))
+        let rows = segment.and_then(|segment| Ok(segment.into_rows()?));
+        Ok((rows.map_err(|error| error.at(id, Some(seq)))?, seqs))
     }
 }
 

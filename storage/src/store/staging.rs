@@ -11,9 +11,6 @@ use crate::{ContentId, limits};
 
 /// How much is held in memory before it is written ahead of the final commit.
 const HELD_BYTES: usize = 4 << 20;
-/// A segment ends after this much JSON even if it is not full. Shared values do not count towards
-/// its size, but the encoder holds them all.
-const ENCODED_BYTES: usize = 16 << 20;
 
 /// A stored session whose first `events` events the new one has too.
 pub(crate) struct Base<'a> {
@@ -27,7 +24,6 @@ pub(crate) struct Staging<'s> {
     /// If the backend could not give one, that is reported at the first write.
     strand: Result<StrandId>,
     encoder: Encoder,
-    encoded_bytes: usize,
     /// What the rows say of the session: `info`, and then `digest` on top of it.
     info: SessionInfo,
     digest: Digest,
@@ -58,7 +54,6 @@ impl<'s> Staging<'s> {
             store,
             strand: store.backend.new_strand(),
             encoder: Encoder::default(),
-            encoded_bytes: 0,
             info: SessionInfo::default(),
             digest: Digest::default(),
             held: Held::default(),
@@ -79,8 +74,7 @@ impl<'s> Staging<'s> {
     pub fn push(&mut self, row: &Row<'_>) -> Result<()> {
         self.skip(row);
         self.encoder.push(row)?;
-        self.encoded_bytes += row.line.len();
-        if self.encoder.is_full() || self.encoded_bytes >= ENCODED_BYTES {
+        if self.encoder.is_full() {
             self.end_segment()?;
         }
         Ok(())
@@ -98,12 +92,11 @@ impl<'s> Staging<'s> {
 
     fn end_segment(&mut self) -> Result<()> {
         let encoder = std::mem::take(&mut self.encoder);
-        self.encoded_bytes = 0;
         if encoder.is_empty() || self.dry_run {
             return Ok(());
         }
         let segment = NewSegment::from(encoder.finish(Effort::Quick)?);
-        self.held.bytes += segment.held_bytes();
+        self.held.bytes += segment.bytes.len();
         self.held.segments.push(segment);
         self.write_ahead()
     }

@@ -1,34 +1,24 @@
 //! The segments of a strand: finding, adding and cutting them.
 
-use super::blobs::{self, Blob};
 use super::{Result, StoreError};
 use crate::ContentId;
 use crate::backend::{Read, StrandId, WHOLE_STRAND, Write};
-use crate::codec::{Effort, Encoded, Encoder, Rows, Segment, Streams};
+use crate::codec::{Effort, Encoded, Encoder, Rows, Segment};
 use crate::log::Row;
 
 /// A segment made ready to write, so that the transaction only copies it.
 pub(super) struct NewSegment {
     pub first_seq: u64,
     pub bytes: Vec<u8>,
-    blobs: Vec<Blob>,
-    references: Vec<(ContentId, u64)>,
-}
-
-impl NewSegment {
-    /// The memory that it holds, with its shared values.
-    pub fn held_bytes(&self) -> usize {
-        self.bytes.len() + self.blobs.iter().map(|blob| blob.compressed.len()).sum::<usize>()
-    }
+    attachments: Vec<(ContentId, u64)>,
 }
 
 impl From<Encoded> for NewSegment {
-    fn from(Encoded { segment, shared, references }: Encoded) -> Self {
+    fn from(Encoded { segment, attachments }: Encoded) -> Self {
         Self {
             first_seq: segment.seqs.start,
             bytes: segment.to_bytes(),
-            blobs: shared.into_values().map(|value| Blob::new(&value)).collect(),
-            references: references.into_iter().collect(),
+            attachments: attachments.into_iter().collect(),
         }
     }
 }
@@ -42,46 +32,18 @@ pub(super) fn segment_at(txn: &dyn Read, strand: StrandId, seq: u64) -> Result<S
     if segment.seqs.contains(&seq) { Ok(segment) } else { Err(missing()) }
 }
 
-/// A segment and its shared values. Decoding is left until the transaction has ended.
-pub(super) struct Loaded {
-    pub segment: Segment,
-    shared: Vec<Vec<u8>>,
-}
-
-impl Loaded {
-    pub fn at(txn: &dyn Read, strand: StrandId, seq: u64) -> Result<Self> {
-        let segment = segment_at(txn, strand, seq)?;
-        let shared =
-            segment.shared.iter().map(|id| blobs::require(txn, *id)).collect::<Result<_>>()?;
-        Ok(Self { segment, shared })
-    }
-
-    pub fn decode(self) -> Result<Rows> {
-        self.segment.into_rows(self.shared).map_err(StoreError::damaged)
-    }
-
-    /// Adds the rows before `end` to another segment.
-    pub fn copy_into(self, encoder: &mut Encoder, end: u64) -> Result<()> {
-        let rows = self.decode()?;
-        let mut line = Vec::new();
-        for row in rows.index().iter().take_while(|row| row.seqs.end <= end) {
-            line.clear();
-            rows.render(row, Streams::Include, &mut line);
-            let text = str::from_utf8(&line).map_err(StoreError::damaged)?;
-            Row::parse(text).and_then(|row| encoder.push(&row)).map_err(StoreError::damaged)?;
-        }
-        Ok(())
-    }
+/// Adds the rows before `end` to another segment.
+pub(super) fn copy_rows(rows: &Rows, end: u64, encoder: &mut Encoder) -> Result<()> {
+    rows.try_for_each_line(0..end, |line| {
+        Row::parse(line).and_then(|row| encoder.push(&row)).map_err(StoreError::damaged)
+    })
 }
 
 impl dyn Write + '_ {
-    /// Stores a segment, with the shared values that it uses.
+    /// Stores a segment, and notes the attachments that it names.
     pub(super) fn add_segment(&mut self, strand: StrandId, segment: &NewSegment) -> Result<()> {
-        for &(id, seq) in &segment.references {
+        for &(id, seq) in &segment.attachments {
             self.use_blob(strand, id, seq)?;
-        }
-        for blob in &segment.blobs {
-            self.add_blob(blob)?;
         }
         self.put_segment(strand, segment.first_seq, &segment.bytes)
     }
@@ -107,14 +69,14 @@ impl dyn Write + '_ {
 
     /// Rewrites the segment that spans `end`, if one does, to stop there.
     fn cut_segment(&mut self, strand: StrandId, end: u64) -> Result<()> {
-        let loaded = match Loaded::at(self, strand, end - 1) {
-            Ok(loaded) if loaded.segment.seqs.end > end => loaded,
+        let segment = match segment_at(self, strand, end - 1) {
+            Ok(segment) if segment.seqs.end > end => segment,
             // A fork cannot read a damaged segment either, but its bytes are all that it has.
             Ok(_) | Err(StoreError::Damaged { .. }) => return Ok(()),
             Err(error) => return Err(error),
         };
         let mut encoder = Encoder::default();
-        loaded.copy_into(&mut encoder, end)?;
+        copy_rows(&segment.into_rows()?, end, &mut encoder)?;
         let kept = NewSegment::from(encoder.finish(Effort::Quick).map_err(StoreError::damaged)?);
         self.remove_segments(strand, kept.first_seq..=kept.first_seq)?;
         self.add_segment(strand, &kept)

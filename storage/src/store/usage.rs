@@ -20,9 +20,9 @@ pub struct Usage {
     /// Estimated from a sample, since they are compressed together with the text.
     pub token_boundaries: u64,
     pub times: u64,
-    /// Prompts, tool results and the structure of the log.
+    /// Prompts, tool lists, tool results and the structure of the log.
     pub other_events: u64,
-    /// Attachments, system prompts and tool lists.
+    /// Attachments and settings.
     pub shared: u64,
     pub jsonl: u64,
 }

@@ -96,9 +96,9 @@ fn no_flipped_byte_anywhere_gives_a_wrong_answer_or_a_panic() {
 #[test]
 fn a_store_from_a_newer_version_is_refused_untouched() {
     let dir = tempfile::tempdir().unwrap();
-    fs::write(dir.path().join("sessions.v2.redb"), "from the future").unwrap();
-    assert_eq!(Store::open(dir.path()).err(), Some(StoreError::NewerFormat(2)));
-    assert_eq!(Store::open_for_reading(dir.path()).err(), Some(StoreError::NewerFormat(2)));
+    fs::write(dir.path().join("sessions.v3.redb"), "from the future").unwrap();
+    assert_eq!(Store::open(dir.path()).err(), Some(StoreError::NewerFormat(3)));
+    assert_eq!(Store::open_for_reading(dir.path()).err(), Some(StoreError::NewerFormat(3)));
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
 }
 
@@ -153,7 +153,7 @@ fn create(store: &Store, id: &str) -> Result<(), StoreError> {
 fn a_store_taken_away_acknowledges_no_write_and_leaves_its_successor_alone() {
     let Scratch { store, dir: backup } = two_sessions();
     drop(store);
-    let successor = fs::read(backup.path().join("sessions.v1.redb")).unwrap();
+    let successor = fs::read(backup.path().join("sessions.v2.redb")).unwrap();
     let removals: [fn(&Path, &Path); 4] = [
         |_, file| fs::remove_file(file).unwrap(),
         |dir, _| fs::remove_dir_all(dir).unwrap(),
@@ -164,7 +164,7 @@ fn a_store_taken_away_acknowledges_no_write_and_leaves_its_successor_alone() {
     for remove in removals {
         let home = tempfile::tempdir().unwrap();
         let dir = home.path().join("data");
-        let file = dir.join("sessions.v1.redb");
+        let file = dir.join("sessions.v2.redb");
         let store = Store::open(&dir).unwrap();
         create(&store, "early").unwrap();
         remove(&dir, &file);
@@ -247,7 +247,7 @@ fn whichever_page_is_zeroed_failing_writes_are_reported_and_compact_keeps_all_th
         let dir = tempfile::tempdir().unwrap();
         let mut bytes = sound.clone();
         zeroed.iter().for_each(|page| bytes[page * 4096..][..4096].fill(0));
-        fs::write(dir.path().join("sessions.v1.redb"), bytes).unwrap();
+        fs::write(dir.path().join("sessions.v2.redb"), bytes).unwrap();
         let store = match Store::open(dir.path()) {
             Ok(store) => store,
             Err(error) => {

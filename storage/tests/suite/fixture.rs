@@ -18,7 +18,9 @@ fn every_released_store_exports_the_same_bundle() {
     for release in releases {
         let store = zstd::decode_all(fs::File::open(release.join("sessions.v1.redb.zst")).unwrap())
             .unwrap();
-        let scratch = Scratch::new().reopened_after(|file| fs::write(file, store).unwrap());
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("sessions.v1.redb"), store).unwrap();
+        let scratch = Scratch { store: dsh_storage::Store::open(dir.path()).unwrap(), dir };
         scratch.close_abandoned_turns();
         let ids = Selection { all: true, ..Selection::default() }.resolve(&scratch).unwrap();
         for _ in ["as released", "compacted"] {

@@ -42,7 +42,7 @@ impl Scratch {
     }
 
     pub fn file(&self) -> PathBuf {
-        self.dir.path().join("sessions.v1.redb")
+        self.dir.path().join("sessions.v2.redb")
     }
 
     pub fn import(&self, input: impl AsRef<[u8]>) -> Vec<Outcome> {

@@ -17,7 +17,10 @@ use super::{free_pages, ownership};
 use crate::backend::{Result, Size, StoreError};
 
 /// The format is part of the file's name, so that a newer one is refused without being opened.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+pub(super) const DATABASE: &str = "sessions.v2.redb";
+pub(super) const FORMAT_1_DATABASE: &str = "sessions.v1.redb";
+pub(super) const DRAFT: &str = "sessions.draft";
 /// The default is 1 GiB. The operating system caches the file anyway.
 const CACHE_BYTES: usize = 8 << 20;
 /// The size of redb's pages, which is fixed.
@@ -25,6 +28,13 @@ pub(super) const PAGE_BYTES: u64 = 4096;
 
 /// Where the database lives. Tests put a disk that loses power behind it.
 pub(super) trait Disk: Send + Sync {
+    /// Another file of the same directory, under the same lock.
+    fn sibling(&self, name: &'static str) -> io::Result<Box<dyn Disk>>;
+    /// These three are on disk when they return. Removing a file that is not there is no error.
+    fn create_empty(&self) -> io::Result<()>;
+    fn rename_to(&self, name: &'static str) -> io::Result<()>;
+    fn remove(&self) -> io::Result<()>;
+
     fn has_database(&self) -> io::Result<bool>;
     fn open(&self) -> Result<Database>;
     /// Opens the database with every write kept in memory.
@@ -62,6 +72,7 @@ pub(super) fn builder() -> Builder {
 
 pub(super) struct DataDir {
     dir: PathBuf,
+    name: &'static str,
     lock: File,
     /// Other readers may hold the lock too, so nothing in the directory is changed.
     is_shared: bool,
@@ -100,13 +111,12 @@ impl DataDir {
                 return Err(StoreError::NewerFormat(format));
             }
         }
-        Ok(Self {
-            dir: dir.to_owned(),
-            lock,
-            is_shared,
-            opened: Mutex::default(),
-            reserve: Mutex::default(),
-        })
+        Ok(Self::new(dir, DATABASE, lock, is_shared))
+    }
+
+    fn new(dir: &Path, name: &'static str, lock: File, is_shared: bool) -> Self {
+        let (opened, reserve) = Default::default();
+        Self { dir: dir.to_owned(), name, lock, is_shared, opened, reserve }
     }
 
     pub fn open_read_only(&self) -> Result<ReadOnlyDatabase> {
@@ -114,11 +124,11 @@ impl DataDir {
     }
 
     fn database(&self) -> PathBuf {
-        self.dir.join(format!("sessions.v{FORMAT}.redb"))
+        self.dir.join(self.name)
     }
 
     fn draft(&self) -> PathBuf {
-        self.dir.join("sessions.draft")
+        self.dir.join(DRAFT)
     }
 }
 
@@ -139,6 +149,27 @@ fn punch_hole(_: &File, _: Range<u64>) -> io::Result<()> {
 }
 
 impl Disk for DataDir {
+    fn sibling(&self, name: &'static str) -> io::Result<Box<dyn Disk>> {
+        Ok(Box::new(Self::new(&self.dir, name, self.lock.try_clone()?, self.is_shared)))
+    }
+
+    fn create_empty(&self) -> io::Result<()> {
+        File::create_new(self.database())?;
+        self.lock.sync_all()
+    }
+
+    fn rename_to(&self, name: &'static str) -> io::Result<()> {
+        fs::rename(self.database(), self.dir.join(name))?;
+        self.lock.sync_all()
+    }
+
+    fn remove(&self) -> io::Result<()> {
+        if self.has_database()? {
+            fs::remove_file(self.database())?;
+        }
+        self.lock.sync_all()
+    }
+
     fn has_database(&self) -> io::Result<bool> {
         self.database().try_exists()
     }
@@ -168,10 +199,10 @@ impl Disk for DataDir {
         let mut options = OpenOptions::new();
         let draft =
             options.read(true).write(true).create_new(true).mode(0o600).open(self.draft())?;
-        if self.has_database()? {
-            ownership::copy_from_file(&draft, &fs::metadata(self.database())?)?;
-        } else {
-            ownership::copy_from_directory(&draft, &self.lock.metadata()?);
+        let predecessors = [self.database(), self.dir.join(FORMAT_1_DATABASE)];
+        match predecessors.iter().find_map(|path| fs::metadata(path).ok()) {
+            Some(predecessor) => ownership::copy_from_file(&draft, &predecessor)?,
+            None => ownership::copy_from_directory(&draft, &self.lock.metadata()?),
         }
         // redb syncs only data, and the owner must be on disk before the rename is.
         draft.sync_all()?;

@@ -6,25 +6,14 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock};
-use redb::{
-    CompactionMode, Database, ReadOnlyDatabase, ReadTransaction, ReadableDatabase, ReadableTable,
-    WriteTransaction,
-};
+use redb::{CompactionMode, Database, ReadTransaction, ReadableTable, WriteTransaction};
 
 use super::disk::{DataDir, Disk};
+use super::handle::Handle;
 use super::panics::{drop_as_if_panicking, guarded, guarded_against_bugs};
 use super::tables::{self, CLAIMS, STAGED, Tables};
 use super::writer::Job;
 use crate::backend::{Result, StoreError, StrandId};
-
-enum Handle {
-    Writable(Database),
-    /// A damaged file, opened so that nothing reaches it.
-    Overlaid(Database),
-    ReadOnly(ReadOnlyDatabase),
-    /// It could not be opened again after a failure.
-    Closed(StoreError),
-}
 
 pub(super) struct Engine {
     /// Locked for writing only to swap the file. It comes before `disk`, which holds the
@@ -87,7 +76,7 @@ impl Engine {
         disk.discard_draft();
         if !disk.has_database()? {
             // By way of a draft, so that a crash cannot leave half a database.
-            guarded(|| write_draft(&*disk, |_| Ok(())))?;
+            guarded(|| write_draft(&*disk, |_| Ok(()))).inspect_err(|_| disk.discard_draft())?;
             disk.adopt_draft()?;
         }
         let (handle, damage) = match rehearse_write(&*disk) {
@@ -142,13 +131,7 @@ impl Engine {
     /// Reads from one snapshot. Keep it short: an open read stops freed pages from being reused.
     pub fn read<T>(&self, work: impl FnOnce(&ReadTransaction) -> Result<T>) -> Result<T> {
         let handle = self.handle.read();
-        let outcome = guarded(|| match &*handle {
-            Handle::Writable(database) | Handle::Overlaid(database) => {
-                work(&database.begin_read()?)
-            }
-            Handle::ReadOnly(database) => work(&database.begin_read()?),
-            Handle::Closed(error) => Err(error.clone()),
-        });
+        let outcome = guarded(|| work(&handle.begin_read()?));
         if outcome.as_ref().is_err_and(StoreError::is_failure) {
             self.queue.send(Job::CheckHandle).ok();
         }
@@ -272,7 +255,7 @@ impl Engine {
     }
 
     fn close(&self, handle: &mut Handle) {
-        let open = std::mem::replace(handle, Handle::Closed(closed()));
+        let open = std::mem::replace(handle, Handle::closed());
         // Closing commits. That would spoil a file that is no longer ours, and after damage it
         // leaves out the allocator's state, without which a damaged file does not open again.
         if self.damage().is_some() || self.disk.check_in_place().is_err() {
@@ -292,40 +275,8 @@ impl Drop for Engine {
     }
 }
 
-impl Handle {
-    fn writable(&self) -> Result<&Database> {
-        match self {
-            Self::Writable(database) => Ok(database),
-            Self::Overlaid(_) | Self::ReadOnly(_) => {
-                Err(StoreError::Invalid("the store is read-only".to_owned()))
-            }
-            Self::Closed(error) => Err(error.clone()),
-        }
-    }
-}
-
-fn closed() -> StoreError {
-    StoreError::Unavailable("the database is closed".to_owned())
-}
-
-/// An overlay opens a file that was not closed, and a reader one whose list of free pages is
-/// what is damaged.
 fn open_damaged(disk: &dyn Disk) -> Result<Handle> {
-    let has_tables = |txn: ReadTransaction| Ok(txn.open_table(CLAIMS).map(drop)?);
-    let overlaid = || {
-        let database = disk.open_overlaid()?;
-        has_tables(database.begin_read()?).map(|()| Handle::Overlaid(database))
-    };
-    let read_only = || {
-        let database = disk.open_tables_only()?;
-        has_tables(database.begin_read()?).map(|()| Handle::ReadOnly(database))
-    };
-    match guarded(overlaid).or_else(|error| guarded(read_only).or(Err(error))) {
-        Err(StoreError::FileDamaged(cause)) => {
-            Err(StoreError::damaged(format!("{cause}; it cannot be mended, so restore a backup")))
-        }
-        outcome => outcome,
-    }
+    Handle::open_untouched(disk, |txn| Ok(txn.open_table(CLAIMS).map(drop)?))
 }
 
 fn write_draft(disk: &dyn Disk, fill: impl FnOnce(&mut Tables) -> Result<()>) -> Result<()> {

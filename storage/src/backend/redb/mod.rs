@@ -3,8 +3,12 @@
 mod disk;
 mod engine;
 mod error;
+mod format1;
+mod frame;
 mod free_pages;
+mod handle;
 mod identity;
+mod migration;
 mod overlay;
 mod ownership;
 mod panics;
@@ -31,6 +35,8 @@ use redb::{ReadTransaction, ReadableTable};
 use super::{Backend, Change, Chores, Commit, Read, Result, Size, StoreError, StrandId};
 use disk::{DataDir, Disk};
 use engine::Engine;
+pub(crate) use format1::{Format1, OldSession};
+pub(crate) use migration::{Migration, format_1_file};
 use tables::{STAGED, Snapshot, UNSEALED};
 
 struct Redb {

@@ -2,37 +2,9 @@
 
 use redb::{ReadableTable, Table};
 
+use super::frame::{frame, unframe_owned};
 use super::tables::{Bytes, PieceKey};
-use crate::backend::{Result, StoreError};
-
-const FRAME_VERSION: u8 = 1;
-/// A version byte and a CRC-32.
-const FRAME_HEAD: usize = 5;
-
-/// Covers the key too, so that a value found under the wrong one is noticed. redb checks nothing
-/// on an ordinary read.
-fn checksum(key: &[u8], version: u8, body: &[u8]) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    [key, &[version], body].iter().for_each(|bytes| hasher.update(bytes));
-    hasher.finalize()
-}
-
-pub(super) fn frame(key: &[u8], body: &[u8]) -> Vec<u8> {
-    [&[FRAME_VERSION][..], &checksum(key, FRAME_VERSION, body).to_le_bytes(), body].concat()
-}
-
-pub(super) fn unframe<'a>(key: &[u8], framed: &'a [u8]) -> Result<&'a [u8]> {
-    let (&[version, a, b, c, d], body) = framed
-        .split_first_chunk::<FRAME_HEAD>()
-        .ok_or_else(|| StoreError::damaged("a record is cut short"))?;
-    if checksum(key, version, body) != u32::from_le_bytes([a, b, c, d]) {
-        return Err(StoreError::damaged("a record fails its checksum"));
-    }
-    if version > FRAME_VERSION {
-        return Err(StoreError::NewerFormat(version.into()));
-    }
-    Ok(body)
-}
+use crate::backend::Result;
 
 fn name_bytes((a, b): (u64, u64)) -> [u8; 16] {
     (u128::from(a) << 64 | u128::from(b)).to_be_bytes()
@@ -68,9 +40,7 @@ pub(super) fn get_pieces(
     if framed.is_empty() {
         return Ok(None);
     }
-    unframe(&name_bytes(name), &framed)?;
-    framed.drain(..FRAME_HEAD);
-    Ok(Some(framed))
+    unframe_owned(&name_bytes(name), framed).map(Some)
 }
 
 /// Removes the values named `(first, n)` for each `n` in `seconds`, without reading them.

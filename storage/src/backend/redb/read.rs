@@ -4,7 +4,8 @@ use std::ops::{Bound, ControlFlow, RangeBounds};
 
 use redb::{ReadableTable, ReadableTableMetadata};
 
-use super::pieces::{get_pieces, unframe};
+use super::frame::unframe;
+use super::pieces::get_pieces;
 use super::tables::{Bytes, TableSet, blob_name, claims_on, id_text};
 use crate::ContentId;
 use crate::backend::{
@@ -127,16 +128,6 @@ impl<T: TableSet> Read for T {
         Ok(longest)
     }
 
-    fn appender(&self, strand: StrandId) -> Result<Option<String>> {
-        for entry in self.claims()?.range(claims_on(strand))? {
-            let (key, end) = entry?;
-            if end.value() == WHOLE_STRAND {
-                return Ok(Some(id_text(key.value().1)));
-            }
-        }
-        Ok(None)
-    }
-
     fn claimed_strands(&self) -> Result<Vec<StrandId>> {
         let mut strands = Vec::new();
         for entry in self.claims()?.iter()? {
@@ -216,18 +207,6 @@ impl<T: TableSet> Read for T {
             }
         }
         Ok(ids)
-    }
-
-    fn first_uses_at(&self, seq: u64) -> Result<Vec<(StrandId, ContentId)>> {
-        let mut uses = Vec::new();
-        for entry in self.blob_uses()?.iter()? {
-            let (key, first_seq) = entry?;
-            let (strand, hash) = key.value();
-            if first_seq.value() == seq {
-                uses.push((strand, ContentId(hash)));
-            }
-        }
-        Ok(uses)
     }
 
     fn users_of(&self, id: ContentId, limit: usize) -> Result<Vec<StrandId>> {

@@ -1,8 +1,8 @@
-//! Copying what can still be read of a table that has damaged pages.
+//! Reading what can still be read of a table that has damaged pages.
 
 use std::ops::Bound;
 
-use redb::{Key, ReadOnlyTable, ReadTransaction, ReadableTable, Table, TableDefinition, Value};
+use redb::{Key, ReadOnlyTable, ReadTransaction, ReadableTable, TableDefinition, Value};
 
 use super::panics::guarded;
 use crate::backend::{Result, StoreError};
@@ -13,29 +13,32 @@ const VARIED_KEY_BYTES: usize = 48;
 /// A key as redb encodes it, which lets one routine serve every table.
 type Encoded = Vec<u8>;
 
-/// Copies every entry that can be read, and returns whether that was all of them. Keys arrive in
-/// order, which leaves every page full.
-pub(super) fn copy_table<K: Key + 'static, V: Value + 'static>(
+type Visit<'a, K, V> =
+    &'a mut dyn FnMut(<K as Value>::SelfType<'_>, <V as Value>::SelfType<'_>) -> Result<()>;
+
+/// Visits every entry that can be read, and returns whether that was all of them. Keys come in
+/// order and once each, except near a damaged page.
+pub(super) fn visit_readable<K: Key + 'static, V: Value + 'static>(
     txn: &ReadTransaction,
     table: TableDefinition<K, V>,
-    target: &mut Table<K, V>,
+    visit: Visit<'_, K, V>,
 ) -> Result<bool> {
     let source = match guarded(|| Ok(txn.open_table(table)?)) {
         Err(StoreError::FileDamaged(_)) => return Ok(false),
         opened => opened?,
     };
-    let mut copier = Copier { source: &source, target, reached: None };
-    if survives(|| copier.forwards_from(None))? {
+    let mut scanner = Scanner { source: &source, visit, reached: None };
+    if survives(|| scanner.forwards_from(None))? {
         return Ok(true);
     }
     loop {
         // A scan cannot step over a damaged page, so it starts afresh at some later key. The
         // entries between the damage and that key are then read backwards.
-        let restart = copier.next_readable_key()?;
-        survives(|| copier.backwards_from(restart.as_deref()))?;
+        let restart = scanner.next_readable_key()?;
+        survives(|| scanner.backwards_from(restart.as_deref()))?;
         let Some(restart) = restart else { return Ok(false) };
-        copier.reached = Some(restart.clone());
-        if survives(|| copier.forwards_from(Some(&restart)))? {
+        scanner.reached = Some(restart.clone());
+        if survives(|| scanner.forwards_from(Some(&restart)))? {
             return Ok(false);
         }
     }
@@ -50,19 +53,19 @@ fn survives(work: impl FnOnce() -> Result<()>) -> Result<bool> {
     }
 }
 
-struct Copier<'a, 't, K: Key + 'static, V: Value + 'static> {
+struct Scanner<'a, K: Key + 'static, V: Value + 'static> {
     source: &'a ReadOnlyTable<K, V>,
-    target: &'a mut Table<'t, K, V>,
+    visit: Visit<'a, K, V>,
     /// The greatest key that has been dealt with.
     reached: Option<Encoded>,
 }
 
-impl<K: Key + 'static, V: Value + 'static> Copier<'_, '_, K, V> {
+impl<K: Key + 'static, V: Value + 'static> Scanner<'_, K, V> {
     fn forwards_from(&mut self, start: Option<&[u8]>) -> Result<()> {
         let start = start.map_or(Bound::Unbounded, |key| Bound::Included(K::from_bytes(key)));
         for entry in self.source.range((start, Bound::Unbounded))? {
             let (key, value) = entry?;
-            self.target.insert(key.value(), value.value())?;
+            (self.visit)(key.value(), value.value())?;
             let key = encode::<K>(&key.value());
             if self.is_ahead(&key) {
                 self.reached = Some(key);
@@ -78,7 +81,7 @@ impl<K: Key + 'static, V: Value + 'static> Copier<'_, '_, K, V> {
             if !self.is_ahead(&encode::<K>(&key.value())) {
                 break;
             }
-            self.target.insert(key.value(), value.value())?;
+            (self.visit)(key.value(), value.value())?;
         }
         Ok(())
     }

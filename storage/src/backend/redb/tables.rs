@@ -8,7 +8,7 @@ use redb::{
     ReadOnlyTable, ReadTransaction, ReadableTable, Table, TableDefinition, WriteTransaction,
 };
 
-use super::salvage::copy_table;
+use super::salvage::visit_readable;
 use crate::ContentId;
 use crate::backend::{Result, StrandId};
 
@@ -76,7 +76,7 @@ macro_rules! tables {
             /// Copies all that can be read, and returns whether that was everything.
             pub fn copy_from(&mut self, source: &ReadTransaction) -> Result<bool> {
                 let mut is_whole = true;
-                $(is_whole &= copy_table(source, $constant, &mut self.$field)?;)*
+                $(is_whole &= visit_readable(source, $constant, &mut |key, value| Ok(self.$field.insert(key, value).map(drop)?))?;)*
                 Ok(is_whole)
             }
 

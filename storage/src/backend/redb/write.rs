@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::pieces::{frame, put_pieces, remove_pieces};
+use super::frame::frame;
+use super::pieces::{put_pieces, remove_pieces};
 use super::tables::{Tables, blob_name};
 use crate::ContentId;
 use crate::backend::{Read, Result, SessionInfo, StoreError, StoredSession, StrandId, Write};
@@ -50,8 +51,12 @@ impl Write for Tables<'_> {
         Ok(())
     }
 
-    fn put_child(&mut self, parent: &str, child: &str) -> Result<()> {
-        self.lineage.insert((parent.as_bytes(), child.as_bytes()), ())?;
+    fn set_child(&mut self, parent: &str, child: &str, is_child: bool) -> Result<()> {
+        if is_child {
+            self.lineage.insert((parent.as_bytes(), child.as_bytes()), ())?;
+        } else {
+            self.lineage.remove((parent.as_bytes(), child.as_bytes()))?;
+        }
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! A simulated disk for tests, which can lose power, fill up, or fail to read.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use redb::{BackendError, Database, ReadOnlyDatabase, StorageBackend};
 
-use crate::backend::redb::disk::{Disk, builder};
+use crate::backend::redb::disk::{DATABASE, DRAFT, Disk, builder};
 use crate::backend::redb::free_pages;
 use crate::backend::redb::overlay::Overlay;
 use crate::backend::{Result, Size};
@@ -35,8 +35,7 @@ pub(super) enum Survivors {
 #[derive(Debug, Default)]
 pub(super) struct Platter {
     files: Vec<File>,
-    database: Option<usize>,
-    draft: Option<usize>,
+    names: BTreeMap<&'static str, usize>,
     pub writes: usize,
     /// The write at which the power fails.
     pub cut: Option<usize>,
@@ -48,12 +47,17 @@ pub(super) struct Platter {
 impl Platter {
     fn check_room_for(&self, more: u64) -> io::Result<()> {
         let Some(capacity) = self.capacity else { return Ok(()) };
-        let files = [self.database, self.draft].into_iter().flatten();
-        let blocks: usize = files.map(|file| self.files[file].blocks.len()).sum();
+        let blocks: usize = self.names.values().map(|&file| self.files[file].blocks.len()).sum();
         if blocks as u64 * BLOCK + self.reserve + more > capacity {
             return Err(io::ErrorKind::StorageFull.into());
         }
         Ok(())
+    }
+
+    fn create(&mut self, name: &'static str, file: File) -> usize {
+        self.files.push(file);
+        self.names.insert(name, self.files.len() - 1);
+        self.files.len() - 1
     }
 
     fn spend(&mut self) -> io::Result<()> {
@@ -65,12 +69,33 @@ impl Platter {
     }
 }
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct FaultyDisk(pub Arc<Mutex<Platter>>);
+/// A platter, and the name of one file on it.
+#[derive(Clone, Debug)]
+pub(super) struct FaultyDisk(pub Arc<Mutex<Platter>>, &'static str);
+
+impl Default for FaultyDisk {
+    fn default() -> Self {
+        Self(Arc::default(), DATABASE)
+    }
+}
 
 impl FaultyDisk {
     fn database(&self) -> Backend {
-        Backend(self.clone(), self.0.lock().database.unwrap())
+        Backend(self.clone(), self.0.lock().names[self.1])
+    }
+
+    pub fn put_file(&self, name: &'static str, bytes: Vec<u8>) {
+        let blocks = (0..(bytes.len() as u64).div_ceil(BLOCK)).collect();
+        self.0.lock().create(name, File { synced: bytes.clone(), cached: bytes, blocks });
+    }
+
+    pub fn file(&self, name: &str) -> Option<Vec<u8>> {
+        let platter = self.0.lock();
+        platter.names.get(name).map(|&file| platter.files[file].cached.clone())
+    }
+
+    pub fn names(&self) -> Vec<&'static str> {
+        self.0.lock().names.keys().copied().collect()
     }
 
     pub fn after_power_loss(&self, survivors: Survivors) -> Self {
@@ -89,16 +114,43 @@ impl FaultyDisk {
             }
             File { synced: bytes.clone(), cached: bytes, blocks: blocks.clone() }
         };
-        let files: Vec<_> =
-            platter.database.map(|file| settle(&platter.files[file])).into_iter().collect();
-        let database = platter.database.map(|_| 0);
-        Self(Arc::new(Mutex::new(Platter { files, database, ..Platter::default() })))
+        let after = Self::default();
+        for (name, &file) in &platter.names {
+            after.0.lock().create(name, settle(&platter.files[file]));
+        }
+        after
     }
 }
 
 impl Disk for FaultyDisk {
+    fn sibling(&self, name: &'static str) -> io::Result<Box<dyn Disk>> {
+        Ok(Box::new(Self(self.0.clone(), name)))
+    }
+
+    fn create_empty(&self) -> io::Result<()> {
+        let mut platter = self.0.lock();
+        platter.spend()?;
+        platter.create(self.1, File::default());
+        Ok(())
+    }
+
+    fn rename_to(&self, name: &'static str) -> io::Result<()> {
+        let mut platter = self.0.lock();
+        platter.spend()?;
+        let file = platter.names.remove(self.1).ok_or(io::ErrorKind::NotFound)?;
+        platter.names.insert(name, file);
+        Ok(())
+    }
+
+    fn remove(&self) -> io::Result<()> {
+        let mut platter = self.0.lock();
+        platter.spend()?;
+        platter.names.remove(self.1);
+        Ok(())
+    }
+
     fn has_database(&self) -> io::Result<bool> {
-        Ok(self.0.lock().database.is_some())
+        Ok(self.0.lock().names.contains_key(self.1))
     }
 
     fn open(&self) -> Result<Database> {
@@ -114,23 +166,17 @@ impl Disk for FaultyDisk {
     }
 
     fn create_draft(&self) -> Result<Database> {
-        let file = {
-            let mut platter = self.0.lock();
-            platter.files.push(File::default());
-            let file = platter.files.len() - 1;
-            *platter.draft.insert(file)
-        };
+        let file = self.0.lock().create(DRAFT, File::default());
         Ok(builder().create_with_backend(Backend(self.clone(), file))?)
     }
 
     fn adopt_draft(&self) -> io::Result<()> {
-        let mut platter = self.0.lock();
-        platter.spend()?;
-        platter.database = platter.draft.take();
-        Ok(())
+        self.sibling(DRAFT)?.rename_to(self.1)
     }
 
-    fn discard_draft(&self) {}
+    fn discard_draft(&self) {
+        self.0.lock().names.remove(DRAFT);
+    }
 
     fn size(&self) -> io::Result<Size> {
         // Sparse enough that closing trims it.

@@ -2,6 +2,7 @@
 
 mod faults;
 mod faulty_disk;
+mod migration;
 mod power_loss;
 
 use std::sync::Arc;
