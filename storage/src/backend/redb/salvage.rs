@@ -27,21 +27,39 @@ pub(super) fn visit_readable<K: Key + 'static, V: Value + 'static>(
         Err(StoreError::FileDamaged(_)) => return Ok(false),
         opened => opened?,
     };
-    let mut scanner = Scanner { source: &source, visit, reached: None };
-    if survives(|| scanner.forwards_from(None))? {
-        return Ok(true);
-    }
-    loop {
-        // A scan cannot step over a damaged page, so it starts afresh at some later key. The
-        // entries between the damage and that key are then read backwards.
-        let restart = scanner.next_readable_key()?;
-        survives(|| scanner.backwards_from(restart.as_deref()))?;
-        let Some(restart) = restart else { return Ok(false) };
-        scanner.reached = Some(restart.clone());
-        if survives(|| scanner.forwards_from(Some(&restart)))? {
-            return Ok(false);
+    let mut scanner = Scanner { source: &source, visit };
+    let (mut gaps, mut is_whole) = (vec![Gap::default()], true);
+    while let Some(mut gap) = gaps.pop() {
+        if survives(|| scanner.forwards(&mut gap))? {
+            continue;
+        }
+        is_whole = false;
+        survives(|| scanner.backwards(&mut gap))?;
+        // A scan cannot step over a damaged page, and sound ones may lie between two such pages.
+        if let Some(key) = scanner.visit_any_within(&gap)? {
+            gaps.push(Gap { after: Some(key.clone()), before: gap.before });
+            gaps.push(Gap { after: gap.after, before: Some(key) });
         }
     }
+    Ok(is_whole)
+}
+
+/// The keys that have not been visited, between two that have.
+#[derive(Default)]
+struct Gap {
+    after: Option<Encoded>,
+    before: Option<Encoded>,
+}
+
+impl Gap {
+    fn holds<K: Key>(&self, key: &[u8]) -> bool {
+        self.after.as_ref().is_none_or(|after| K::compare(key, after).is_gt())
+            && self.before.as_ref().is_none_or(|before| K::compare(key, before).is_lt())
+    }
+}
+
+fn excluding<K: Key>(key: &Option<Encoded>) -> Bound<K::SelfType<'_>> {
+    key.as_ref().map_or(Bound::Unbounded, |key| Bound::Excluded(K::from_bytes(key)))
 }
 
 /// False if `work` met a damaged page.
@@ -56,68 +74,72 @@ fn survives(work: impl FnOnce() -> Result<()>) -> Result<bool> {
 struct Scanner<'a, K: Key + 'static, V: Value + 'static> {
     source: &'a ReadOnlyTable<K, V>,
     visit: Visit<'a, K, V>,
-    /// The greatest key that has been dealt with.
-    reached: Option<Encoded>,
 }
 
 impl<K: Key + 'static, V: Value + 'static> Scanner<'_, K, V> {
-    fn forwards_from(&mut self, start: Option<&[u8]>) -> Result<()> {
-        let start = start.map_or(Bound::Unbounded, |key| Bound::Included(K::from_bytes(key)));
-        for entry in self.source.range((start, Bound::Unbounded))? {
+    fn forwards(&mut self, gap: &mut Gap) -> Result<()> {
+        let (after, before) = (gap.after.clone(), gap.before.clone());
+        for entry in self.source.range((excluding::<K>(&after), excluding::<K>(&before)))? {
             let (key, value) = entry?;
             (self.visit)(key.value(), value.value())?;
             let key = encode::<K>(&key.value());
-            if self.is_ahead(&key) {
-                self.reached = Some(key);
+            if gap.holds::<K>(&key) {
+                gap.after = Some(key);
             }
         }
         Ok(())
     }
 
-    fn backwards_from(&mut self, end: Option<&[u8]>) -> Result<()> {
-        let end = end.map_or(Bound::Unbounded, |key| Bound::Excluded(K::from_bytes(key)));
-        for entry in self.source.range((Bound::Unbounded, end))?.rev() {
+    fn backwards(&mut self, gap: &mut Gap) -> Result<()> {
+        let before = gap.before.clone();
+        for entry in self.source.range((Bound::Unbounded, excluding::<K>(&before)))?.rev() {
             let (key, value) = entry?;
-            if !self.is_ahead(&encode::<K>(&key.value())) {
+            let encoded = encode::<K>(&key.value());
+            if !gap.holds::<K>(&encoded) {
                 break;
             }
             (self.visit)(key.value(), value.value())?;
+            gap.before = Some(encoded);
         }
         Ok(())
     }
 
-    fn is_ahead(&self, key: &[u8]) -> bool {
-        self.reached.as_ref().is_none_or(|reached| K::compare(key, reached).is_gt())
-    }
-
-    /// The nearest key that leads to a sound page, of those one byte away from the last reached.
-    fn next_readable_key(&self) -> Result<Option<Encoded>> {
+    /// Looks for a sound page under each key that is one byte away from an end of the gap. Visits
+    /// one entry of it, and returns that entry's key.
+    fn visit_any_within(&mut self, gap: &Gap) -> Result<Option<Encoded>> {
         let zeros = vec![0; K::fixed_width().unwrap_or(VARIED_KEY_BYTES)];
-        let base = self.reached.as_ref().unwrap_or(&zeros);
-        let mut candidates = Vec::new();
-        for at in 0..base.len().min(VARIED_KEY_BYTES) {
-            for byte in 0..=u8::MAX {
-                let mut key = base.clone();
-                key[at] = byte;
-                // Changing the length inside a composite key can leave something that is no key.
-                let is_usable = guarded(|| Ok(encode::<K>(&K::from_bytes(&key)) == key));
-                if is_usable == Ok(true) && self.is_ahead(&key) {
-                    candidates.push(key);
-                }
+        let ends = [&gap.after, &gap.before].map(|end| end.as_ref().unwrap_or(&zeros));
+        for candidate in ends.into_iter().flat_map(|end| variations(end)) {
+            // Changing the length inside a composite key can leave something that is no key.
+            let is_key = guarded(|| Ok(encode::<K>(&K::from_bytes(&candidate)) == candidate));
+            if is_key != Ok(true) || !gap.holds::<K>(&candidate) {
+                continue;
             }
-        }
-        candidates.sort_by(|a, b| K::compare(a, b));
-        for key in candidates {
-            let look = || {
-                self.source.range(K::from_bytes(&key)..)?.next().transpose()?;
+            let mut found = None;
+            survives(|| {
+                if let Some(entry) = self.source.range(K::from_bytes(&candidate)..)?.next() {
+                    let (key, value) = entry?;
+                    let encoded = encode::<K>(&key.value());
+                    if gap.holds::<K>(&encoded) {
+                        (self.visit)(key.value(), value.value())?;
+                        found = Some(encoded);
+                    }
+                }
                 Ok(())
-            };
-            if survives(look)? {
-                return Ok(Some(key));
+            })?;
+            if found.is_some() {
+                return Ok(found);
             }
         }
         Ok(None)
     }
+}
+
+fn variations(key: &[u8]) -> impl Iterator<Item = Encoded> {
+    let places = 0..key.len().min(VARIED_KEY_BYTES);
+    places.flat_map(move |at| {
+        (0..=u8::MAX).map(move |byte| [&key[..at], &[byte], &key[at + 1..]].concat())
+    })
 }
 
 fn encode<K: Key>(key: &K::SelfType<'_>) -> Encoded {
