@@ -19,7 +19,7 @@ pub use commit::Commit;
 pub use error::{Result, StoreError};
 pub(crate) use read::{Query, Read};
 pub use rows::SessionInfo;
-pub(crate) use rows::{Part, StoredSession, StrandId, WHOLE_STRAND};
+pub(crate) use rows::{Part, StoredSession, Strand, StrandId};
 pub(crate) use write::Write;
 
 /// A change shares its transaction with the rest of a batch and cannot be rolled back alone, so it
@@ -34,7 +34,7 @@ pub(crate) trait Backend: Send + Sync {
     fn submit(&self, change: Change) -> Commit<()>;
     /// The same for a change that frees space, which is tried even while the disk is full.
     fn submit_removal(&self, change: Change) -> Commit<()>;
-    /// An id that no stored strand has, and that nobody else is given meanwhile.
+    /// An id that no stored strand has ever had, and that nobody else is given.
     fn new_strand(&self) -> Result<StrandId>;
 
     /// The work that stopped processes have left. The store asks once, before its first change.

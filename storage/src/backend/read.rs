@@ -2,7 +2,7 @@
 
 use std::ops::{Bound, ControlFlow};
 
-use super::{Result, SessionInfo, StoredSession, StrandId};
+use super::{Part, Result, SessionInfo, StoredSession, Strand, StrandId};
 use crate::ContentId;
 
 /// Which sessions to list, and in what order.
@@ -33,13 +33,13 @@ pub(crate) trait Read {
     fn is_active(&self, id: &str) -> Result<bool>;
     fn active_sessions(&self) -> Result<Vec<String>>;
 
-    /// A session's claim on a strand: the seq up to which it needs that strand.
-    fn claim(&self, strand: StrandId, id: &str) -> Result<Option<u64>>;
-    fn longest_claim(&self, strand: StrandId) -> Result<Option<u64>>;
-    /// Each strand that some session claims, once.
-    fn claimed_strands(&self) -> Result<Vec<StrandId>>;
-    /// This may search every claim, so it is for a session that is too damaged to say.
-    fn strands_claimed_by(&self, id: &str) -> Result<Vec<StrandId>>;
+    fn strand(&self, strand: StrandId) -> Result<Option<Strand>>;
+    /// Visits every strand whose row is sound, in order of id.
+    fn strands(&self, visit: &mut dyn FnMut(StrandId, Strand)) -> Result<()>;
+    /// The highest seq at which another strand branches off this one.
+    fn last_branch(&self, strand: StrandId) -> Result<Option<u64>>;
+    /// Whether [`Self::last_branch`] knows of this one.
+    fn has_branch(&self, base: Part, strand: StrandId) -> Result<bool>;
 
     fn segment(&self, strand: StrandId, first_seq: u64) -> Result<Option<Vec<u8>>>;
     /// The first seq of the last segment that starts at `seq` or earlier.
@@ -52,7 +52,6 @@ pub(crate) trait Read {
     /// One save of the attempt in flight.
     fn scratch(&self, strand: StrandId, number: u64) -> Result<Option<Vec<u8>>>;
 
-    /// A backend may key blobs by part of their hash, so the caller checks the content.
     fn blob(&self, id: ContentId) -> Result<Option<Vec<u8>>>;
     /// The space that a blob takes, which is 0 if it is not stored.
     fn blob_len(&self, id: ContentId) -> Result<u64>;

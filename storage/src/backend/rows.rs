@@ -8,9 +8,6 @@ use crate::log::Header;
 /// The number of a strand, which is a run of stored events that sessions can share.
 pub(crate) type StrandId = u64;
 
-/// The claim of the session that appends to a strand, and so needs all that it will ever hold.
-pub(crate) const WHOLE_STRAND: u64 = u64::MAX;
-
 /// What a listing shows of a session.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SessionInfo {
@@ -29,21 +26,30 @@ pub struct SessionInfo {
     pub damaged: bool,
 }
 
-/// A session reads `strand` from where the previous part ended, up to `end`.
+/// The events of `strand`, from where it starts up to `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Part {
     pub strand: StrandId,
     pub end: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Strand {
+    /// Where its earlier events are. It is a *branch* of that strand, and starts at that `end`.
+    pub base: Option<Part>,
+    /// The session that appends to it. Without one, it is kept only for its branches.
+    pub session: Option<String>,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct StoredSession {
     pub info: SessionInfo,
     pub header_line: String,
-    /// Parts of other strands, which hold the first events.
-    pub inherited: Vec<Part>,
-    /// The strand that takes new events.
+    /// Never changes and is never reused, so it tells this session from a later one of the same id.
+    pub first_strand: StrandId,
+    /// The strand that takes new events, and that strand's base.
     pub strand: StrandId,
+    pub base: Option<Part>,
     pub settings: Option<ContentId>,
 }
 
@@ -60,20 +66,10 @@ impl StoredSession {
         Self {
             info,
             header_line: header.line().to_owned(),
-            inherited: Vec::new(),
+            first_strand: strand,
             strand,
+            base: None,
             settings: None,
         }
-    }
-
-    pub fn parts(&self) -> impl Iterator<Item = Part> {
-        self.inherited.iter().copied().chain([Part { strand: self.strand, end: self.info.events }])
-    }
-
-    /// The parts that hold the events before `end`.
-    pub fn parts_before(&self, end: u64) -> Vec<Part> {
-        let mut start = 0;
-        let clipped = self.parts().map(|part| Part { end: part.end.min(end), ..part });
-        clipped.filter(|part| std::mem::replace(&mut start, part.end) < part.end).collect()
     }
 }

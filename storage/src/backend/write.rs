@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Read, Result, SessionInfo, StoredSession, StrandId};
+use super::{Part, Read, Result, SessionInfo, StoredSession, Strand, StrandId};
 use crate::ContentId;
 
 /// Reads see the change's own writes. Locks last until its transaction ends, and a backend with
@@ -10,7 +10,7 @@ use crate::ContentId;
 pub(crate) trait Write: Read {
     /// Reads a session and keeps other changes off its id, even if there is no such session yet.
     fn lock_session(&mut self, id: &str) -> Result<StoredSession>;
-    /// Keeps other changes off a strand's segments and claims.
+    /// Keeps other changes off a strand's row, segments and branches.
     fn lock_strand(&mut self, strand: StrandId) -> Result<()>;
     /// Keeps other changes off a blob and its uses, whether or not it is stored.
     fn lock_blob(&mut self, id: ContentId) -> Result<()>;
@@ -27,9 +27,10 @@ pub(crate) trait Write: Read {
     fn remove_children(&mut self, parent: &str) -> Result<()>;
     fn set_active(&mut self, id: &str, is_active: bool) -> Result<()>;
 
-    fn put_claim(&mut self, strand: StrandId, id: &str, end: u64) -> Result<()>;
-    fn remove_claim(&mut self, strand: StrandId, id: &str) -> Result<()>;
-    /// Marks a strand that an import is still writing, and that no session claims yet.
+    /// These two also enter it among its base's branches, and take it out. A base never changes.
+    fn put_strand(&mut self, id: StrandId, strand: &Strand) -> Result<()>;
+    fn remove_strand(&mut self, id: StrandId, base: Option<Part>) -> Result<()>;
+    /// Marks a strand that an import is still writing, and that no session has yet.
     fn set_staged(&mut self, strand: StrandId, is_staged: bool) -> Result<()>;
 
     /// Any segment that starts at `first_seq` must have been removed.

@@ -2,7 +2,7 @@
 
 use super::blobs::Blob;
 use super::catalog::Digest;
-use super::strands::NewSegment;
+use super::segments::NewSegment;
 use super::{Commit, Result, Store, StoreError};
 use crate::backend::{StoredSession, Write};
 use crate::codec::{Effort, Encoder};

@@ -1,7 +1,7 @@
 //! Entering a session in the store, and keeping its info in step with its events.
 
 use super::{Result, SessionInfo, StoreError};
-use crate::backend::{StoredSession, WHOLE_STRAND, Write};
+use crate::backend::{StoredSession, Strand, Write};
 use crate::codec::Streams;
 use crate::limits;
 use crate::log::{EventType, Row};
@@ -50,28 +50,23 @@ impl dyn Write + '_ {
             }
             Err(error) => return Err(error),
         }
-        for part in &stored.inherited {
-            self.lock_strand(part.strand)?;
-            if self.longest_claim(part.strand)? < Some(part.end) {
-                let cause = "the session that this one starts from has just been deleted";
-                return Err(StoreError::Conflict(cause.to_owned()));
-            }
+        if let Some(base) = stored.base
+            && !self.still_holds(base)?
+        {
+            let cause = "the session that this one starts from has just been deleted";
+            return Err(StoreError::Conflict(cause.to_owned()));
         }
         Ok(())
     }
 
-    /// Saves a session, and its claim on each of its strands. `previous` is the info that it
-    /// replaces.
+    /// Saves a session and its new strand. `previous` is the info that it replaces.
     pub(super) fn install_session(
         &mut self,
         stored: &StoredSession,
         previous: Option<&SessionInfo>,
     ) -> Result<()> {
         let id = &stored.info.id;
-        for part in &stored.inherited {
-            self.put_claim(part.strand, id, part.end)?;
-        }
-        self.put_claim(stored.strand, id, WHOLE_STRAND)?;
+        self.put_strand(stored.strand, &Strand { base: stored.base, session: Some(id.clone()) })?;
         if let Some(parent) = &stored.info.parent {
             self.set_child(parent, id, true)?;
         }

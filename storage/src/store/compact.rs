@@ -47,7 +47,8 @@ impl Store {
     /// Returns the number of segments written.
     fn seal_everything(&self, effort: Effort) -> Result<u64> {
         let backend = &*self.backend;
-        let strands = backend.read(|txn| txn.claimed_strands())?;
+        let mut strands = Vec::new();
+        backend.read(|txn| txn.strands(&mut |id, _| strands.push(id)))?;
         let mut segments_rewritten = 0;
         for strands in strands.chunks(256) {
             let plans = strands

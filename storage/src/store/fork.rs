@@ -1,4 +1,4 @@
-//! Storing a fork, which claims its parent's strands instead of copying them. What a fork holds is
+//! Storing a fork, which branches off its parent's strand instead of copying it. What a fork holds is
 //! decided in [`crate::view::fork`].
 
 use super::{Result, Session, Store, StoreError};
@@ -36,7 +36,7 @@ impl Store {
             Some(_) => None,
         };
         let mut journal = if is_shared {
-            stored.inherited = parent.stored.parts_before(events);
+            stored.base = parent.base_at(events);
             fork::start_shared(fork_id, state)
         } else {
             fork::start_retold(fork_id, &state)

@@ -1,8 +1,8 @@
 //! The rules of storage: sessions, their events, and what they share. They hold on any backend.
 //!
-//! A *strand* is a run of stored events under a number of its own. A *session* is a header and a
-//! chain of parts of strands, of which it appends to the last. That is how a fork shares its
-//! parent's events, and how an import of any size appears in one step.
+//! A *strand* is a run of stored events under a number of its own. A *session* is a header and the
+//! strand that it appends to. A strand may branch off another, which holds its earlier events. That
+//! is how a fork shares its parent's events, and how an import of any size appears in one step.
 
 mod append;
 mod blobs;
@@ -15,6 +15,7 @@ mod listing;
 pub(crate) mod migration;
 mod page;
 mod seal;
+mod segments;
 mod session;
 mod staging;
 mod strands;
@@ -77,7 +78,7 @@ impl Store {
             backlog.add_overdue(strand);
         }
         let release =
-            |strand| backend.submit_removal(Box::new(move |txn| txn.release_strand(strand)));
+            |strand| backend.submit_removal(Box::new(move |txn| txn.cut_strand(strand, 0)));
         let removals: Vec<_> = chores.abandoned.into_iter().map(release).collect();
         for removal in removals {
             // Damage, or a full disk, must not keep the sessions from being read.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::strands::{NewSegment, copy_rows, segment_at};
+use super::segments::{NewSegment, copy_rows, segment_at};
 use super::{Commit, Result, Store, StoreError};
 use crate::backend::{Backend, StrandId};
 use crate::codec::{Effort, Encoder};

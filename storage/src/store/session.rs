@@ -2,11 +2,13 @@
 
 use std::ops::{Bound, Range};
 
-use super::blobs;
-use super::strands::segment_at;
+use std::sync::Arc;
+
+use super::segments::segment_at;
 use super::{Result, SessionInfo, Store, StoreError};
+use super::{blobs, strands};
 use crate::ContentId;
-use crate::backend::{Backend, Read, StoredSession, StrandId};
+use crate::backend::{Backend, Part, Read, StoredSession, StrandId};
 use crate::codec::{RowIndex, Rows, Streams};
 use crate::log::{EventType, Header, Row, RowClass, Version};
 use crate::view::{Attempt, Entry, Journal, Reader, State, Stats};
@@ -16,12 +18,17 @@ use crate::view::{Attempt, Entry, Journal, Reader, State, Stats};
 pub struct Session<'s> {
     pub(super) backend: &'s dyn Backend,
     pub(super) stored: StoredSession,
+    pub(super) parts: Arc<[Part]>,
 }
 
 impl Store {
     pub fn session(&self, id: &str) -> Result<Session<'_>> {
-        let stored = self.backend.read(|txn| txn.session(id));
-        Ok(Session { backend: &*self.backend, stored: stored.map_err(|error| error.at(id, None))? })
+        let found = self.backend.read(|txn| {
+            let stored = txn.session(id)?;
+            let parts = strands::parts_of(txn, &stored)?.into();
+            Ok(Session { backend: &*self.backend, stored, parts })
+        });
+        found.map_err(|error| error.at(id, None))
     }
 }
 
@@ -60,7 +67,7 @@ impl<'s> Session<'s> {
     fn stored_now(&self, txn: &dyn Read) -> Result<StoredSession> {
         let id = &self.info().id;
         let now = txn.session(id)?;
-        if now.parts().all(|part| part.strand != self.stored.strand) {
+        if now.first_strand != self.stored.first_strand {
             return Err(StoreError::NotFound(id.clone()));
         }
         Ok(now)
@@ -83,7 +90,7 @@ impl<'s> Session<'s> {
     pub(super) fn blob_ids(&self) -> Result<Vec<ContentId>> {
         self.backend.read(|txn| {
             let mut ids = Vec::new();
-            for part in self.stored.parts() {
+            for part in self.parts.iter() {
                 ids.extend(txn.blobs_first_used(
                     part.strand,
                     (Bound::Unbounded, Bound::Excluded(part.end)),
@@ -209,12 +216,15 @@ impl<'s> Session<'s> {
 
     /// The strand that holds event `seq`, and the seqs that this session reads from it.
     pub(super) fn part_at(&self, seq: u64) -> Option<(StrandId, Range<u64>)> {
-        let mut start = 0;
-        let mut parts = self
-            .stored
-            .parts()
-            .map(|part| (part.strand, std::mem::replace(&mut start, part.end)..part.end));
-        parts.find(|(_, seqs)| seqs.contains(&seq))
+        let position = self.parts.partition_point(|part| part.end <= seq);
+        let start = position.checked_sub(1).map_or(0, |earlier| self.parts[earlier].end);
+        self.parts.get(position).map(|part| (part.strand, start..part.end))
+    }
+
+    /// The base of a strand that goes on from the first `events` events.
+    pub(super) fn base_at(&self, events: u64) -> Option<Part> {
+        let (strand, _) = self.part_at(events.checked_sub(1)?)?;
+        Some(Part { strand, end: events })
     }
 
     fn load(&self, seq: u64) -> Result<(Rows, Range<u64>)> {

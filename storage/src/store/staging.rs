@@ -2,7 +2,7 @@
 
 use super::blobs::Blob;
 use super::catalog::Digest;
-use super::strands::NewSegment;
+use super::segments::NewSegment;
 use super::{Commit, Result, Session, SessionInfo, Store, StoreError};
 use crate::backend::{StoredSession, StrandId, Write};
 use crate::codec::{Effort, Encoder};
@@ -171,7 +171,7 @@ impl<'s> Staging<'s> {
         let settings = settings.map(|settings| Blob::new(settings.as_bytes()));
         let mut extends = None;
         if let Some(Base { session, events }) = base {
-            stored.inherited = session.stored.parts_before(events);
+            stored.base = session.base_at(events);
             extends = (session.info().id == header.id).then(|| session.stored.clone());
         }
         let (held, strand) = (std::mem::take(&mut self.held), self.strand.clone()?);
@@ -183,19 +183,19 @@ impl<'s> Staging<'s> {
                 None => txn.check_new_session(&stored).map(|()| None),
             };
             let Ok(previous) = checked else {
-                return txn.release_strand(strand).and(checked.map(drop));
+                return txn.cut_strand(strand, 0).and(checked.map(drop));
             };
             held.write(txn, strand)?;
             if let Some(previous) = &previous {
-                // Empty parts stay in the chain too, or their claims would never be released.
-                stored.inherited = previous.parts().collect();
+                stored.first_strand = previous.first_strand;
                 txn.release_settings(previous)?;
             }
             if let Some(settings) = &settings {
                 txn.set_settings(&mut stored, settings)?;
             }
             txn.set_staged(strand, false)?;
-            txn.install_session(&stored, previous.as_ref().map(|previous| &previous.info))
+            txn.install_session(&stored, previous.as_ref().map(|previous| &previous.info))?;
+            previous.map_or(Ok(()), |previous| txn.release_strand(previous.strand, previous.base))
         })))
     }
 }
@@ -222,9 +222,7 @@ impl Drop for Staging<'_> {
         if self.written.is_some()
             && let Ok(strand) = self.strand
         {
-            drop(
-                self.store.backend.submit_removal(Box::new(move |txn| txn.release_strand(strand))),
-            );
+            drop(self.store.backend.submit_removal(Box::new(move |txn| txn.cut_strand(strand, 0))));
         }
     }
 }

@@ -1,84 +1,51 @@
-//! The segments of a strand: finding, adding and cutting them.
+//! The tree of strands. Each knows only its base, so a chain of forks costs one row for each fork.
 
 use super::{Result, StoreError};
-use crate::ContentId;
-use crate::backend::{Read, StrandId, WHOLE_STRAND, Write};
-use crate::codec::{Effort, Encoded, Encoder, Rows, Segment};
-use crate::log::Row;
+use crate::backend::{Part, Read, StoredSession, Strand, StrandId, Write};
 
-/// A segment made ready to write, so that the transaction only copies it.
-pub(super) struct NewSegment {
-    pub first_seq: u64,
-    pub bytes: Vec<u8>,
-    attachments: Vec<(ContentId, u64)>,
-}
-
-impl From<Encoded> for NewSegment {
-    fn from(Encoded { segment, attachments }: Encoded) -> Self {
-        Self {
-            first_seq: segment.seqs.start,
-            bytes: segment.to_bytes(),
-            attachments: attachments.into_iter().collect(),
-        }
+/// The parts that hold a session's events, oldest first. Only the last can be empty.
+pub(super) fn parts_of(txn: &dyn Read, stored: &StoredSession) -> Result<Vec<Part>> {
+    let mut parts = vec![Part { strand: stored.strand, end: stored.info.events }];
+    let mut base = stored.base;
+    while let Some(part) = base {
+        parts.push(part);
+        let strand = txn.strand(part.strand)?;
+        base = strand.ok_or_else(|| StoreError::damaged("an inherited strand is missing"))?.base;
     }
-}
-
-/// The segment that holds event `seq`.
-pub(super) fn segment_at(txn: &dyn Read, strand: StrandId, seq: u64) -> Result<Segment> {
-    let missing = || StoreError::damaged("its record is missing");
-    let start = txn.segment_start(strand, seq)?.ok_or_else(missing)?;
-    let bytes = txn.segment(strand, start)?.ok_or_else(missing)?;
-    let segment = Segment::from_bytes(&bytes).map_err(StoreError::damaged)?;
-    if segment.seqs.contains(&seq) { Ok(segment) } else { Err(missing()) }
-}
-
-/// Adds the rows before `end` to another segment.
-pub(super) fn copy_rows(rows: &Rows, end: u64, encoder: &mut Encoder) -> Result<()> {
-    rows.try_for_each_line(0..end, |line| {
-        Row::parse(line).and_then(|row| encoder.push(&row)).map_err(StoreError::damaged)
-    })
+    parts.reverse();
+    Ok(parts)
 }
 
 impl dyn Write + '_ {
-    /// Stores a segment, and notes the attachments that it names.
-    pub(super) fn add_segment(&mut self, strand: StrandId, segment: &NewSegment) -> Result<()> {
-        for &(id, seq) in &segment.attachments {
-            self.use_blob(strand, id, seq)?;
-        }
-        self.put_segment(strand, segment.first_seq, &segment.bytes)
+    /// Whether these events are still stored, which they then stay for this transaction.
+    pub(super) fn still_holds(&mut self, part: Part) -> Result<bool> {
+        self.lock_strand(part.strand)?;
+        let has_session = self.strand(part.strand)?.is_some_and(|strand| strand.session.is_some());
+        Ok(has_session || self.last_branch(part.strand)? >= Some(part.end))
     }
 
-    /// Removes whatever part of a strand no session needs any more.
-    pub(super) fn release_strand(&mut self, strand: StrandId) -> Result<()> {
-        self.lock_strand(strand)?;
-        let keep = match self.longest_claim(strand)? {
-            Some(WHOLE_STRAND) => return Ok(()),
-            needed => needed.unwrap_or(0),
-        };
-        if keep > 0 {
-            self.cut_segment(strand, keep)?;
+    /// For a strand whose session has gone: removes what no branch needs, of it and of its bases.
+    pub(super) fn release_strand(
+        &mut self,
+        mut id: StrandId,
+        mut base: Option<Part>,
+    ) -> Result<()> {
+        loop {
+            self.lock_strand(id)?;
+            let last_branch = self.last_branch(id)?;
+            self.cut_strand(id, last_branch.unwrap_or(0))?;
+            if last_branch.is_some() {
+                return self.put_strand(id, &Strand { base, session: None });
+            }
+            self.remove_strand(id, base)?;
+            let Some(part) = base else { return Ok(()) };
+            self.lock_strand(part.strand)?;
+            match self.strand(part.strand) {
+                Ok(Some(Strand { session: None, base: next })) => (id, base) = (part.strand, next),
+                // A strand that is too damaged to say may still have a session.
+                Ok(_) | Err(StoreError::Damaged { .. }) => return Ok(()),
+                Err(error) => return Err(error),
+            }
         }
-        self.remove_segments(strand, keep..=u64::MAX)?;
-        self.clear_scratch(strand)?;
-        self.release_blobs(strand, keep)?;
-        if self.first_unsealed(strand)?.is_some_and(|first| first >= keep) {
-            self.set_first_unsealed(strand, None)?;
-        }
-        self.set_staged(strand, false)
-    }
-
-    /// Rewrites the segment that spans `end`, if one does, to stop there.
-    fn cut_segment(&mut self, strand: StrandId, end: u64) -> Result<()> {
-        let segment = match segment_at(self, strand, end - 1) {
-            Ok(segment) if segment.seqs.end > end => segment,
-            // A fork cannot read a damaged segment either, but its bytes are all that it has.
-            Ok(_) | Err(StoreError::Damaged { .. }) => return Ok(()),
-            Err(error) => return Err(error),
-        };
-        let mut encoder = Encoder::default();
-        copy_rows(&segment.into_rows()?, end, &mut encoder)?;
-        let kept = NewSegment::from(encoder.finish(Effort::Quick).map_err(StoreError::damaged)?);
-        self.remove_segments(strand, kept.first_seq..=kept.first_seq)?;
-        self.add_segment(strand, &kept)
     }
 }

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::strands::segment_at;
+use super::segments::segment_at;
 use super::{Result, Session, Store, StoreError};
 use crate::backend::{Backend, StrandId};
 use crate::codec::Streams;

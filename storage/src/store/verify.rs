@@ -4,7 +4,8 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Result, Store, StoreError};
+use super::{Result, Store, StoreError, strands};
+use crate::backend::Strand;
 use crate::codec::Streams;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -106,8 +107,12 @@ impl Store {
             if !txn.is_listed(&stored.info)? {
                 return Err(missing());
             }
-            for part in stored.parts() {
-                if txn.claim(part.strand, id)? < Some(part.end) {
+            let own = Strand { base: stored.base, session: Some(id.to_owned()) };
+            if !txn.strand(stored.strand).is_ok_and(|strand| strand == Some(own)) {
+                return Err(missing());
+            }
+            for parts in strands::parts_of(txn, &stored)?.windows(2) {
+                if !txn.has_branch(parts[0], parts[1].strand)? {
                     return Err(missing());
                 }
             }

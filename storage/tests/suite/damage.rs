@@ -48,7 +48,10 @@ fn a_flipped_byte_names_its_session_and_seq_and_the_session_can_be_deleted() {
 
 #[test]
 fn a_session_whose_summary_is_damaged_is_listed_and_can_be_deleted() {
-    let scratch = two_sessions().reopened_after(|file| flip_within(&file, br#""id":"hurt""#));
+    let scratch = two_sessions().reopened_after(|file| {
+        // Only in the session's row does the title follow its length.
+        flip_within(&file, b"\x01\x0dOpening words")
+    });
     let damaged: Vec<_> =
         scratch.list(None, 9).unwrap().sessions.into_iter().filter(|info| info.damaged).collect();
     assert_eq!((damaged.len(), &damaged[0].id[..]), (1, "hurt"));

@@ -129,3 +129,23 @@ fn a_quiet_session_is_sealed_without_being_asked() {
     assert!(sealed);
     assert_eq!(scratch.export("s"), log);
 }
+
+#[test]
+fn a_chain_of_forks_takes_space_in_proportion_to_its_depth_and_goes_with_its_last_fork() {
+    let scratch = Scratch::new();
+    scratch.write("0", |journal| turn(journal, "Go.", "Gone."));
+    let mut sizes = Vec::new();
+    for depth in 1..=300 {
+        scratch.fork(&(depth - 1).to_string(), None, &depth.to_string()).unwrap();
+        if depth % 100 == 0 {
+            sizes.push(scratch.compact(Effort::Quick).unwrap().bytes_after);
+        }
+    }
+    assert!(sizes[2] - sizes[1] < 100 * 600, "{sizes:?}");
+
+    let deepest = scratch.export("300");
+    (0..300).for_each(|depth| scratch.delete(&depth.to_string()).wait().unwrap());
+    assert_eq!(scratch.export("300"), deepest);
+    scratch.delete("300").wait().unwrap();
+    assert_eq!(stored(&scratch), 0);
+}

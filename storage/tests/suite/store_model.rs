@@ -133,12 +133,11 @@ proptest! {
         prop_assert_eq!(scratch.verify().unwrap().faults, [""; 0]);
         model.keys().for_each(|id| scratch.delete(id).wait().unwrap());
         scratch.reopened_after(|file| {
-            use redb::{ReadableDatabase, ReadableTableMetadata, TableHandle};
+            use redb::{ReadableDatabase, ReadableTableMetadata};
             let database = redb::Database::open(file).unwrap();
             let txn = database.begin_read().unwrap();
-            for table in txn.list_tables().unwrap() {
-                assert_eq!(txn.open_untyped_table(table.clone()).unwrap().len().unwrap(), 0, "{}", table.name());
-            }
+            let rows = txn.list_tables().unwrap().map(|table| txn.open_untyped_table(table).unwrap().len().unwrap());
+            assert_eq!(rows.sum::<u64>(), 1, "only the count of strands stays");
         });
     }
 }

@@ -6,12 +6,13 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Instant;
 
 use parking_lot::{Mutex, RwLock};
-use redb::{CompactionMode, Database, ReadTransaction, ReadableTable, WriteTransaction};
+use redb::{CompactionMode, Database, ReadTransaction, WriteTransaction};
 
 use super::disk::{DataDir, Disk};
 use super::handle::Handle;
+use super::keys::{Kind, TableId};
 use super::panics::{drop_as_if_panicking, guarded, guarded_against_bugs};
-use super::tables::{self, CLAIMS, STAGED, Tables};
+use super::tables::{self, Snapshot, TableSet, Tables};
 use super::writer::Job;
 use crate::backend::{Result, StoreError, StrandId};
 
@@ -94,15 +95,20 @@ impl Engine {
     }
 
     fn first_unused_strand(&self) -> Result<StrandId> {
-        let last_strand = self.read(|txn| {
-            let read = txn.open_table(CLAIMS)?.last()?.map(|(key, _)| key.value().0);
-            Ok(read.max(txn.open_table(STAGED)?.last()?.map(|(key, _)| key.value())))
+        let next = self.read(|txn| {
+            let tables = Snapshot::new(txn);
+            let is_empty = tables.scan(Kind::Strand.key().all())?.next().is_none();
+            match tables.value(&Kind::Counter.key())? {
+                None if is_empty => Ok(0),
+                next => next.ok_or_else(|| StoreError::damaged("the count of strands is lost")),
+            }
         });
-        match last_strand {
-            Ok(last_strand) => Ok(last_strand.map_or(0, |last| last + 1)),
+        match next {
             // Strands are counted one by one, and never catch up with a count of microseconds.
-            Err(StoreError::FileDamaged(_)) => Ok(crate::now_ms().unsigned_abs() * 1000),
-            Err(error) => Err(error),
+            Err(StoreError::FileDamaged(_) | StoreError::Damaged { .. }) => {
+                Ok(crate::now_ms().unsigned_abs() * 1000)
+            }
+            next => next,
         }
     }
 
@@ -276,7 +282,7 @@ impl Drop for Engine {
 }
 
 fn open_damaged(disk: &dyn Disk) -> Result<Handle> {
-    Handle::open_untouched(disk, |txn| Ok(txn.open_table(CLAIMS).map(drop)?))
+    Handle::open_untouched(disk, |txn| Ok(txn.open_table(TableId::Data.definition()).map(drop)?))
 }
 
 fn write_draft(disk: &dyn Disk, fill: impl FnOnce(&mut Tables) -> Result<()>) -> Result<()> {

@@ -8,7 +8,9 @@ mod frame;
 mod free_pages;
 mod handle;
 mod identity;
+mod keys;
 mod migration;
+mod names;
 mod overlay;
 mod ownership;
 mod panics;
@@ -18,6 +20,7 @@ mod reindex;
 mod reserve;
 mod room;
 mod salvage;
+mod session_row;
 mod shrink;
 mod tables;
 #[cfg(test)]
@@ -30,14 +33,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use redb::{ReadTransaction, ReadableTable};
+use redb::ReadTransaction;
 
 use super::{Backend, Change, Chores, Commit, Read, Result, Size, StoreError, StrandId};
 use disk::{DataDir, Disk};
 use engine::Engine;
 pub(crate) use format1::{Format1, OldSession};
+use keys::Kind;
 pub(crate) use migration::{Migration, format_1_file};
-use tables::{STAGED, Snapshot, UNSEALED};
+use tables::{Snapshot, TableSet};
 
 struct Redb {
     engine: Arc<Engine>,
@@ -97,14 +101,8 @@ impl Redb {
 
 /// No other process can be writing, so every staged strand has been abandoned.
 fn find_chores(txn: &ReadTransaction) -> Result<Chores> {
-    let mut chores = Chores::default();
-    for entry in txn.open_table(STAGED)?.iter()? {
-        chores.abandoned.push(entry?.0.value());
-    }
-    for entry in txn.open_table(UNSEALED)?.iter()? {
-        chores.unsealed.push(entry?.0.value());
-    }
-    Ok(chores)
+    let strands = |kind: Kind| Snapshot::new(txn).collect(kind.key().all(), |mut key| key.number());
+    Ok(Chores { abandoned: strands(Kind::Staged)?, unsealed: strands(Kind::Unsealed)? })
 }
 
 impl Backend for Redb {

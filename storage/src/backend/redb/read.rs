@@ -2,53 +2,50 @@
 
 use std::ops::{Bound, ControlFlow, RangeBounds};
 
-use redb::{ReadableTable, ReadableTableMetadata};
+use redb::ReadableTableMetadata;
 
-use super::frame::unframe;
-use super::pieces::get_pieces;
-use super::tables::{Bytes, TableSet, blob_name, claims_on, id_text};
+use super::keys::{Kind, TableId};
+use super::names;
+use super::pieces::{get_pieces, stored_len};
+use super::session_row::SessionRow;
+use super::tables::{Entry, TableSet};
 use crate::ContentId;
 use crate::backend::{
-    Query, Read, Result, SessionInfo, StoreError, StoredSession, StrandId, WHOLE_STRAND,
+    Part, Query, Read, Result, SessionInfo, StoreError, StoredSession, Strand, StrandId,
 };
 
-pub(super) fn load_session(
-    sessions: &impl ReadableTable<Bytes, Bytes>,
-    id: &str,
-) -> Result<StoredSession> {
-    let framed = sessions.get(id.as_bytes())?.ok_or_else(|| StoreError::NotFound(id.to_owned()))?;
-    unframe(id.as_bytes(), framed.value())
-        .and_then(|body| postcard::from_bytes(body).map_err(StoreError::damaged))
-        .map_err(|error| error.at(id, None))
+fn session_row(tables: &impl TableSet, id: &str) -> Result<SessionRow> {
+    let row = tables.value(&names::session(id)).map_err(|error| error.at(id, None))?;
+    row.ok_or_else(|| StoreError::NotFound(id.to_owned()))
 }
 
-fn info(sessions: &impl ReadableTable<Bytes, Bytes>, id: String) -> Result<SessionInfo> {
-    match load_session(sessions, &id) {
-        Ok(session) => Ok(session.info),
+fn info(row: Result<SessionRow>, id: String) -> Result<SessionInfo> {
+    match row {
+        Ok(row) => Ok(row.info(id)),
         Err(error @ StoreError::Unavailable(_)) => Err(error),
         Err(_) => Ok(SessionInfo { id, damaged: true, ..SessionInfo::default() }),
     }
 }
 
+/// The first two fields of a row's key, if there is a row.
+fn two_numbers(entry: Option<Result<Entry>>) -> Result<Option<(u64, u64)>> {
+    let Some(entry) = entry.transpose()? else { return Ok(None) };
+    let mut fields = entry.fields();
+    Ok(Some((fields.number()?, fields.number()?)))
+}
+
 impl<T: TableSet> Read for T {
     fn session(&self, id: &str) -> Result<StoredSession> {
-        load_session(self.sessions()?, id)
+        Ok(session_row(self, id)?.into_session(id.to_owned()))
     }
 
     fn session_count(&self) -> Result<u64> {
-        Ok(self.sessions()?.len()?)
+        Ok(self.table(TableId::Sessions)?.len()?)
     }
 
     fn session_ids(&self, prefix: &str, limit: usize) -> Result<Vec<String>> {
-        let mut ids = Vec::new();
-        for entry in self.sessions()?.range(prefix.as_bytes()..)?.take(limit) {
-            let id = id_text(entry?.0.value());
-            if !id.starts_with(prefix) {
-                break;
-            }
-            ids.push(id);
-        }
-        Ok(ids)
+        let entries = self.scan(names::session(prefix).all())?;
+        entries.take(limit).map(|entry| Ok(entry?.fields().last())).collect()
     }
 
     fn list(
@@ -56,31 +53,28 @@ impl<T: TableSet> Read for T {
         query: Query<'_>,
         visit: &mut dyn FnMut(SessionInfo) -> ControlFlow<()>,
     ) -> Result<()> {
-        let sessions = self.sessions()?;
         match query {
             Query::Recent { after } => {
-                let end = match after {
-                    Some((time, id)) => Bound::Excluded((time, id.as_bytes())),
-                    None => Bound::Unbounded,
+                let keys = match after {
+                    Some((time, id)) => Kind::Recent.key().until(names::recent(time, id)),
+                    None => Kind::Recent.key().all(),
                 };
-                for entry in self.recent()?.range((Bound::Unbounded, end))?.rev() {
-                    let (key, _) = entry?;
-                    let (updated_at, id) = key.value();
-                    // The index knows the time even of a session whose info is damaged.
-                    let info = SessionInfo { updated_at, ..info(sessions, id_text(id))? };
+                for entry in self.scan(keys)?.rev() {
+                    let entry = entry?;
+                    let mut fields = entry.fields();
+                    // The index knows the time even of a session whose own row is damaged.
+                    let (updated_at, id) = (fields.time()?, fields.last());
+                    let info = SessionInfo { updated_at, ..info(session_row(self, &id), id)? };
                     if visit(info).is_break() {
                         break;
                     }
                 }
             }
             Query::ById { prefix, after } => {
-                let start = match after {
-                    Some(id) => Bound::Excluded(id.as_bytes()),
-                    None => Bound::Included(prefix.as_bytes()),
-                };
-                for entry in sessions.range((start, Bound::Unbounded))? {
-                    let id = id_text(entry?.0.value());
-                    if !id.starts_with(prefix) || visit(info(sessions, id)?).is_break() {
+                let start = after.map_or(names::session(prefix), |id| names::session(id).next());
+                for entry in self.scan(start.through(names::session(prefix)))? {
+                    let entry = entry?;
+                    if visit(info(entry.value(), entry.fields().last())?).is_break() {
                         break;
                     }
                 }
@@ -90,108 +84,92 @@ impl<T: TableSet> Read for T {
     }
 
     fn is_listed(&self, info: &SessionInfo) -> Result<bool> {
-        Ok(self.recent()?.get((info.updated_at, info.id.as_bytes()))?.is_some())
+        self.has(&names::recent(info.updated_at, &info.id))
     }
 
     fn children(&self, parent: &str) -> Result<Vec<String>> {
-        let mut ids = Vec::new();
-        for entry in self.lineage()?.range((parent.as_bytes(), &[][..])..)? {
-            let (key, _) = entry?;
-            if key.value().0 != parent.as_bytes() {
-                break;
-            }
-            ids.push(id_text(key.value().1));
-        }
-        Ok(ids)
+        self.collect(names::children(parent).all(), |mut key| key.text().map(|_| key.last()))
     }
 
     fn is_active(&self, id: &str) -> Result<bool> {
-        Ok(self.active()?.get(id.as_bytes())?.is_some())
+        self.has(&names::active(id))
     }
 
     fn active_sessions(&self) -> Result<Vec<String>> {
-        self.active()?.iter()?.map(|entry| Ok(id_text(entry?.0.value()))).collect()
+        self.collect(Kind::Active.key().all(), |key| Ok(key.last()))
     }
 
-    fn claim(&self, strand: StrandId, id: &str) -> Result<Option<u64>> {
-        Ok(self.claims()?.get((strand, id.as_bytes()))?.map(|end| end.value()))
+    fn strand(&self, strand: StrandId) -> Result<Option<Strand>> {
+        self.value(&names::strand(strand))
     }
 
-    fn longest_claim(&self, strand: StrandId) -> Result<Option<u64>> {
-        let mut longest = None;
-        for entry in self.claims()?.range(claims_on(strand))? {
-            longest = longest.max(Some(entry?.1.value()));
-            if longest == Some(WHOLE_STRAND) {
-                break;
+    fn strands(&self, visit: &mut dyn FnMut(StrandId, Strand)) -> Result<()> {
+        for entry in self.scan(Kind::Strand.key().all())? {
+            let entry = entry?;
+            if let Ok(strand) = entry.value() {
+                visit(entry.fields().number()?, strand);
             }
         }
-        Ok(longest)
+        Ok(())
     }
 
-    fn claimed_strands(&self) -> Result<Vec<StrandId>> {
-        let mut strands = Vec::new();
-        for entry in self.claims()?.iter()? {
-            strands.push(entry?.0.value().0);
-        }
-        strands.dedup();
-        Ok(strands)
+    fn last_branch(&self, strand: StrandId) -> Result<Option<u64>> {
+        let last = self.scan(Kind::Branch.key().number(strand).all())?.next_back();
+        Ok(two_numbers(last)?.map(|(_, end)| end))
     }
 
-    fn strands_claimed_by(&self, id: &str) -> Result<Vec<StrandId>> {
-        let mut strands = Vec::new();
-        for entry in self.claims()?.iter()? {
-            let (key, _) = entry?;
-            let (strand, claimant) = key.value();
-            if claimant == id.as_bytes() {
-                strands.push(strand);
-            }
-        }
-        Ok(strands)
+    fn has_branch(&self, base: Part, strand: StrandId) -> Result<bool> {
+        self.has(&names::branch(base, strand))
     }
 
     fn segment(&self, strand: StrandId, first_seq: u64) -> Result<Option<Vec<u8>>> {
-        get_pieces(self.segments()?, (strand, first_seq))
+        get_pieces(self, &names::segments(strand).number(first_seq))
     }
 
     fn segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>> {
-        let mut pieces = self.segments()?.range((strand, 0, 0)..=(strand, seq, u32::MAX))?;
-        Ok(pieces.next_back().transpose()?.map(|(key, _)| key.value().1))
+        let keys = names::segments(strand).through(names::segments(strand).number(seq));
+        Ok(two_numbers(self.scan(keys)?.next_back())?.map(|(_, start)| start))
     }
 
     fn next_segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>> {
-        let mut pieces = self.segments()?.range((strand, seq, 0)..=(strand, u64::MAX, u32::MAX))?;
-        Ok(pieces.next().transpose()?.map(|(key, _)| key.value().1))
+        let keys = names::segments(strand).number(seq).through(names::segments(strand));
+        Ok(two_numbers(self.scan(keys)?.next())?.map(|(_, start)| start))
     }
 
     fn next_segment(&self, strand: StrandId, seq: u64) -> Result<Option<(StrandId, u64)>> {
-        let mut pieces = self.segments()?.range((strand, seq, 0)..)?;
-        Ok(pieces.next().transpose()?.map(|(key, _)| (key.value().0, key.value().1)))
+        let keys = names::segments(strand).number(seq).through(Kind::Segment.key());
+        two_numbers(self.scan(keys)?.next())
     }
 
     fn first_unsealed(&self, strand: StrandId) -> Result<Option<u64>> {
-        Ok(self.unsealed()?.get(strand)?.map(|seq| seq.value()))
+        match self.value(&names::unsealed(strand)) {
+            // Sealing from the start costs only time.
+            Err(StoreError::Damaged { .. }) => Ok(Some(0)),
+            seq => seq,
+        }
     }
 
     fn scratch(&self, strand: StrandId, number: u64) -> Result<Option<Vec<u8>>> {
-        get_pieces(self.in_flight()?, (strand, number))
+        get_pieces(self, &names::scratch(strand).number(number))
     }
 
     fn blob(&self, id: ContentId) -> Result<Option<Vec<u8>>> {
-        get_pieces(self.blobs()?, blob_name(id))
+        get_pieces(self, &names::blob(id))
     }
 
     fn blob_len(&self, id: ContentId) -> Result<u64> {
-        let (high, low) = blob_name(id);
-        let pieces = self.blobs()?.range((high, low, 0)..=(high, low, u32::MAX))?;
-        pieces.map(|piece| Ok(piece?.1.value().len() as u64)).sum()
+        stored_len(self, names::blob(id))
     }
 
     fn total_blob_len(&self) -> Result<u64> {
-        self.blobs()?.iter()?.map(|piece| Ok(piece?.1.value().len() as u64)).sum()
+        stored_len(self, Kind::Blob.key())
     }
 
     fn first_use(&self, strand: StrandId, id: ContentId) -> Result<Option<u64>> {
-        Ok(self.blob_uses()?.get((strand, id.0))?.map(|seq| seq.value()))
+        match self.value(&names::blob_uses(strand).hash(id)) {
+            Err(StoreError::Damaged { .. }) => Ok(Some(LOST_FIRST_USE)),
+            seq => seq,
+        }
     }
 
     fn blobs_first_used(
@@ -200,17 +178,25 @@ impl<T: TableSet> Read for T {
         seqs: (Bound<u64>, Bound<u64>),
     ) -> Result<Vec<ContentId>> {
         let mut ids = Vec::new();
-        for entry in self.blob_uses()?.range((strand, [0; 32])..=(strand, [u8::MAX; 32]))? {
-            let (key, first_seq) = entry?;
-            if seqs.contains(&first_seq.value()) {
-                ids.push(ContentId(key.value().1));
+        for entry in self.scan(names::blob_uses(strand).all())? {
+            let entry = entry?;
+            if seqs.contains(&entry.value().unwrap_or(LOST_FIRST_USE)) {
+                let mut fields = entry.fields();
+                ids.push(fields.number().and_then(|_strand| fields.hash())?);
             }
         }
         Ok(ids)
     }
 
     fn users_of(&self, id: ContentId, limit: usize) -> Result<Vec<StrandId>> {
-        let users = self.blob_users()?.range((id.0, 0)..=(id.0, StrandId::MAX))?;
-        users.take(limit).map(|user| Ok(user?.0.value().1)).collect()
+        let user = |entry: Result<Entry>| {
+            let entry = entry?;
+            let mut fields = entry.fields();
+            fields.hash().and_then(|_blob| fields.number())
+        };
+        self.scan(names::blob_users(id).all())?.take(limit).map(user).collect()
     }
 }
+
+/// Stands in for a damaged first use, since it keeps the blob for every reader of the strand.
+pub(super) const LOST_FIRST_USE: u64 = 0;

@@ -1,102 +1,138 @@
-//! Mending the tables that only repeat what other tables say. Sound ones are left as they are.
+//! Mending the rows that only repeat what other rows say. Sound ones are left as they are.
 
-use redb::ReadableTable;
+use std::collections::BTreeSet;
 
-use super::read::load_session;
-use super::tables::{Tables, id_text};
-use crate::backend::{Result, StoreError, StoredSession, WHOLE_STRAND};
+use super::keys::{Key, Kind};
+use super::names;
+use super::read::LOST_FIRST_USE;
+use super::tables::{TableSet, Tables, encode};
+use crate::backend::{Read, Result, StoreError, StoredSession, Strand};
+
+/// A row to write or, with no value, to remove.
+type Repair = (Key, Option<Vec<u8>>);
 
 impl Tables<'_> {
     pub fn reindex(&mut self) -> Result<()> {
-        self.mark_lost_sessions()?;
-        self.index_sessions()?;
-        self.drop_stray_listings()?;
-        self.mirror_blob_references()
-    }
-
-    /// A session that has lost its info gets an empty one. It then shows as damaged rather than
-    /// vanishing, and deleting it releases its events.
-    fn mark_lost_sessions(&mut self) -> Result<()> {
-        for entry in self.claims.iter()? {
-            let (key, _) = entry?;
-            let (_, id) = key.value();
-            if self.sessions.get(id)?.is_none() {
-                self.sessions.insert(id, &[][..])?;
-            }
-        }
-        Ok(())
-    }
-
-    fn index_sessions(&mut self) -> Result<()> {
-        for entry in self.sessions.iter()? {
-            let (key, _) = entry?;
-            let id = key.value();
-            let Some(stored) = readable(load_session(&self.sessions, &id_text(id)))? else {
-                continue;
-            };
-            if self.recent.get((stored.info.updated_at, id))?.is_none() {
-                self.recent.insert((stored.info.updated_at, id), ())?;
-            }
-            if let Some(parent) = &stored.info.parent
-                && self.lineage.get((parent.as_bytes(), id))?.is_none()
-                // A session that was created after the child only reuses its parent's id.
-                && readable(load_session(&self.sessions, parent))?
-                    .is_none_or(|parent| parent.info.created_at <= stored.info.created_at)
-            {
-                self.lineage.insert((parent.as_bytes(), id), ())?;
-            }
-            for part in stored.parts() {
-                let needed = if part.strand == stored.strand { WHOLE_STRAND } else { part.end };
-                if self.claims.get((part.strand, id))?.is_none_or(|end| end.value() < needed) {
-                    self.claims.insert((part.strand, id), needed)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn drop_stray_listings(&mut self) -> Result<()> {
-        let mut strays = Vec::new();
-        for entry in self.recent.iter()? {
-            let (key, _) = entry?;
-            let (time, id) = key.value();
-            let is_stray = match readable(load_session(&self.sessions, &id_text(id)))? {
-                Some(stored) => stored.info.updated_at != time,
-                None => self.sessions.get(id)?.is_none(),
-            };
-            if is_stray {
-                strays.push((time, id.to_vec()));
-            }
-        }
-        for (time, id) in strays {
-            self.recent.remove((time, &id[..]))?;
-        }
-        Ok(())
-    }
-
-    /// A blob with no users would be removed while a session still needs it.
-    fn mirror_blob_references(&mut self) -> Result<()> {
-        for entry in self.blob_uses.iter()? {
-            let (strand, hash) = entry?.0.value();
-            if self.blob_users.get((hash, strand))?.is_none() {
-                self.blob_users.insert((hash, strand), ())?;
-            }
-        }
-        for entry in self.blob_users.iter()? {
-            let (hash, strand) = entry?.0.value();
-            if self.blob_uses.get((strand, hash))?.is_none() {
-                // The first seq that refers to it is lost, and 0 keeps it for every reader.
-                self.blob_uses.insert((strand, hash), 0)?;
+        for (key, value) in find_repairs(self)? {
+            match value {
+                Some(value) => self.insert(&key, &value)?,
+                None => self.remove(&key)?,
             }
         }
         Ok(())
     }
 }
 
-fn readable(stored: Result<StoredSession>) -> Result<Option<StoredSession>> {
-    match stored {
-        Ok(stored) => Ok(Some(stored)),
-        Err(StoreError::Damaged { .. } | StoreError::NotFound(_)) => Ok(None),
-        Err(error) => Err(error),
+pub(super) fn find_repairs(tables: &impl TableSet) -> Result<Vec<Repair>> {
+    let mut search = Search { tables, repairs: Vec::new(), lost_sessions: BTreeSet::new() };
+    search.strands()?;
+    search.sessions()?;
+    search.stray_listings()?;
+    search.blob_uses()?;
+    Ok(search.repairs)
+}
+
+struct Search<'a, T> {
+    tables: &'a T,
+    repairs: Vec<Repair>,
+    lost_sessions: BTreeSet<String>,
+}
+
+impl<T: TableSet> Search<'_, T> {
+    /// Adds a row that is only a key, unless it is there.
+    fn require(&mut self, key: Key) -> Result<()> {
+        if !self.tables.has(&key)? {
+            self.repairs.push((key, Some(Vec::new())));
+        }
+        Ok(())
+    }
+
+    fn readable(&self, id: &str) -> Result<Option<StoredSession>> {
+        match self.tables.session(id) {
+            Ok(stored) => Ok(Some(stored)),
+            Err(StoreError::Damaged { .. } | StoreError::NotFound(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn strands(&mut self) -> Result<()> {
+        for entry in self.tables.scan(Kind::Strand.key().all())? {
+            let entry = entry?;
+            let Ok(Strand { base, session }) = entry.value() else { continue };
+            if let Some(base) = base {
+                self.require(names::branch(base, entry.fields().number()?))?;
+            }
+            // A session that has lost its row gets an empty one. It then shows as damaged rather
+            // than vanishing, and deleting it releases its events.
+            if let Some(id) = session
+                && !self.tables.has(&names::session(&id))?
+            {
+                self.require(names::session(&id))?;
+                self.lost_sessions.insert(id);
+            }
+        }
+        Ok(())
+    }
+
+    fn sessions(&mut self) -> Result<()> {
+        for id in self.tables.session_ids("", usize::MAX)? {
+            let Some(stored) = self.readable(&id)? else { continue };
+            self.require(names::recent(stored.info.updated_at, &id))?;
+            if let Some(parent) = &stored.info.parent
+                // A session that was created after the child only reuses its parent's id.
+                && self.readable(parent)?.is_some_and(|it| it.info.created_at <= stored.info.created_at)
+            {
+                self.require(names::children(parent).last(&id))?;
+            }
+            if let Ok(None) | Err(StoreError::Damaged { .. }) = self.tables.strand(stored.strand) {
+                let key = names::strand(stored.strand);
+                let value = encode(&key, &Strand { base: stored.base, session: Some(id) });
+                self.repairs.push((key, Some(value)));
+                stored
+                    .base
+                    .map_or(Ok(()), |base| self.require(names::branch(base, stored.strand)))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn stray_listings(&mut self) -> Result<()> {
+        for entry in self.tables.scan(Kind::Recent.key().all())? {
+            let entry = entry?;
+            let mut fields = entry.fields();
+            let (time, id) = (fields.time().ok(), fields.last());
+            let is_stray = match self.readable(&id)? {
+                Some(stored) => Some(stored.info.updated_at) != time,
+                None => {
+                    !self.tables.has(&names::session(&id))? && !self.lost_sessions.contains(&id)
+                }
+            };
+            if is_stray {
+                self.repairs.push((Key(entry.key().to_vec()), None));
+            }
+        }
+        Ok(())
+    }
+
+    /// A blob with no users would be removed while a session still needs it.
+    fn blob_uses(&mut self) -> Result<()> {
+        for entry in self.tables.scan(Kind::BlobUse.key().all())? {
+            let entry = entry?;
+            let mut fields = entry.fields();
+            if let (Ok(strand), Ok(id)) = (fields.number(), fields.hash()) {
+                self.require(names::blob_users(id).number(strand))?;
+            }
+        }
+        for entry in self.tables.scan(Kind::BlobUser.key().all())? {
+            let entry = entry?;
+            let mut fields = entry.fields();
+            let (Ok(id), Ok(strand)) = (fields.hash(), fields.number()) else { continue };
+            let key = names::blob_uses(strand).hash(id);
+            if !self.tables.has(&key)? {
+                let value = encode(&key, &LOST_FIRST_USE);
+                self.repairs.push((key, Some(value)));
+            }
+        }
+        Ok(())
     }
 }

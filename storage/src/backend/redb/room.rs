@@ -4,9 +4,7 @@
 //! therefore taken only while a reserve is held, and a delete that fails is given the reserve.
 
 use super::engine::Engine;
-use super::pieces::{put_pieces, remove_pieces};
-use super::tables::Tables;
-use crate::backend::Result;
+use crate::backend::{Result, Write};
 
 /// Writes resume once this much fits: enough that a model is not called only to lose its answer.
 const PROBE_BYTES: u64 = 512 << 10;
@@ -58,7 +56,6 @@ pub(super) fn probe(engine: &Engine) -> Result<()> {
     const NO_STRAND: u64 = u64::MAX;
     let filler = vec![1; PROBE_BYTES as usize];
     secure_reserve(engine)?;
-    engine
-        .commit(|tables: &mut Tables| put_pieces(&mut tables.in_flight, (NO_STRAND, 0), &filler))?;
-    engine.commit(|tables: &mut Tables| remove_pieces(&mut tables.in_flight, NO_STRAND, 0..=0))
+    engine.commit(|tables| tables.put_scratch(NO_STRAND, 0, &filler))?;
+    engine.commit(|tables| tables.clear_scratch(NO_STRAND))
 }

@@ -1,142 +1,185 @@
-//! The tables, which `docs/storage.md` describes.
+//! Rows as bytes, in a snapshot or in the transaction being written.
 
 use std::cell::OnceCell;
 use std::mem::ManuallyDrop;
-use std::ops::Range;
 
 use redb::{
-    ReadOnlyTable, ReadTransaction, ReadableTable, Table, TableDefinition, WriteTransaction,
+    AccessGuard, ReadOnlyTable, ReadTransaction, ReadableTable, Table, TableDefinition,
+    WriteTransaction,
 };
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use super::frame::{frame, unframe};
+use super::keys::{Fields, Key, KeyRange, TableId};
 use super::salvage::visit_readable;
-use crate::ContentId;
-use crate::backend::{Result, StrandId};
+use crate::backend::{Result, StoreError};
 
-/// Two numbers that name a value, and the number of one piece of it.
-pub(super) type PieceKey = (u64, u64, u32);
 pub(super) type Bytes = &'static [u8];
-/// Session ids are bytes in keys, since redb panics on a damaged `&str`.
-type Id = &'static [u8];
-type Hash = [u8; 32];
 
-macro_rules! tables {
-    ($($(#[$doc:meta])* $constant:ident, $field:ident in $name:literal: $key:ty => $value:ty;)*) => {
-        $($(#[$doc])*
-        pub(super) const $constant: TableDefinition<$key, $value> =
-            TableDefinition::new($name);)*
-
-        /// Every table, for code that reads both snapshots and the transaction being written.
-        pub(super) trait TableSet {
-            $(#[allow(dead_code, reason = "not every table is read both ways")]
-            fn $field(&self) -> Result<&impl ReadableTable<$key, $value>>;)*
-        }
-
-        /// A read transaction. Most reads need one or two tables, so each is opened on first use.
-        pub(super) struct Snapshot<'t> {
-            txn: &'t ReadTransaction,
-            $($field: OnceCell<ReadOnlyTable<$key, $value>>,)*
-        }
-
-        impl<'t> Snapshot<'t> {
-            pub fn new(txn: &'t ReadTransaction) -> Self {
-                Self { txn, $($field: OnceCell::new(),)* }
-            }
-        }
-
-        impl TableSet for Snapshot<'_> {
-            $(fn $field(&self) -> Result<&impl ReadableTable<$key, $value>> {
-                if let Some(table) = self.$field.get() {
-                    return Ok(table);
-                }
-                let table = self.txn.open_table($constant)?;
-                Ok(self.$field.get_or_init(|| table))
-            })*
-        }
-
-        impl TableSet for Tables<'_> {
-            $(fn $field(&self) -> Result<&impl ReadableTable<$key, $value>> {
-                Ok(&self.$field)
-            })*
-        }
-
-        /// Every table, open for writing.
-        pub(super) struct Tables<'t> {
-            $(pub $field: Table<'t, $key, $value>,)*
-        }
-
-        impl<'t> Tables<'t> {
-            pub fn open(txn: &'t WriteTransaction) -> Result<Self> {
-                // If redb panics on one table's definition, dropping a table that is already open
-                // panics again, and that would abort the process.
-                $(let $field = ManuallyDrop::new(txn.open_table($constant));)*
-                $(let $field = ManuallyDrop::into_inner($field);)*
-                Ok(Self { $($field: $field?,)* })
-            }
-
-            /// Copies all that can be read, and returns whether that was everything.
-            pub fn copy_from(&mut self, source: &ReadTransaction) -> Result<bool> {
-                let mut is_whole = true;
-                $(is_whole &= visit_readable(source, $constant, &mut |key, value| Ok(self.$field.insert(key, value).map(drop)?))?;)*
-                Ok(is_whole)
-            }
-
-            /// Follows each table from its root to its end, where most writes go.
-            pub fn read_last_entries(&self) -> Result<()> {
-                $(self.$field.last()?;)*
-                Ok(())
-            }
-        }
-
-        /// Fails if redb cannot make sense of some page. Values are not checked.
-        pub(super) fn read_every_page(txn: &ReadTransaction) -> Result<()> {
-            $(for entry in txn.open_table($constant)?.iter()? {
-                let (key, value) = entry?;
-                std::hint::black_box((key.value(), value.value()));
-            })*
-            Ok(())
-        }
-    };
+impl TableId {
+    pub fn definition(self) -> TableDefinition<'static, Bytes, Bytes> {
+        TableDefinition::new(match self {
+            Self::Sessions => "sessions",
+            Self::Data => "data",
+            Self::Index => "index",
+        })
+    }
 }
 
-// The quoted names are those in the file, and cannot change.
-tables! {
-    /// Each session's header, info and chain of strands.
-    SESSIONS, sessions in "sessions": Id => Bytes;
-    /// Sessions by the time of their last event.
-    RECENT, recent in "recent": (i64, Id) => ();
-    /// (parent, child)
-    LINEAGE, lineage in "children": (Id, Id) => ();
-    /// Sessions with a turn running or prompts waiting.
-    ACTIVE, active in "active": Id => ();
-    /// (strand, first seq): a segment, be it one new event or many sealed ones.
-    SEGMENTS, segments in "records": PieceKey => Bytes;
-    /// (strand, session): the seq up to which that session needs the strand.
-    CLAIMS, claims in "readers": (StrandId, Id) => u64;
-    /// The first seq of a strand that is not sealed yet.
-    UNSEALED, unsealed in "unsealed": StrandId => u64;
-    /// Strands that an import is still writing.
-    STAGED, staged in "staged": StrandId => ();
-    /// (strand, number): the tokens of the attempt in flight.
-    IN_FLIGHT, in_flight in "scratch": PieceKey => Bytes;
-    /// Attachments and shared values, under the first half of their hash.
-    BLOBS, blobs in "blobs": PieceKey => Bytes;
-    /// (strand, blob): the first seq that refers to it.
-    BLOB_USES, blob_uses in "blob_uses": (StrandId, Hash) => u64;
-    /// The same the other way round. A blob lives while it has a row here.
-    BLOB_USERS, blob_users in "blob_users": (Hash, StrandId) => ();
+pub(super) struct Entry<'a>(AccessGuard<'a, Bytes>, AccessGuard<'a, Bytes>);
+
+impl Entry<'_> {
+    pub fn key(&self) -> &[u8] {
+        self.0.value()
+    }
+
+    pub fn fields(&self) -> Fields<'_> {
+        Fields::of(self.key())
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.1.value()
+    }
+
+    pub fn value<T: DeserializeOwned>(&self) -> Result<T> {
+        decode(self.key(), self.bytes())
+    }
 }
 
-/// Half of the hash is the key. The store checks the whole, so a collision is never a wrong answer.
-pub(super) fn blob_name(id: ContentId) -> (u64, u64) {
-    let word = |at: usize| u64::from_be_bytes(std::array::from_fn(|byte| id.0[at + byte]));
-    (word(0), word(8))
+pub(super) fn encode(key: &Key, value: &impl Serialize) -> Vec<u8> {
+    frame(&key.0, &postcard::to_stdvec(value).expect("stored types have known lengths"))
 }
 
-/// The keys of every claim on a strand.
-pub(super) fn claims_on(strand: StrandId) -> Range<(StrandId, Id)> {
-    (strand, &[][..])..(strand.saturating_add(1), &[][..])
+pub(super) fn decode<T: DeserializeOwned>(key: &[u8], framed: &[u8]) -> Result<T> {
+    postcard::from_bytes(unframe(key, framed)?).map_err(StoreError::damaged)
 }
 
-pub(super) fn id_text(id: &[u8]) -> String {
-    String::from_utf8_lossy(id).into_owned()
+/// For code that reads both snapshots and the transaction being written.
+pub(super) trait TableSet {
+    fn table(&self, id: TableId) -> Result<&impl ReadableTable<Bytes, Bytes>>;
+
+    fn row(&self, key: &[u8]) -> Result<Option<AccessGuard<'_, Bytes>>> {
+        Ok(self.table(TableId::of(key))?.get(key)?)
+    }
+
+    fn has(&self, key: &Key) -> Result<bool> {
+        Ok(self.row(&key.0)?.is_some())
+    }
+
+    fn value<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
+        self.row(&key.0)?.map(|framed| decode(&key.0, framed.value())).transpose()
+    }
+
+    fn scan(&self, keys: KeyRange) -> Result<impl DoubleEndedIterator<Item = Result<Entry<'_>>>> {
+        let entries = self.table(keys.table())?.range(keys.bounds())?;
+        Ok(entries.map(|entry| Ok(entry.map(|(key, value)| Entry(key, value))?)))
+    }
+
+    /// One thing from the key of each row.
+    fn collect<T>(&self, keys: KeyRange, read: impl Fn(Fields) -> Result<T>) -> Result<Vec<T>> {
+        self.scan(keys)?.map(|entry| read(entry?.fields())).collect()
+    }
+}
+
+/// A read transaction. Most reads need only one table, so each is opened on first use.
+pub(super) struct Snapshot<'t> {
+    txn: &'t ReadTransaction,
+    tables: [OnceCell<ReadOnlyTable<Bytes, Bytes>>; 3],
+}
+
+impl<'t> Snapshot<'t> {
+    pub fn new(txn: &'t ReadTransaction) -> Self {
+        Self { txn, tables: Default::default() }
+    }
+}
+
+impl TableSet for Snapshot<'_> {
+    fn table(&self, id: TableId) -> Result<&impl ReadableTable<Bytes, Bytes>> {
+        let cell = &self.tables[id as usize];
+        if let Some(table) = cell.get() {
+            return Ok(table);
+        }
+        let table = self.txn.open_table(id.definition())?;
+        Ok(cell.get_or_init(|| table))
+    }
+}
+
+/// Every table, open for writing.
+pub(super) struct Tables<'t> {
+    tables: [Table<'t, Bytes, Bytes>; 3],
+}
+
+impl TableSet for Tables<'_> {
+    fn table(&self, id: TableId) -> Result<&impl ReadableTable<Bytes, Bytes>> {
+        Ok(&self.tables[id as usize])
+    }
+}
+
+impl<'t> Tables<'t> {
+    pub fn open(txn: &'t WriteTransaction) -> Result<Self> {
+        // If redb panics on one table's definition, dropping a table that is already open panics
+        // again, and that would abort the process.
+        let opened = TableId::ALL.map(|id| ManuallyDrop::new(txn.open_table(id.definition())));
+        let [sessions, data, index] = opened.map(ManuallyDrop::into_inner);
+        Ok(Self { tables: [sessions?, data?, index?] })
+    }
+
+    pub fn insert_in(&mut self, table: TableId, key: &[u8], value: &[u8]) -> Result<()> {
+        self.tables[table as usize].insert(key, value)?;
+        Ok(())
+    }
+
+    pub fn insert(&mut self, key: &Key, bytes: &[u8]) -> Result<()> {
+        self.insert_in(TableId::of(&key.0), &key.0, bytes)
+    }
+
+    pub fn put(&mut self, key: &Key, value: &impl Serialize) -> Result<()> {
+        self.insert(key, &encode(key, value))
+    }
+
+    pub fn remove(&mut self, key: &Key) -> Result<()> {
+        self.tables[TableId::of(&key.0) as usize].remove(&key.0[..])?;
+        Ok(())
+    }
+
+    /// Adds or removes a row that is only a key.
+    pub fn set(&mut self, key: &Key, is_present: bool) -> Result<()> {
+        if is_present { self.insert(key, &[]) } else { self.remove(key) }
+    }
+
+    pub fn remove_all(&mut self, keys: KeyRange) -> Result<()> {
+        self.remove_where(keys, |_| true)
+    }
+
+    pub fn remove_where(&mut self, keys: KeyRange, goes: impl Fn(&[u8]) -> bool) -> Result<()> {
+        let table = &mut self.tables[keys.table() as usize];
+        Ok(table.retain_in(keys.bounds(), |key, _| !goes(key))?)
+    }
+
+    /// Copies all that can be read, and returns whether that was everything.
+    pub fn copy_from(&mut self, source: &ReadTransaction) -> Result<bool> {
+        let mut is_whole = true;
+        for id in TableId::ALL {
+            let copy = &mut |key: &[u8], value: &[u8]| self.insert_in(id, key, value);
+            is_whole &= visit_readable(source, id.definition(), copy)?;
+        }
+        Ok(is_whole)
+    }
+
+    /// Follows each table from its root to its end.
+    pub fn read_last_entries(&self) -> Result<()> {
+        self.tables.iter().try_for_each(|table| Ok(table.last().map(drop)?))
+    }
+}
+
+/// Fails if redb cannot make sense of some page. Values are not checked.
+pub(super) fn read_every_page(txn: &ReadTransaction) -> Result<()> {
+    for id in TableId::ALL {
+        for entry in txn.open_table(id.definition())?.iter()? {
+            let (key, value) = entry?;
+            std::hint::black_box((key.value(), value.value()));
+        }
+    }
+    Ok(())
 }

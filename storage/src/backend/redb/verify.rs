@@ -1,11 +1,11 @@
 //! Checking the file itself, as opposed to the sessions in it.
 
-use redb::ReadableTable;
-
 use super::Redb;
 use super::engine::{Engine, rehearse_write};
+use super::keys::{Fields, Kind};
+use super::names;
 use super::panics::guarded;
-use super::tables::{RECENT, SESSIONS, id_text};
+use super::tables::{Snapshot, TableSet};
 use crate::backend::{Result, StoreError};
 
 impl Redb {
@@ -34,11 +34,10 @@ impl Redb {
     /// Every session that is listed must be one that can be looked up.
     pub(super) fn verify_listing(&self) -> Result<()> {
         self.engine.read(|txn| {
-            let sessions = txn.open_table(SESSIONS)?;
-            for entry in txn.open_table(RECENT)?.iter()? {
-                let (key, _) = entry?;
-                if sessions.get(key.value().1)?.is_none() {
-                    let id = id_text(key.value().1);
+            let tables = Snapshot::new(txn);
+            let listed = |mut key: Fields| key.time().map(|_| key.last());
+            for id in tables.collect(Kind::Recent.key().all(), listed)? {
+                if !tables.has(&names::session(&id))? {
                     let cause = format!("session {id:?} is listed, but its info is missing");
                     return Err(StoreError::FileDamaged(cause));
                 }

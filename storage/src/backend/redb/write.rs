@@ -2,11 +2,24 @@
 
 use std::ops::RangeInclusive;
 
-use super::frame::frame;
-use super::pieces::{put_pieces, remove_pieces};
-use super::tables::{Tables, blob_name};
+use super::keys::{Fields, Kind};
+use super::names;
+use super::pieces::put_pieces;
+use super::session_row::SessionRow;
+use super::tables::{TableSet, Tables};
 use crate::ContentId;
-use crate::backend::{Read, Result, SessionInfo, StoreError, StoredSession, StrandId, Write};
+use crate::backend::{Part, Read, Result, SessionInfo, StoredSession, Strand, StrandId, Write};
+
+impl Tables<'_> {
+    /// Keeps a number from being given out again, even after a restart and whatever is deleted.
+    pub(super) fn use_number(&mut self, number: u64) -> Result<()> {
+        let next: Option<u64> = self.value(&Kind::Counter.key()).unwrap_or_default();
+        if next.is_none_or(|next| next <= number) {
+            self.put(&Kind::Counter.key(), &(number + 1))?;
+        }
+        Ok(())
+    }
+}
 
 impl Write for Tables<'_> {
     fn lock_session(&mut self, id: &str) -> Result<StoredSession> {
@@ -26,118 +39,102 @@ impl Write for Tables<'_> {
         session: &StoredSession,
         previous: Option<&SessionInfo>,
     ) -> Result<()> {
-        let id = session.info.id.as_bytes();
-        let body = postcard::to_stdvec(session).map_err(StoreError::damaged)?;
-        self.sessions.insert(id, &*frame(id, &body))?;
+        let id = &session.info.id;
+        self.put(&names::session(id), &SessionRow::new(session))?;
         if let Some(previous) = previous {
-            self.recent.remove((previous.updated_at, id))?;
+            self.remove(&names::recent(previous.updated_at, id))?;
         }
-        self.recent.insert((session.info.updated_at, id), ())?;
-        Ok(())
+        self.set(&names::recent(session.info.updated_at, id), true)
     }
 
     fn remove_session(&mut self, id: &str, info: Option<&SessionInfo>) -> Result<()> {
-        let id = id.as_bytes();
         if let Some(info) = info {
-            self.recent.remove((info.updated_at, id))?;
+            self.remove(&names::recent(info.updated_at, id))?;
             if let Some(parent) = &info.parent {
-                self.lineage.remove((parent.as_bytes(), id))?;
+                self.set_child(parent, id, false)?;
             }
         } else {
-            self.recent.retain(|(_, listed), ()| listed != id)?;
-            self.lineage.retain(|(_, child), ()| child != id)?;
+            self.remove_where(Kind::Recent.key().all(), |key| {
+                let mut fields = Fields::of(key);
+                fields.time().is_ok() && fields.last() == id
+            })?;
+            self.remove_where(Kind::Child.key().all(), |key| {
+                let mut fields = Fields::of(key);
+                fields.text().is_ok() && fields.last() == id
+            })?;
         }
-        self.sessions.remove(id)?;
-        Ok(())
+        self.remove(&names::session(id))
     }
 
     fn set_child(&mut self, parent: &str, child: &str, is_child: bool) -> Result<()> {
-        if is_child {
-            self.lineage.insert((parent.as_bytes(), child.as_bytes()), ())?;
-        } else {
-            self.lineage.remove((parent.as_bytes(), child.as_bytes()))?;
-        }
-        Ok(())
+        self.set(&names::children(parent).last(child), is_child)
     }
 
     fn remove_children(&mut self, parent: &str) -> Result<()> {
-        let next_parent = [parent.as_bytes(), &[0]].concat();
-        let keys = (parent.as_bytes(), &[][..])..(&next_parent[..], &[][..]);
-        Ok(self.lineage.retain_in(keys, |_, ()| false)?)
+        self.remove_all(names::children(parent).all())
     }
 
     fn set_active(&mut self, id: &str, is_active: bool) -> Result<()> {
-        if is_active {
-            self.active.insert(id.as_bytes(), ())?;
-        } else {
-            self.active.remove(id.as_bytes())?;
-        }
-        Ok(())
+        self.set(&names::active(id), is_active)
     }
 
-    fn put_claim(&mut self, strand: StrandId, id: &str, end: u64) -> Result<()> {
-        self.claims.insert((strand, id.as_bytes()), end)?;
-        Ok(())
+    fn put_strand(&mut self, id: StrandId, strand: &Strand) -> Result<()> {
+        self.use_number(id)?;
+        self.put(&names::strand(id), strand)?;
+        strand.base.map_or(Ok(()), |base| self.set(&names::branch(base, id), true))
     }
 
-    fn remove_claim(&mut self, strand: StrandId, id: &str) -> Result<()> {
-        self.claims.remove((strand, id.as_bytes()))?;
-        Ok(())
+    fn remove_strand(&mut self, id: StrandId, base: Option<Part>) -> Result<()> {
+        self.remove(&names::strand(id))?;
+        base.map_or(Ok(()), |base| self.set(&names::branch(base, id), false))
     }
 
     fn set_staged(&mut self, strand: StrandId, is_staged: bool) -> Result<()> {
-        if is_staged {
-            self.staged.insert(strand, ())?;
-        } else {
-            self.staged.remove(strand)?;
-        }
-        Ok(())
+        self.use_number(strand)?;
+        self.set(&Kind::Staged.key().number(strand), is_staged)
     }
 
     fn put_segment(&mut self, strand: StrandId, first_seq: u64, bytes: &[u8]) -> Result<()> {
-        put_pieces(&mut self.segments, (strand, first_seq), bytes)
+        put_pieces(self, &names::segments(strand).number(first_seq), bytes)
     }
 
     fn remove_segments(&mut self, strand: StrandId, first_seqs: RangeInclusive<u64>) -> Result<()> {
-        remove_pieces(&mut self.segments, strand, first_seqs)
+        let name = |seq: &u64| names::segments(strand).number(*seq);
+        self.remove_all(name(first_seqs.start()).through(name(first_seqs.end())))
     }
 
     fn set_first_unsealed(&mut self, strand: StrandId, seq: Option<u64>) -> Result<()> {
         match seq {
-            Some(seq) => self.unsealed.insert(strand, seq)?,
-            None => self.unsealed.remove(strand)?,
-        };
-        Ok(())
+            Some(seq) => self.put(&names::unsealed(strand), &seq),
+            None => self.remove(&names::unsealed(strand)),
+        }
     }
 
     fn put_scratch(&mut self, strand: StrandId, number: u64, bytes: &[u8]) -> Result<()> {
-        put_pieces(&mut self.in_flight, (strand, number), bytes)
+        put_pieces(self, &names::scratch(strand).number(number), bytes)
     }
 
     fn clear_scratch(&mut self, strand: StrandId) -> Result<()> {
-        remove_pieces(&mut self.in_flight, strand, 0..=u64::MAX)
+        self.remove_all(names::scratch(strand).all())
     }
 
     fn put_blob(&mut self, id: ContentId, bytes: &[u8]) -> Result<()> {
         // A damaged copy may have more pieces than the new one.
         self.remove_blob(id)?;
-        put_pieces(&mut self.blobs, blob_name(id), bytes)
+        put_pieces(self, &names::blob(id), bytes)
     }
 
     fn remove_blob(&mut self, id: ContentId) -> Result<()> {
-        let (high, low) = blob_name(id);
-        remove_pieces(&mut self.blobs, high, low..=low)
+        self.remove_all(names::blob(id).all())
     }
 
     fn put_use(&mut self, strand: StrandId, id: ContentId, first_seq: u64) -> Result<()> {
-        self.blob_uses.insert((strand, id.0), first_seq)?;
-        self.blob_users.insert((id.0, strand), ())?;
-        Ok(())
+        self.put(&names::blob_uses(strand).hash(id), &first_seq)?;
+        self.set(&names::blob_users(id).number(strand), true)
     }
 
     fn remove_use(&mut self, strand: StrandId, id: ContentId) -> Result<()> {
-        self.blob_uses.remove((strand, id.0))?;
-        self.blob_users.remove((id.0, strand))?;
-        Ok(())
+        self.remove(&names::blob_uses(strand).hash(id))?;
+        self.set(&names::blob_users(id).number(strand), false)
     }
 }

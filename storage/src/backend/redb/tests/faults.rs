@@ -6,8 +6,9 @@ use super::Rig;
 use super::faulty_disk::FaultyDisk;
 use super::power_loss::answer;
 use crate::Store;
+use crate::backend::redb::keys::Kind;
 use crate::backend::redb::tables::Tables;
-use crate::backend::{Result, StoreError};
+use crate::backend::{Result, StoreError, Write};
 use crate::log::Header;
 
 fn store_on(disk: &FaultyDisk) -> Rig {
@@ -76,7 +77,7 @@ fn a_panic_of_our_own_is_an_internal_error_that_harms_nothing_else() {
     let held = store.engine.submit_alone(move |_| Ok(released.recv().is_ok()));
     let before = store.create(Header::new("before", 1), None);
     let buggy = store.engine.submit(move |tables: &mut Tables| {
-        tables.active.insert(&b"half done"[..], ())?;
+        tables.set_active("half done", true)?;
         panic!("a bug in step {step}")
     });
     let after = store.create(Header::new("after", 1), None);
@@ -112,7 +113,7 @@ fn verify_blames_no_session_for_a_failing_disk() {
 fn a_gap_in_an_index_is_not_the_sessions_damage_and_compact_fills_it() {
     let store = store_on(&FaultyDisk::default());
     store.create(Header::new("a", 1), None).wait().unwrap();
-    store.engine.submit(|tables| Ok(tables.recent.retain(|_, ()| false)?)).wait().unwrap();
+    store.engine.submit(|tables| tables.remove_all(Kind::Recent.key().all())).wait().unwrap();
 
     let report = store.verify().unwrap();
     assert!(report.file_damaged && report.damaged_sessions.is_empty(), "{report:?}");

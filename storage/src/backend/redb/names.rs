@@ -1,0 +1,53 @@
+//! The key of each kind of row.
+
+use super::keys::{Key, Kind};
+use crate::ContentId;
+use crate::backend::{Part, StrandId};
+
+pub(super) fn session(id: &str) -> Key {
+    Kind::Session.key().last(id)
+}
+
+pub(super) fn recent(time: i64, id: &str) -> Key {
+    Kind::Recent.key().time(time).last(id)
+}
+
+pub(super) fn children(parent: &str) -> Key {
+    Kind::Child.key().text(parent)
+}
+
+pub(super) fn active(id: &str) -> Key {
+    Kind::Active.key().last(id)
+}
+
+pub(super) fn strand(strand: StrandId) -> Key {
+    Kind::Strand.key().number(strand)
+}
+
+pub(super) fn branch(base: Part, strand: StrandId) -> Key {
+    Kind::Branch.key().number(base.strand).number(base.end).number(strand)
+}
+
+pub(super) fn segments(strand: StrandId) -> Key {
+    Kind::Segment.key().number(strand)
+}
+
+pub(super) fn unsealed(strand: StrandId) -> Key {
+    Kind::Unsealed.key().number(strand)
+}
+
+pub(super) fn scratch(strand: StrandId) -> Key {
+    Kind::Scratch.key().number(strand)
+}
+
+pub(super) fn blob(id: ContentId) -> Key {
+    Kind::Blob.key().hash(id)
+}
+
+pub(super) fn blob_uses(strand: StrandId) -> Key {
+    Kind::BlobUse.key().number(strand)
+}
+
+pub(super) fn blob_users(id: ContentId) -> Key {
+    Kind::BlobUser.key().hash(id)
+}
