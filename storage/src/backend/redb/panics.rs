@@ -68,7 +68,9 @@ fn install_hook() {
 fn is_in_redb(location: &Location) -> bool {
     let Some((package_path, _)) = location.file().rsplit_once("/src/") else { return false };
     let package = package_path.rsplit('/').next().unwrap_or_default();
-    package == "redb" || package.starts_with("redb-")
+    // Slicing by a pair of bounds, as redb does with a page, is reported from the standard library.
+    let is_page_slicing = location.file().ends_with("/core/src/slice/index.rs");
+    package == "redb" || package.starts_with("redb-") || is_page_slicing
 }
 
 fn error_for(payload: &(dyn Any + Send)) -> StoreError {
