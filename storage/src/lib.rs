@@ -43,6 +43,7 @@
 mod content_id;
 pub mod json;
 pub mod limits;
+pub mod stop;
 
 pub mod model;
 

@@ -8,6 +8,7 @@ use zstd::zstd_safe::CParameter;
 
 use super::Undecodable;
 use crate::limits;
+use crate::stop::Stop;
 
 const PPMD_ORDER: u32 = 16;
 
@@ -56,28 +57,40 @@ pub(super) fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Undecod
     }
 }
 
+fn write_unless_stopped(encoder: &mut impl Write, plain: &[u8], stop: &Stop) -> io::Result<()> {
+    plain
+        .chunks(128 << 10)
+        .try_for_each(|piece| stop.check().and_then(|()| encoder.write_all(piece)))
+}
+
 impl Compressed {
-    pub fn text(plain: &[u8], effort: Effort) -> io::Result<Self> {
-        let level = if effort == Effort::Quick { 8 } else { 19 };
+    pub fn text(plain: &[u8], effort: Effort, stop: &Stop) -> io::Result<Self> {
         let plain_len = plain.len() as u64;
         let mut smallest = Self { method: Method::Stored, plain_len, bytes: plain.to_vec() };
-        smallest.prefer(Method::Zstd, zstd::bulk::compress(plain, level)?);
+        if effort <= Effort::Quick {
+            smallest.prefer(Method::Zstd, zstd::bulk::compress(plain, 8)?);
+            return Ok(smallest);
+        }
+        let mut encoder = zstd::Encoder::new(Vec::new(), 19)?;
+        encoder.set_pledged_src_size(Some(plain_len))?;
+        write_unless_stopped(&mut encoder, plain, stop)?;
+        smallest.prefer(Method::Zstd, encoder.finish()?);
         if effort == Effort::Archive {
             let mut encoder =
                 ppmd_rust::Ppmd7Encoder::new(Vec::new(), PPMD_ORDER, ppmd_memory(plain_len))
                     .map_err(io::Error::other)?;
-            encoder.write_all(plain)?;
+            write_unless_stopped(&mut encoder, plain, stop)?;
             smallest.prefer(Method::Ppmd, encoder.finish(false)?);
         }
         Ok(smallest)
     }
 
     /// Repeats among small numbers are mostly chance, and matching them costs more than it saves.
-    pub fn numbers(plain: &[u8], effort: Effort) -> io::Result<Self> {
+    pub fn numbers(plain: &[u8], effort: Effort, stop: &Stop) -> io::Result<Self> {
         let mut entropy_coder = zstd::bulk::Compressor::new(1)?;
         entropy_coder.set_parameter(CParameter::MinMatch(7))?;
         entropy_coder.set_parameter(CParameter::HashLog(6))?;
-        let mut smallest = Self::text(plain, effort)?;
+        let mut smallest = Self::text(plain, effort, stop)?;
         smallest.prefer(Method::Zstd, entropy_coder.compress(plain)?);
         Ok(smallest)
     }

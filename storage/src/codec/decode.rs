@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Columns, ENTRY_END, MARKER, Marker, TOKEN_END, Undecodable, ids, text};
+use super::{Columns, MARKER, Marker, TOKEN_END, Undecodable, entries, ids, text};
 use crate::limits;
 use crate::log::RowClass;
 
@@ -151,12 +151,6 @@ struct Resolver<'a> {
     parts: Vec<Part>,
 }
 
-fn entries(column: &[u8]) -> Vec<Range<usize>> {
-    let mut start = 0;
-    let ends = memchr::memchr_iter(ENTRY_END, column);
-    ends.map(|end| std::mem::replace(&mut start, end + 1)..end).collect()
-}
-
 impl<'a> Resolver<'a> {
     fn new(columns: &'a Columns, first_seq: u64) -> Self {
         let blocks = entries(&columns.tokens);
@@ -297,6 +291,7 @@ fn tokens_len(tokens: &[u8], mut count: usize) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::codec::ENTRY_END;
 
     #[test]
     fn a_marker_before_the_first_row_is_an_error() {

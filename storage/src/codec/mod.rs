@@ -11,6 +11,8 @@ mod decode;
 mod encode;
 pub(crate) mod format1;
 mod ids;
+mod pack;
+mod pack_builder;
 mod scan;
 mod segment;
 mod text;
@@ -18,6 +20,8 @@ mod text;
 pub use column::Effort;
 pub use decode::{RowIndex, Rows, Streams};
 pub use encode::{Encoded, Encoder};
+pub use pack::Pack;
+pub use pack_builder::PackBuilder;
 pub use segment::{Segment, Sizes};
 
 use serde::{Deserialize, Serialize};
@@ -83,6 +87,13 @@ struct Columns {
     /// Random ids, which would spoil the regularity of the skeleton.
     #[serde(with = "serde_bytes")]
     ids: Vec<u8>,
+}
+
+/// Where each entry of a text column lies, without its end mark.
+fn entries(column: &[u8]) -> Vec<std::ops::Range<usize>> {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(ENTRY_END, column);
+    ends.map(|end| std::mem::replace(&mut start, end + 1)..end).collect()
 }
 
 /// Stored bytes that no encoder wrote.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::column::{Compressed, from_bytes, to_bytes};
 use super::{Columns, Effort, Rows, Undecodable, text};
+use crate::stop::Stop;
 
 /// One postcard record of the store.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,26 +64,27 @@ impl Segment {
     /// About how many bytes the columns take uncompressed.
     pub fn plain_len(&self) -> u64 {
         match &self.body {
-            Body::Plain(Columns { skeleton, tokens, strings, gaps, .. }) => {
-                (skeleton.len() + tokens.len() + strings.len() + gaps.len()) as u64
+            Body::Plain(Columns { skeleton, tokens, strings, gaps, ids, .. }) => {
+                (skeleton.len() + tokens.len() + strings.len() + gaps.len() + ids.len()) as u64
             }
-            Body::Sealed { skeleton, tokens, strings, gaps, .. } => {
-                [skeleton, tokens, strings, gaps].iter().map(|column| column.plain_len).sum()
+            Body::Sealed { skeleton, tokens, strings, gaps, ids, .. } => {
+                [skeleton, tokens, strings, gaps, ids].iter().map(|column| column.plain_len).sum()
             }
         }
     }
 
     pub(super) fn compress(self, effort: Effort) -> io::Result<Self> {
+        let stop = &Stop::default();
         let body = match self.body {
             Body::Plain(columns) if effort != Effort::Plain => Body::Sealed {
                 effort,
-                skeleton: Compressed::text(&columns.skeleton, effort)?,
-                tokens: Compressed::text(&columns.tokens, effort)?,
-                strings: Compressed::text(&columns.strings, effort)?,
-                gaps: Compressed::numbers(&to_bytes(&columns.gaps), effort)?,
-                times: Compressed::numbers(&to_bytes(&columns.times), effort)?,
-                counts: Compressed::numbers(&to_bytes(&columns.counts), effort)?,
-                ids: Compressed::text(&columns.ids, effort)?,
+                skeleton: Compressed::text(&columns.skeleton, effort, stop)?,
+                tokens: Compressed::text(&columns.tokens, effort, stop)?,
+                strings: Compressed::text(&columns.strings, effort, stop)?,
+                gaps: Compressed::numbers(&to_bytes(&columns.gaps), effort, stop)?,
+                times: Compressed::numbers(&to_bytes(&columns.times), effort, stop)?,
+                counts: Compressed::numbers(&to_bytes(&columns.counts), effort, stop)?,
+                ids: Compressed::text(&columns.ids, effort, stop)?,
             },
             body => body,
         };
@@ -90,7 +92,23 @@ impl Segment {
     }
 
     pub fn into_rows(self) -> Result<Rows, Undecodable> {
-        let columns = match self.body {
+        Rows::new(self.seqs.clone(), self.into_columns()?, Vec::new())
+    }
+
+    pub fn into_plain(self) -> Result<Self, Undecodable> {
+        Ok(Self::plain(self.seqs.clone(), self.into_columns()?))
+    }
+
+    /// The column of strings, or nothing if it is compressed.
+    pub(super) fn plain_strings(&self) -> &[u8] {
+        match &self.body {
+            Body::Plain(columns) => &columns.strings,
+            Body::Sealed { .. } => &[],
+        }
+    }
+
+    pub(super) fn into_columns(self) -> Result<Columns, Undecodable> {
+        Ok(match self.body {
             Body::Plain(columns) => columns,
             Body::Sealed { skeleton, tokens, strings, gaps, times, counts, ids, .. } => Columns {
                 ids: ids.expand()?,
@@ -101,21 +119,17 @@ impl Segment {
                 times: from_bytes(&times.expand()?)?,
                 counts: from_bytes(&counts.expand()?)?,
             },
-        };
-        Rows::new(self.seqs, columns, Vec::new())
+        })
     }
 
     pub fn sizes(&self) -> Result<Sizes, Undecodable> {
-        const SAMPLE: usize = 32 << 10;
         let (tokens_len, share, times) = match &self.body {
             Body::Plain(Columns { tokens, gaps, times, .. }) => {
                 let share = boundary_share(tokens, <[u8]>::len);
                 (tokens.len(), share, to_bytes(&(gaps, times)).len())
             }
             Body::Sealed { tokens, gaps, times, .. } => {
-                let sample = tokens.expand_first(SAMPLE)?;
-                let squeezed = |text: &[u8]| zstd::bulk::compress(text, 3).map_or(0, |z| z.len());
-                let share = boundary_share(&sample, squeezed);
+                let share = compressed_boundary_share(&tokens.expand_first(SAMPLE)?);
                 (tokens.bytes.len(), share, gaps.bytes.len() + times.bytes.len())
             }
         };
@@ -123,6 +137,14 @@ impl Segment {
         let other = (self.to_bytes().len() - tokens_len - times) as u64;
         Ok(Sizes { text: tokens_len as u64 - boundaries, boundaries, times: times as u64, other })
     }
+}
+
+/// So much of the tokens is enough to estimate the share of their boundaries.
+const SAMPLE: usize = 32 << 10;
+
+pub(super) fn compressed_boundary_share(tokens: &[u8]) -> f64 {
+    let squeezed = |text: &[u8]| zstd::bulk::compress(text, 3).map_or(0, |z| z.len());
+    boundary_share(&tokens[..tokens.len().min(SAMPLE)], squeezed)
 }
 
 /// The part of the size of `tokens` that goes away with their boundaries.
