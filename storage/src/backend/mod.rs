@@ -11,6 +11,9 @@ mod rows;
 mod write;
 
 use std::path::PathBuf;
+use std::time::Instant;
+
+use crate::stop::Stop;
 
 pub(crate) use self::redb::{
     Format1, Migration, OldSession, format_1_file, open_directory, open_directory_for_reading,
@@ -19,7 +22,9 @@ pub use commit::Commit;
 pub use error::{Result, StoreError};
 pub(crate) use read::{Query, Read};
 pub use rows::SessionInfo;
-pub(crate) use rows::{Part, StoredSession, Strand, StrandId};
+pub(crate) use rows::{
+    PackId, PackInfo, Part, Placement, StoredSegment, StoredSession, Strand, StrandId,
+};
 pub(crate) use write::Write;
 
 /// A change shares its transaction with the rest of a batch and cannot be rolled back alone, so it
@@ -34,8 +39,8 @@ pub(crate) trait Backend: Send + Sync {
     fn submit(&self, change: Change) -> Commit<()>;
     /// The same for a change that frees space, which is tried even while the disk is full.
     fn submit_removal(&self, change: Change) -> Commit<()>;
-    /// An id that no stored strand has ever had, and that nobody else is given.
-    fn new_strand(&self) -> Result<StrandId>;
+    /// An id for a strand or a pack that none has ever had, and that nobody else is given.
+    fn new_number(&self) -> Result<StrandId>;
 
     /// The work that stopped processes have left. The store asks once, before its first change.
     fn chores(&self) -> Result<Chores>;
@@ -48,13 +53,18 @@ pub(crate) trait Backend: Send + Sync {
     /// Looks for damage that reading every row does not show. It cannot say whose the damage is.
     fn check_integrity(&self) -> Result<()>;
 
-    /// Leaves no deleted bytes behind, and mends the database's structure. If that loses anything,
-    /// it returns where the old data has been kept.
-    fn rewrite(&self) -> Result<Option<PathBuf>>;
-    /// Gives free space back, if that is cheap and worth doing.
-    fn reclaim(&self) -> Result<()>;
-    /// The same, once after each spell of writing. It is called whenever nothing awaits sealing.
-    fn reclaim_if_idle(&self) -> Result<()>;
+    /// Fills any gaps in the rows that only repeat what others say.
+    fn mend_indexes(&self) -> Result<()>;
+    /// For [`StoreError::FileDamaged`]: leaves out what cannot be read, while writes wait. If that
+    /// loses anything, it returns where the old data has been kept.
+    fn mend_file(&self) -> Result<Option<PathBuf>>;
+
+    fn activity(&self) -> Activity;
+    /// What [`Size::on_disk`] would be after [`Self::rewrite`]. It may read every row.
+    fn size_if_rewritten(&self, stop: &Stop) -> Result<u64>;
+    /// Gives free space back, with whatever removed rows have left in it, while writes go on. It also
+    /// drops the [`Read::deletions`] up to the time `erased`.
+    fn rewrite(&self, erased: Option<i64>, stop: &Stop) -> Result<()>;
 }
 
 impl dyn Backend + '_ {
@@ -75,6 +85,14 @@ pub(crate) struct Chores {
     pub abandoned: Vec<StrandId>,
     /// Strands with events that nobody is about to seal.
     pub unsealed: Vec<StrandId>,
+}
+
+/// What this process has written since it opened the database.
+#[derive(Clone, Copy)]
+pub(crate) struct Activity {
+    pub last_commit: Instant,
+    /// The size of all the rows that it has added and removed.
+    pub changed_bytes: u64,
 }
 
 /// A file may be sparse, so its length says little of the disk that it takes.

@@ -1,8 +1,11 @@
 //! The rows that can be read, in a snapshot or in the middle of a change.
 
-use std::ops::{Bound, ControlFlow};
+use std::ops::{Bound, ControlFlow, RangeInclusive};
 
-use super::{Part, Result, SessionInfo, StoredSession, Strand, StrandId};
+use super::{
+    PackId, PackInfo, Part, Placement, Result, SessionInfo, StoredSegment, StoredSession, Strand,
+    StrandId,
+};
 use crate::ContentId;
 
 /// Which sessions to list, and in what order.
@@ -33,6 +36,9 @@ pub(crate) trait Read {
     fn is_active(&self, id: &str) -> Result<bool>;
     fn active_sessions(&self) -> Result<Vec<String>>;
 
+    /// The times of the first and the last deletion whose bytes have not been erased.
+    fn deletions(&self) -> Result<Option<RangeInclusive<i64>>>;
+
     fn strand(&self, strand: StrandId) -> Result<Option<Strand>>;
     /// Visits every strand whose row is sound, in order of id.
     fn strands(&self, visit: &mut dyn FnMut(StrandId, Strand)) -> Result<()>;
@@ -41,16 +47,20 @@ pub(crate) trait Read {
     /// Whether [`Self::last_branch`] knows of this one.
     fn has_branch(&self, base: Part, strand: StrandId) -> Result<bool>;
 
-    fn segment(&self, strand: StrandId, first_seq: u64) -> Result<Option<Vec<u8>>>;
+    fn segment(&self, strand: StrandId, first_seq: u64) -> Result<Option<StoredSegment>>;
     /// The first seq of the last segment that starts at `seq` or earlier.
     fn segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>>;
     /// The first seq of the first segment that starts at `seq` or later.
     fn next_segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>>;
-    /// The same, but going on into later strands.
-    fn next_segment(&self, strand: StrandId, seq: u64) -> Result<Option<(StrandId, u64)>>;
+    /// Visits the strand and first seq of every segment, in order, and the place of a packed one.
+    fn segments(&self, visit: &mut dyn FnMut(StrandId, u64, Option<Placement>)) -> Result<()>;
     fn first_unsealed(&self, strand: StrandId) -> Result<Option<u64>>;
     /// One save of the attempt in flight.
     fn scratch(&self, strand: StrandId, number: u64) -> Result<Option<Vec<u8>>>;
+
+    fn pack(&self, id: PackId) -> Result<Option<Vec<u8>>>;
+    /// Every pack in order of id, with its info unless that is damaged.
+    fn packs(&self) -> Result<Vec<(PackId, Option<PackInfo>)>>;
 
     fn blob(&self, id: ContentId) -> Result<Option<Vec<u8>>>;
     /// The space that a blob takes, which is 0 if it is not stored.

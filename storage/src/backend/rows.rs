@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ContentId;
+use crate::codec::Effort;
 use crate::log::Header;
 
 /// The number of a strand, which is a run of stored events that sessions can share.
@@ -72,4 +73,34 @@ impl StoredSession {
             settings: None,
         }
     }
+}
+
+/// Packs are numbered by the same count as strands.
+pub(crate) type PackId = u64;
+
+pub(crate) enum StoredSegment {
+    /// Its own bytes.
+    Loose(Vec<u8>),
+    Packed(Placement),
+}
+
+/// Stands in for a segment that is a member of a pack.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Placement {
+    pub pack: PackId,
+    /// The seq after its last event.
+    pub end: u64,
+    pub plain_len: u64,
+}
+
+/// What is known of a pack without reading it. A pack never changes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct PackInfo {
+    pub effort: Effort,
+    pub members: u64,
+    /// The sum of its members' [`Placement::plain_len`].
+    pub members_len: u64,
+    /// The same, but with each string counted once.
+    pub plain_len: u64,
+    pub stored_len: u64,
 }

@@ -2,7 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Part, Read, Result, SessionInfo, StoredSession, Strand, StrandId};
+use super::{
+    PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession, Strand, StrandId,
+};
 use crate::ContentId;
 
 /// Reads see the change's own writes. Locks last until its transaction ends, and a backend with
@@ -26,6 +28,9 @@ pub(crate) trait Write: Read {
     fn set_child(&mut self, parent: &str, child: &str, is_child: bool) -> Result<()>;
     fn remove_children(&mut self, parent: &str) -> Result<()>;
     fn set_active(&mut self, id: &str, is_active: bool) -> Result<()>;
+    /// Notes that users' text has been removed, at a time later than that of any earlier note.
+    /// If a session went, `first_strand` is its own.
+    fn note_deletion(&mut self, first_strand: Option<StrandId>) -> Result<()>;
 
     /// These two also enter it among its base's branches, and take it out. A base never changes.
     fn put_strand(&mut self, id: StrandId, strand: &Strand) -> Result<()>;
@@ -35,10 +40,15 @@ pub(crate) trait Write: Read {
 
     /// Any segment that starts at `first_seq` must have been removed.
     fn put_segment(&mut self, strand: StrandId, first_seq: u64, bytes: &[u8]) -> Result<()>;
+    /// The same for one that is in a pack.
+    fn put_placement(&mut self, strand: StrandId, first_seq: u64, place: Placement) -> Result<()>;
     fn remove_segments(&mut self, strand: StrandId, first_seqs: RangeInclusive<u64>) -> Result<()>;
     fn set_first_unsealed(&mut self, strand: StrandId, seq: Option<u64>) -> Result<()>;
     fn put_scratch(&mut self, strand: StrandId, number: u64, bytes: &[u8]) -> Result<()>;
     fn clear_scratch(&mut self, strand: StrandId) -> Result<()>;
+
+    fn put_pack(&mut self, id: PackId, info: &PackInfo, bytes: &[u8]) -> Result<()>;
+    fn remove_pack(&mut self, id: PackId) -> Result<()>;
 
     /// Replaces whatever is stored under `id`.
     fn put_blob(&mut self, id: ContentId, bytes: &[u8]) -> Result<()>;

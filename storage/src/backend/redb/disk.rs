@@ -43,12 +43,14 @@ pub(super) trait Disk: Send + Sync {
     fn open_tables_only(&self) -> Result<ReadOnlyDatabase>;
     /// Starts an empty database that may later take the real one's place.
     fn create_draft(&self) -> Result<Database>;
-    /// Atomically puts the closed draft in place.
+    /// Atomically puts the draft in place. That is on disk only after [`Self::sync_directory`].
     fn adopt_draft(&self) -> io::Result<()>;
+    fn sync_directory(&self) -> io::Result<()>;
     fn discard_draft(&self);
     /// Gives the database a second name, under which it outlasts the adoption of a draft.
     fn keep_database(&self) -> io::Result<PathBuf>;
     fn size(&self) -> io::Result<Size>;
+    fn free_bytes(&self) -> io::Result<u64>;
 
     /// Sets this much of the disk aside, or fails and keeps what it had.
     fn set_reserve(&self, bytes: u64) -> io::Result<()>;
@@ -210,8 +212,11 @@ impl Disk for DataDir {
     }
 
     fn adopt_draft(&self) -> io::Result<()> {
-        fs::rename(self.draft(), self.database())?;
-        File::open(&self.dir)?.sync_all()
+        fs::rename(self.draft(), self.database())
+    }
+
+    fn sync_directory(&self) -> io::Result<()> {
+        self.lock.sync_all()
     }
 
     fn discard_draft(&self) {
@@ -229,6 +234,11 @@ impl Disk for DataDir {
     fn size(&self) -> io::Result<Size> {
         let file = fs::metadata(self.database())?;
         Ok(Size { len: file.len(), on_disk: file.blocks() * 512 })
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        let disk = rustix::fs::fstatvfs(&self.lock)?;
+        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
     fn set_reserve(&self, bytes: u64) -> io::Result<()> {

@@ -1,9 +1,11 @@
 //! The open database, as the store's threads share it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 use redb::{CompactionMode, Database, ReadTransaction, WriteTransaction};
@@ -12,29 +14,37 @@ use super::disk::{DataDir, Disk};
 use super::handle::Handle;
 use super::keys::{Kind, TableId};
 use super::panics::{drop_as_if_panicking, guarded, guarded_against_bugs};
-use super::tables::{self, Snapshot, TableSet, Tables};
+use super::tables::{self, Changes, Snapshot, TableSet, Tables};
 use super::writer::Job;
-use crate::backend::{Result, StoreError, StrandId};
+use crate::backend::{Activity, Result, StoreError, StrandId};
 
 pub(super) struct Engine {
-    /// Locked for writing only to swap the file. It comes before `disk`, which holds the
-    /// directory's lock, so that it closes first.
-    handle: RwLock<Handle>,
+    /// Each read holds a clone, so the file can be replaced without waiting for readers. It comes
+    /// before `disk`, which holds the directory's lock, so that it closes first.
+    handle: RwLock<Arc<Handle>>,
     pub disk: Box<dyn Disk>,
     pub queue: Sender<Job>,
     pub fault: Mutex<Option<StoreError>>,
-    /// Cleared once free space has been looked at.
-    pub last_commit: Mutex<Option<Instant>>,
-    next_strand: AtomicU64,
+    pub activity: Mutex<Activity>,
+    /// Held by whoever is making a draft.
+    pub drafting: Mutex<()>,
+    /// The keys that have changed since a draft took them. `None` if no draft is following, or if
+    /// it no longer can, since a failed commit may or may not have changed its rows.
+    pub changed_keys: Mutex<Option<BTreeSet<Vec<u8>>>>,
+    next_number: AtomicU64,
     /// False while nothing can have freed a page since free pages were last given back.
     may_have_free_pages: AtomicBool,
 }
 
-fn commit<T>(database: &Database, work: impl FnOnce(&mut Tables) -> Result<T>) -> Result<T> {
+pub(super) fn commit<T>(
+    database: &Database,
+    changes: &mut Changes,
+    work: impl FnOnce(&mut Tables) -> Result<T>,
+) -> Result<T> {
     let mut txn = database.begin_write()?;
     // Saves the allocator's state, without which opening after a crash reads the whole file.
     txn.set_quick_repair(true);
-    let mut tables = Tables::open(&txn)?;
+    let mut tables = Tables::open(&txn, changes)?;
     // redb rolls a transaction back after an error, but leaks its pages if a panic drops it.
     let value = guarded_against_bugs(|| work(&mut tables))?;
     drop(tables);
@@ -46,7 +56,7 @@ fn commit<T>(database: &Database, work: impl FnOnce(&mut Tables) -> Result<T>) -
 pub(super) fn rehearse_write(disk: &dyn Disk) -> Result<()> {
     guarded(|| {
         let copy = disk.open_overlaid()?;
-        commit(&copy, |tables| tables.read_last_entries())?;
+        commit(&copy, &mut Changes::default(), |tables| tables.read_last_entries())?;
         Ok(copy.close()?)
     })
 }
@@ -55,12 +65,14 @@ impl Engine {
     fn new(handle: Handle, disk: Box<dyn Disk>) -> (Self, Receiver<Job>) {
         let (queue, jobs) = channel();
         let engine = Self {
-            handle: RwLock::new(handle),
+            handle: RwLock::new(Arc::new(handle)),
             disk,
             queue,
             fault: Mutex::default(),
-            last_commit: Mutex::default(),
-            next_strand: AtomicU64::new(0),
+            activity: Mutex::new(Activity { last_commit: Instant::now(), changed_bytes: 0 }),
+            drafting: Mutex::default(),
+            changed_keys: Mutex::default(),
+            next_number: AtomicU64::new(0),
             may_have_free_pages: AtomicBool::new(true),
         };
         (engine, jobs)
@@ -78,7 +90,7 @@ impl Engine {
         if !disk.has_database()? {
             // By way of a draft, so that a crash cannot leave half a database.
             guarded(|| write_draft(&*disk, |_| Ok(()))).inspect_err(|_| disk.discard_draft())?;
-            disk.adopt_draft()?;
+            adopt_durably(&*disk)?;
         }
         let (handle, damage) = match rehearse_write(&*disk) {
             Ok(()) => (Handle::Writable(guarded(|| disk.open())?), None),
@@ -90,11 +102,11 @@ impl Engine {
         if let Some(damage) = damage {
             engine.set_fault(&damage);
         }
-        engine.next_strand.store(engine.first_unused_strand()?, Ordering::Relaxed);
+        engine.next_number.store(engine.first_unused_number()?, Ordering::Relaxed);
         Ok((engine, jobs))
     }
 
-    fn first_unused_strand(&self) -> Result<StrandId> {
+    fn first_unused_number(&self) -> Result<StrandId> {
         let next = self.read(|txn| {
             let tables = Snapshot::new(txn);
             let is_empty = tables.scan(Kind::Strand.key().all())?.next().is_none();
@@ -112,8 +124,8 @@ impl Engine {
         }
     }
 
-    pub fn new_strand(&self) -> StrandId {
-        self.next_strand.fetch_add(1, Ordering::Relaxed)
+    pub fn new_number(&self) -> StrandId {
+        self.next_number.fetch_add(1, Ordering::Relaxed)
     }
 
     /// Starts refusing writes. Damage stays the reason until a rewrite, whatever else goes wrong.
@@ -136,7 +148,7 @@ impl Engine {
 
     /// Reads from one snapshot. Keep it short: an open read stops freed pages from being reused.
     pub fn read<T>(&self, work: impl FnOnce(&ReadTransaction) -> Result<T>) -> Result<T> {
-        let handle = self.handle.read();
+        let handle = self.handle.read().clone();
         let outcome = guarded(|| work(&handle.begin_read()?));
         if outcome.as_ref().is_err_and(StoreError::is_failure) {
             self.queue.send(Job::CheckHandle).ok();
@@ -146,7 +158,21 @@ impl Engine {
 
     /// For the writer thread alone, as is everything below.
     pub fn commit<T>(&self, work: impl FnOnce(&mut Tables) -> Result<T>) -> Result<T> {
-        self.writing(|| commit(self.handle.read().writable()?, work))
+        let mut changes =
+            Changes { bytes: 0, keys: self.changed_keys.lock().is_some().then(Vec::new) };
+        let outcome = self.writing(|| commit(self.handle.read().writable()?, &mut changes, work));
+        let mut changed_keys = self.changed_keys.lock();
+        match (&outcome, &mut *changed_keys) {
+            (Err(StoreError::Unavailable(_) | StoreError::FileDamaged(_)), _) => {
+                *changed_keys = None
+            }
+            (_, Some(keys)) => keys.extend(changes.keys.unwrap_or_default()),
+            (_, None) => {}
+        }
+        let mut activity = self.activity.lock();
+        activity.last_commit = Instant::now();
+        activity.changed_bytes += changes.bytes;
+        outcome
     }
 
     /// Looks at a write transaction that is then abandoned.
@@ -178,50 +204,47 @@ impl Engine {
         }
         // If this fails, the old handle is kept for whatever it can still read.
         self.disk.check_in_place()?;
-        let mut handle = self.handle.write();
-        if matches!(*handle, Handle::Writable(_) | Handle::Closed(_)) {
-            drop_as_if_panicking(std::mem::replace(&mut *handle, open_damaged(&*self.disk)?));
+        let mut shared = self.handle.write();
+        let handle = once_unshared(&mut shared);
+        if matches!(handle, Handle::Writable(_) | Handle::Closed(_)) {
+            drop_as_if_panicking(std::mem::replace(handle, open_damaged(&*self.disk)?));
         }
         Ok(())
     }
 
-    /// Copies everything live into a new file that replaces the old one. That is the only way to
-    /// be sure that deleted bytes are gone, and readers carry on meanwhile.
-    pub fn rewrite(&self) -> Result<()> {
-        self.replace_file(|tables, source| {
-            if tables.copy_from(source)? {
-                return Ok(());
-            }
-            Err(StoreError::FileDamaged("a page cannot be read".to_owned()))
-        })
+    /// Puts a finished draft in the file's place, and returns the handle to the old file. Closing
+    /// that frees the file's blocks, which takes too long for this thread.
+    pub fn adopt(&self, draft: Database) -> Result<Arc<Handle>> {
+        self.disk.check_in_place()?;
+        self.disk.adopt_draft()?;
+        let old = std::mem::replace(&mut *self.handle.write(), Arc::new(Handle::Writable(draft)));
+        // Until the rename is on disk, a loss of power would take later commits with it.
+        if let Err(error) = self.disk.note_opened().and_then(|()| self.disk.sync_directory()) {
+            self.set_fault(&error.into());
+        }
+        Ok(old)
     }
 
-    /// The same, but it leaves out pages that cannot be read, and mends the indexes. If there were
-    /// such pages, the old file is kept at the path returned.
+    /// Copies what can be read into a new file, and mends its indexes. If some pages could not be
+    /// read, the old file is kept at the path returned.
     pub fn rewrite_what_is_readable(&self) -> Result<Option<PathBuf>> {
+        self.disk.check_in_place()?;
         let mut kept = None;
-        self.replace_file(|tables, source| {
+        let mut fill = |tables: &mut Tables, source: &ReadTransaction| {
             if !tables.copy_from(source)? {
                 kept = Some(self.disk.keep_database()?);
             }
+            tables.use_number(self.new_number())?;
             tables.reindex()
-        })?;
-        Ok(kept)
-    }
-
-    fn replace_file(
-        &self,
-        fill: impl FnOnce(&mut Tables, &ReadTransaction) -> Result<()>,
-    ) -> Result<()> {
-        self.disk.check_in_place()?;
+        };
         self.read(|source| write_draft(&*self.disk, |tables| fill(tables, source)))
-            .and_then(|()| self.swap(|disk| Ok(disk.adopt_draft()?)))
+            .and_then(|()| self.swap(adopt_durably))
             .inspect_err(|_| self.disk.discard_draft())?;
         if self.fault.lock().take_if(|fault| matches!(fault, StoreError::FileDamaged(_))).is_some()
         {
             tracing::info!("the damaged file has been rewritten; accepting writes");
         }
-        Ok(())
+        Ok(kept)
     }
 
     pub fn note_freed_pages(&self) {
@@ -238,7 +261,7 @@ impl Engine {
         // refuse it.
         self.read(tables::read_every_page)?;
         self.writing(|| {
-            if let Handle::Writable(database) = &mut *self.handle.write() {
+            if let Handle::Writable(database) = once_unshared(&mut self.handle.write()) {
                 database.compact(CompactionMode::Balanced)?;
             }
             Ok(())
@@ -248,8 +271,9 @@ impl Engine {
     fn swap(&self, while_closed: impl FnOnce(&dyn Disk) -> Result<()>) -> Result<()> {
         // The handle to a removed file is the only way left to export what it holds.
         self.disk.check_in_place()?;
-        let mut handle = self.handle.write();
-        self.close(&mut handle);
+        let mut shared = self.handle.write();
+        let handle = once_unshared(&mut shared);
+        self.close(handle);
         let outcome = while_closed(&*self.disk);
         let opened = guarded(|| self.disk.open());
         if let Err(error) = &opened {
@@ -277,8 +301,21 @@ impl Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.close(&mut self.handle.write());
+        self.close(once_unshared(&mut self.handle.write()));
     }
+}
+
+/// Waits for the reads that are using the handle.
+pub(super) fn once_unshared(handle: &mut Arc<Handle>) -> &mut Handle {
+    while Arc::strong_count(handle) > 1 {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Arc::get_mut(handle).expect("nobody else can reach the last clone")
+}
+
+fn adopt_durably(disk: &dyn Disk) -> Result<()> {
+    disk.adopt_draft()?;
+    Ok(disk.sync_directory()?)
 }
 
 fn open_damaged(disk: &dyn Disk) -> Result<Handle> {
@@ -287,7 +324,7 @@ fn open_damaged(disk: &dyn Disk) -> Result<Handle> {
 
 fn write_draft(disk: &dyn Disk, fill: impl FnOnce(&mut Tables) -> Result<()>) -> Result<()> {
     let mut draft = disk.create_draft()?;
-    commit(&draft, fill)?;
+    commit(&draft, &mut Changes::default(), fill)?;
     draft.compact(CompactionMode::Balanced)?;
     Ok(draft.close()?)
 }

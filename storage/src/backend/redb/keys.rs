@@ -33,11 +33,14 @@ pub(super) enum Kind {
     Session = 0x01,
 
     Counter = 0x10,
+    Deletion = 0x11,
     Strand = 0x12,
     BlobUse = 0x13,
+    PackInfo = 0x14,
     Segment = 0x20,
     Scratch = 0x21,
     Blob = 0x22,
+    Pack = 0x23,
 
     Active = 0x40,
     Unsealed = 0x41,
@@ -161,6 +164,10 @@ impl<'a> Fields<'a> {
     pub fn text(&mut self) -> Result<String> {
         let len = self.number()?;
         Ok(String::from_utf8_lossy(self.with_length(len)?).into_owned())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// The last field. Damage may have left it invalid as text.

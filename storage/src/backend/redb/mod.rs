@@ -1,5 +1,6 @@
 //! The embedded backend: one redb file, in a directory that one writing process has locked.
 
+mod batches;
 mod disk;
 mod engine;
 mod error;
@@ -18,6 +19,7 @@ mod pieces;
 mod read;
 mod reindex;
 mod reserve;
+mod rewrite;
 mod room;
 mod salvage;
 mod session_row;
@@ -35,7 +37,8 @@ use std::thread::JoinHandle;
 
 use redb::ReadTransaction;
 
-use super::{Backend, Change, Chores, Commit, Read, Result, Size, StoreError, StrandId};
+use super::{Activity, Backend, Change, Chores, Commit, Read, Result, Size, StoreError, StrandId};
+use crate::stop::Stop;
 use disk::{DataDir, Disk};
 use engine::Engine;
 pub(crate) use format1::{Format1, OldSession};
@@ -118,8 +121,8 @@ impl Backend for Redb {
         self.engine.submit_removal(move |tables| change(tables))
     }
 
-    fn new_strand(&self) -> Result<StrandId> {
-        Ok(self.engine.new_strand())
+    fn new_number(&self) -> Result<StrandId> {
+        Ok(self.engine.new_number())
     }
 
     fn chores(&self) -> Result<Chores> {
@@ -157,16 +160,28 @@ impl Backend for Redb {
         self.verify_page_checksums()
     }
 
-    fn rewrite(&self) -> Result<Option<PathBuf>> {
+    fn mend_indexes(&self) -> Result<()> {
+        if self.engine.read(|txn| reindex::find_repairs(&Snapshot::new(txn)))?.is_empty() {
+            return Ok(());
+        }
+        self.engine.submit(|tables| tables.reindex()).wait()
+    }
+
+    fn mend_file(&self) -> Result<Option<PathBuf>> {
+        let _drafting = self.engine.drafting.lock();
         self.engine.submit_alone(Engine::rewrite_what_is_readable).wait()
     }
 
-    fn reclaim(&self) -> Result<()> {
-        shrink::reclaim(&self.engine)
+    fn activity(&self) -> Activity {
+        *self.engine.activity.lock()
     }
 
-    fn reclaim_if_idle(&self) -> Result<()> {
-        shrink::reclaim_if_idle(&self.engine)
+    fn size_if_rewritten(&self, stop: &Stop) -> Result<u64> {
+        shrink::size_if_rewritten(&self.engine, stop)
+    }
+
+    fn rewrite(&self, erased: Option<i64>, stop: &Stop) -> Result<()> {
+        rewrite::rewrite(&self.engine, erased, stop)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::keys::{Key, Kind};
 use crate::ContentId;
-use crate::backend::{Part, StrandId};
+use crate::backend::{PackId, Part, StrandId};
 
 pub(super) fn session(id: &str) -> Key {
     Kind::Session.key().last(id)
@@ -38,6 +38,14 @@ pub(super) fn unsealed(strand: StrandId) -> Key {
 
 pub(super) fn scratch(strand: StrandId) -> Key {
     Kind::Scratch.key().number(strand)
+}
+
+pub(super) fn pack(id: PackId) -> Key {
+    Kind::Pack.key().number(id)
+}
+
+pub(super) fn pack_info(id: PackId) -> Key {
+    Kind::PackInfo.key().number(id)
 }
 
 pub(super) fn blob(id: ContentId) -> Key {

@@ -1,6 +1,6 @@
 //! [`Read`] on redb's tables, be they a snapshot's or those of the transaction being written.
 
-use std::ops::{Bound, ControlFlow, RangeBounds};
+use std::ops::{Bound, ControlFlow, RangeBounds, RangeInclusive};
 
 use redb::ReadableTableMetadata;
 
@@ -11,7 +11,8 @@ use super::session_row::SessionRow;
 use super::tables::{Entry, TableSet};
 use crate::ContentId;
 use crate::backend::{
-    Part, Query, Read, Result, SessionInfo, StoreError, StoredSession, Strand, StrandId,
+    PackId, PackInfo, Part, Placement, Query, Read, Result, SessionInfo, StoreError, StoredSegment,
+    StoredSession, Strand, StrandId,
 };
 
 fn session_row(tables: &impl TableSet, id: &str) -> Result<SessionRow> {
@@ -99,6 +100,12 @@ impl<T: TableSet> Read for T {
         self.collect(Kind::Active.key().all(), |key| Ok(key.last()))
     }
 
+    fn deletions(&self) -> Result<Option<RangeInclusive<i64>>> {
+        let mut times = self.scan(Kind::Deletion.key().all())?.map(|entry| entry?.fields().time());
+        let Some(first) = times.next().transpose()? else { return Ok(None) };
+        Ok(Some(first..=times.next_back().transpose()?.unwrap_or(first)))
+    }
+
     fn strand(&self, strand: StrandId) -> Result<Option<Strand>> {
         self.value(&names::strand(strand))
     }
@@ -122,8 +129,13 @@ impl<T: TableSet> Read for T {
         self.has(&names::branch(base, strand))
     }
 
-    fn segment(&self, strand: StrandId, first_seq: u64) -> Result<Option<Vec<u8>>> {
-        get_pieces(self, &names::segments(strand).number(first_seq))
+    fn segment(&self, strand: StrandId, first_seq: u64) -> Result<Option<StoredSegment>> {
+        // A placement's key is the segment's name alone, with no number of a piece.
+        let name = names::segments(strand).number(first_seq);
+        match self.value(&name)? {
+            Some(placement) => Ok(Some(StoredSegment::Packed(placement))),
+            None => Ok(get_pieces(self, &name)?.map(StoredSegment::Loose)),
+        }
     }
 
     fn segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>> {
@@ -136,9 +148,18 @@ impl<T: TableSet> Read for T {
         Ok(two_numbers(self.scan(keys)?.next())?.map(|(_, start)| start))
     }
 
-    fn next_segment(&self, strand: StrandId, seq: u64) -> Result<Option<(StrandId, u64)>> {
-        let keys = names::segments(strand).number(seq).through(Kind::Segment.key());
-        two_numbers(self.scan(keys)?.next())
+    fn segments(&self, visit: &mut dyn FnMut(StrandId, u64, Option<Placement>)) -> Result<()> {
+        for entry in self.scan(Kind::Segment.key().all())? {
+            let entry = entry?;
+            let mut fields = entry.fields();
+            let (strand, first_seq) = (fields.number()?, fields.number()?);
+            if fields.is_empty() {
+                visit(strand, first_seq, entry.value().ok());
+            } else if fields.number()? == 0 {
+                visit(strand, first_seq, None);
+            }
+        }
+        Ok(())
     }
 
     fn first_unsealed(&self, strand: StrandId) -> Result<Option<u64>> {
@@ -151,6 +172,27 @@ impl<T: TableSet> Read for T {
 
     fn scratch(&self, strand: StrandId, number: u64) -> Result<Option<Vec<u8>>> {
         get_pieces(self, &names::scratch(strand).number(number))
+    }
+
+    fn pack(&self, id: PackId) -> Result<Option<Vec<u8>>> {
+        get_pieces(self, &names::pack(id))
+    }
+
+    fn packs(&self) -> Result<Vec<(PackId, Option<PackInfo>)>> {
+        // By their pieces, so that one whose info is lost is still found, and can be erased.
+        let (mut packs, mut next) = (Vec::new(), 0);
+        while let Some(entry) = self.scan(names::pack(next).through(Kind::Pack.key()))?.next() {
+            let id = entry?.fields().number()?.max(next);
+            let info = match self.value(&names::pack_info(id)) {
+                Err(StoreError::Damaged { .. }) => None,
+                info => info?,
+            };
+            packs.push((id, info));
+            next = id
+                .checked_add(1)
+                .ok_or_else(|| StoreError::FileDamaged("a pack has a wild id".to_owned()))?;
+        }
+        Ok(packs)
     }
 
     fn blob(&self, id: ContentId) -> Result<Option<Vec<u8>>> {

@@ -56,6 +56,7 @@ pub(super) fn probe(engine: &Engine) -> Result<()> {
     const NO_STRAND: u64 = u64::MAX;
     let filler = vec![1; PROBE_BYTES as usize];
     secure_reserve(engine)?;
+    engine.disk.sync_directory()?;
     engine.commit(|tables| tables.put_scratch(NO_STRAND, 0, &filler))?;
     engine.commit(|tables| tables.clear_scratch(NO_STRAND))
 }

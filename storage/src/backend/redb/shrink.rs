@@ -1,39 +1,49 @@
-//! Giving free pages back without being asked.
+//! How small the file could be, and trimming it on closing.
 
-use std::time::Duration;
-
+use super::batches::for_each_batch;
+use super::disk::PAGE_BYTES;
 use super::engine::Engine;
+use super::keys::TableId;
 use crate::backend::Result;
+use crate::stop::Stop;
 
-/// Rewriting holds up writers for as long as it takes to copy the file, so unasked it is done only
-/// for small ones. A large file reuses its free pages, which are a small part of it.
-const RECLAIM_UP_TO_BYTES: u64 = 64 << 20;
-const WASTE_ALLOWED_BYTES: u64 = 128 << 10;
-const IDLE_AFTER: Duration = Duration::from_secs(2);
+/// Trimming reads every page, so a command would be slow to exit with a larger file.
+const TRIM_UP_TO_BYTES: u64 = 64 << 20;
+const SPARSE_BYTES_ALLOWED: u64 = 128 << 10;
+/// The header, the list of tables and the allocator's state.
+const FIXED_BYTES: u64 = 10 * PAGE_BYTES;
+/// What a leaf holds besides keys and values, and the same for each row of it.
+const LEAF_HEAD: u64 = 4;
+const ROW_HEAD: u64 = 8;
+/// A branch page holds a key, a page number and a checksum for each leaf.
+const BRANCH_BYTES_PER_LEAF: u64 = 48;
 
-pub(super) fn reclaim_if_idle(engine: &Engine) -> Result<()> {
-    let is_idle = engine.last_commit.lock().take_if(|last| last.elapsed() >= IDLE_AFTER).is_some();
-    if is_idle { reclaim(engine) } else { Ok(()) }
-}
-
-pub(super) fn reclaim(engine: &Engine) -> Result<()> {
-    let rewrite_if_wasteful = |engine: &Engine| {
-        let on_disk = engine.disk.size()?.on_disk;
-        if on_disk > RECLAIM_UP_TO_BYTES || engine.fault.lock().is_some() {
-            return Ok(());
-        }
-        let stats = engine.inspect(|txn| Ok(txn.stats()?))?;
-        let needed = stats.stored_bytes() + stats.metadata_bytes();
-        if on_disk > needed + needed / 4 + WASTE_ALLOWED_BYTES { engine.rewrite() } else { Ok(()) }
-    };
-    engine.submit_alone(rewrite_if_wasteful).wait()
+/// The size of the file after a rewrite, which fills each leaf with rows until the next does not fit.
+pub(super) fn size_if_rewritten(engine: &Engine, stop: &Stop) -> Result<u64> {
+    let mut size = FIXED_BYTES;
+    for table in TableId::ALL {
+        let mut room = 0;
+        for_each_batch(engine, table, |batch| {
+            for (key, value) in batch {
+                let row = (key.len() + value.len()) as u64 + ROW_HEAD;
+                if row > room {
+                    let leaf = (LEAF_HEAD + row).next_power_of_two().max(PAGE_BYTES);
+                    size += leaf + BRANCH_BYTES_PER_LEAF;
+                    room = leaf - LEAF_HEAD;
+                }
+                room -= row;
+            }
+            Ok(stop.check()?)
+        })?;
+    }
+    Ok(size)
 }
 
 /// One write can double the length of a full file. The new half takes no disk, but a copy's would.
 pub(super) fn trim(engine: &Engine) -> Result<()> {
     let size = engine.disk.size()?;
-    let is_sparse = size.len > size.on_disk + WASTE_ALLOWED_BYTES;
-    if is_sparse && size.on_disk <= RECLAIM_UP_TO_BYTES && engine.fault.lock().is_none() {
+    let is_sparse = size.len > size.on_disk + SPARSE_BYTES_ALLOWED;
+    if is_sparse && size.on_disk <= TRIM_UP_TO_BYTES && engine.fault.lock().is_none() {
         engine.shrink()
     } else {
         Ok(())

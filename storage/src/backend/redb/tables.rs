@@ -105,8 +105,26 @@ impl TableSet for Snapshot<'_> {
     }
 }
 
+/// What a transaction has written and removed.
+#[derive(Default)]
+pub(super) struct Changes {
+    pub bytes: u64,
+    /// Gathered only if this starts as `Some`.
+    pub keys: Option<Vec<Vec<u8>>>,
+}
+
+impl Changes {
+    fn note(&mut self, key: &[u8], value_len: usize) {
+        self.bytes += (key.len() + value_len) as u64;
+        if let Some(keys) = &mut self.keys {
+            keys.push(key.to_vec());
+        }
+    }
+}
+
 /// Every table, open for writing.
 pub(super) struct Tables<'t> {
+    changes: &'t mut Changes,
     tables: [Table<'t, Bytes, Bytes>; 3],
 }
 
@@ -117,15 +135,16 @@ impl TableSet for Tables<'_> {
 }
 
 impl<'t> Tables<'t> {
-    pub fn open(txn: &'t WriteTransaction) -> Result<Self> {
+    pub fn open(txn: &'t WriteTransaction, changes: &'t mut Changes) -> Result<Self> {
         // If redb panics on one table's definition, dropping a table that is already open panics
         // again, and that would abort the process.
         let opened = TableId::ALL.map(|id| ManuallyDrop::new(txn.open_table(id.definition())));
         let [sessions, data, index] = opened.map(ManuallyDrop::into_inner);
-        Ok(Self { tables: [sessions?, data?, index?] })
+        Ok(Self { changes, tables: [sessions?, data?, index?] })
     }
 
     pub fn insert_in(&mut self, table: TableId, key: &[u8], value: &[u8]) -> Result<()> {
+        self.changes.note(key, value.len());
         self.tables[table as usize].insert(key, value)?;
         Ok(())
     }
@@ -139,7 +158,9 @@ impl<'t> Tables<'t> {
     }
 
     pub fn remove(&mut self, key: &Key) -> Result<()> {
-        self.tables[TableId::of(&key.0) as usize].remove(&key.0[..])?;
+        if let Some(value) = self.tables[TableId::of(&key.0) as usize].remove(&key.0[..])? {
+            self.changes.note(&key.0, value.value().len());
+        }
         Ok(())
     }
 
@@ -154,7 +175,14 @@ impl<'t> Tables<'t> {
 
     pub fn remove_where(&mut self, keys: KeyRange, goes: impl Fn(&[u8]) -> bool) -> Result<()> {
         let table = &mut self.tables[keys.table() as usize];
-        Ok(table.retain_in(keys.bounds(), |key, _| !goes(key))?)
+        let stays = |key: &[u8], value: &[u8]| {
+            let goes = goes(key);
+            if goes {
+                self.changes.note(key, value.len());
+            }
+            !goes
+        };
+        Ok(table.retain_in(keys.bounds(), stays)?)
     }
 
     /// Copies all that can be read, and returns whether that was everything.

@@ -8,7 +8,10 @@ use super::pieces::put_pieces;
 use super::session_row::SessionRow;
 use super::tables::{TableSet, Tables};
 use crate::ContentId;
-use crate::backend::{Part, Read, Result, SessionInfo, StoredSession, Strand, StrandId, Write};
+use crate::backend::{
+    PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession, Strand, StrandId,
+    Write,
+};
 
 impl Tables<'_> {
     /// Keeps a number from being given out again, even after a restart and whatever is deleted.
@@ -78,6 +81,12 @@ impl Write for Tables<'_> {
         self.set(&names::active(id), is_active)
     }
 
+    fn note_deletion(&mut self, first_strand: Option<StrandId>) -> Result<()> {
+        let after_last = self.deletions()?.map(|times| times.end().saturating_add(1));
+        let time = crate::now_ms().max(after_last.unwrap_or(i64::MIN));
+        self.put(&Kind::Deletion.key().time(time), &first_strand)
+    }
+
     fn put_strand(&mut self, id: StrandId, strand: &Strand) -> Result<()> {
         self.use_number(id)?;
         self.put(&names::strand(id), strand)?;
@@ -98,6 +107,10 @@ impl Write for Tables<'_> {
         put_pieces(self, &names::segments(strand).number(first_seq), bytes)
     }
 
+    fn put_placement(&mut self, strand: StrandId, first_seq: u64, place: Placement) -> Result<()> {
+        self.put(&names::segments(strand).number(first_seq), &place)
+    }
+
     fn remove_segments(&mut self, strand: StrandId, first_seqs: RangeInclusive<u64>) -> Result<()> {
         let name = |seq: &u64| names::segments(strand).number(*seq);
         self.remove_all(name(first_seqs.start()).through(name(first_seqs.end())))
@@ -116,6 +129,17 @@ impl Write for Tables<'_> {
 
     fn clear_scratch(&mut self, strand: StrandId) -> Result<()> {
         self.remove_all(names::scratch(strand).all())
+    }
+
+    fn put_pack(&mut self, id: PackId, info: &PackInfo, bytes: &[u8]) -> Result<()> {
+        self.use_number(id)?;
+        self.put(&names::pack_info(id), info)?;
+        put_pieces(self, &names::pack(id), bytes)
+    }
+
+    fn remove_pack(&mut self, id: PackId) -> Result<()> {
+        self.remove(&names::pack_info(id))?;
+        self.remove_all(names::pack(id).all())
     }
 
     fn put_blob(&mut self, id: ContentId, bytes: &[u8]) -> Result<()> {

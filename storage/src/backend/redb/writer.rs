@@ -170,7 +170,6 @@ fn commit(engine: &Engine, batch: &mut [Change]) -> Result<Vec<Result<()>>> {
         };
         batch.iter_mut().map(apply).collect::<Result<Vec<_>>>()
     });
-    *engine.last_commit.lock() = Some(Instant::now());
     engine.note_freed_pages();
     match &outcomes {
         Ok(_) => {}

@@ -174,6 +174,14 @@ impl Disk for FaultyDisk {
         self.sibling(DRAFT)?.rename_to(self.1)
     }
 
+    fn sync_directory(&self) -> io::Result<()> {
+        self.0.lock().spend()
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        Ok(u64::MAX)
+    }
+
     fn discard_draft(&self) {
         self.0.lock().names.remove(DRAFT);
     }

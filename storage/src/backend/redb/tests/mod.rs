@@ -13,7 +13,7 @@ use crate::Store;
 use crate::backend::Result;
 use faulty_disk::FaultyDisk;
 
-/// A store with no sealer, and a way in underneath it.
+/// A store with no background threads, and a way in underneath it.
 struct Rig {
     store: Store,
     engine: Arc<Engine>,

@@ -43,12 +43,14 @@ fn release_free_pages(store: &Rig) -> Result<()> {
     store.engine.submit_alone(|engine| engine.reopen_after(|disk| disk.release_free_pages())).wait()
 }
 
-const WORKLOAD: [fn(&Rig) -> Result<()>; 11] = [
+const WORKLOAD: [fn(&Rig) -> Result<()>; 12] = [
     |store| store.create(Header::new("a", 1), Some("settings".to_owned())).wait(),
     |store| answer(store, "a", 3000),
     |store| store.seal("a"),
     import,
     |store| store.fork("a", Some(2), "fork"),
+    // The rest goes on from a pack, cuts a member of it, and replaces it.
+    |store| store.compact(Effort::Quick).map(drop),
     |store| answer(store, "a", 10),
     |store| store.seal("a"),
     |store| store.delete("a").wait(),
