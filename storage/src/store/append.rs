@@ -93,7 +93,7 @@ impl Store {
         if let Err(error) = Header::parse(header.line()) {
             return Commit::refused(error.into());
         }
-        let stored = match self.backend.new_strand() {
+        let stored = match self.backend.new_number() {
             Ok(strand) => StoredSession::new(&header, strand),
             Err(error) => return Commit::refused(error),
         };

@@ -103,7 +103,9 @@ impl dyn Write + '_ {
         stored: &mut StoredSession,
         settings: &Blob,
     ) -> Result<()> {
-        self.release_settings(stored)?;
+        if stored.settings != Some(settings.id) {
+            self.release_settings(stored)?;
+        }
         self.use_blob(stored.strand, settings.id, SETTINGS_SEQ)?;
         stored.settings = Some(settings.id);
         self.add_blob(settings)
@@ -120,6 +122,7 @@ impl dyn Write + '_ {
     fn end_use_as_settings(&mut self, strand: StrandId, id: ContentId) -> Result<()> {
         // A lower seq means that an event refers to the same bytes, and still needs them.
         if self.first_use(strand, id)? == Some(SETTINGS_SEQ) {
+            self.note_deletion(None)?;
             self.end_use(strand, id)?;
         }
         Ok(())

@@ -6,7 +6,9 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Commit, Result, Store, StoreError, seal};
+use super::packing::Purpose;
+use super::upkeep::Upkeep;
+use super::{Commit, Result, Store, StoreError};
 use crate::codec::Effort;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -22,54 +24,53 @@ pub struct Compaction {
 }
 
 impl Store {
-    /// Seals everything at `effort`, then moves it to a new file that holds nothing deleted.
-    /// Reads go on throughout, writes wait only for the move, and a kill at any point loses nothing.
-    /// It also mends a damaged file, by leaving out the pages that cannot be read.
+    /// Packs everything at `effort`, then moves it to a new file that holds nothing deleted. Reads
+    /// and writes go on throughout, and a kill at any point loses nothing. It also mends a damaged
+    /// file, by leaving out the pages that cannot be read.
     pub fn compact(&self, effort: Effort) -> Result<Compaction> {
-        let backend = &*self.backend;
-        let bytes_before = backend.size()?.on_disk;
+        let mut upkeep = self.upkeep.lock();
+        let bytes_before = self.backend.size()?.on_disk;
         let mut damaged_file = None;
-        let segments_rewritten = match self.seal_everything(effort) {
+        let segments_rewritten = match self.compact_sound_file(&mut upkeep, effort) {
             Err(StoreError::FileDamaged(_)) => {
-                damaged_file = backend.rewrite()?;
-                self.seal_everything(effort)?
+                damaged_file = self.backend.mend_file()?;
+                if let Some(path) = &damaged_file {
+                    tracing::warn!(path = %path.display(), "left out damaged pages, and kept the old file");
+                }
+                self.compact_sound_file(&mut upkeep, effort)?
             }
-            sealed => sealed?,
+            outcome => outcome?,
         };
-        let damaged_file = backend.rewrite()?.or(damaged_file);
-        if let Some(path) = &damaged_file {
-            tracing::warn!(path = %path.display(), "left out damaged pages, and kept the old file");
-        }
-        let bytes_after = backend.size()?.on_disk;
+        let bytes_after = self.backend.size()?.on_disk;
         Ok(Compaction { bytes_before, bytes_after, segments_rewritten, damaged_file })
     }
 
-    /// Returns the number of segments written.
-    fn seal_everything(&self, effort: Effort) -> Result<u64> {
-        let backend = &*self.backend;
-        let mut strands = Vec::new();
-        backend.read(|txn| txn.strands(&mut |id, _| strands.push(id)))?;
-        let mut segments_rewritten = 0;
-        for strands in strands.chunks(256) {
-            let plans = strands
-                .iter()
-                .map(|&strand| seal::plan(backend, strand, 0))
-                .collect::<Result<Vec<_>>>()?;
-            let groups: Vec<_> =
-                plans.iter().flatten().filter(|group| !group.is_sealed_at(effort)).collect();
-            segments_rewritten += groups.len() as u64;
-            let commits: Vec<_> = groups
-                .par_iter()
-                .map(|group| group.seal(backend, effort))
-                .collect::<Result<_>>()?;
-            commits.into_iter().try_for_each(Commit::wait)?;
-        }
-        Ok(segments_rewritten)
+    fn compact_sound_file(&self, upkeep: &mut Upkeep, effort: Effort) -> Result<u64> {
+        self.backend.mend_indexes()?;
+        let too_large_to_pack = self.seal_everything(effort)?;
+        Ok(too_large_to_pack + self.erase(upkeep, Purpose::Compaction(effort))?)
     }
 
-    /// Gives free pages back if the store is small and has many. An open store does this by itself
-    /// when idle; a short-lived process calls it before it exits.
-    pub fn reclaim(&self) -> Result<()> {
-        self.backend.reclaim()
+    /// Joins each strand's segments into as few as can be. Those that no pack will take are sealed
+    /// at `effort`, and counted.
+    fn seal_everything(&self, effort: Effort) -> Result<u64> {
+        let mut strands = Vec::new();
+        self.backend.read(|txn| txn.strands(&mut |id, _| strands.push(id)))?;
+        let mut count = 0;
+        for strands in strands.chunks(256) {
+            let mut work = Vec::new();
+            for &strand in strands {
+                for group in self.plan_groups(strand, 0)? {
+                    let effort = if group.fits_a_pack() { Effort::Quick } else { effort };
+                    if !group.is_sealed_at(effort) {
+                        count += u64::from(!group.fits_a_pack());
+                        work.push((group, effort));
+                    }
+                }
+            }
+            let commits = work.par_iter().map(|(group, effort)| self.seal_group(group, *effort));
+            commits.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Commit::wait)?;
+        }
+        Ok(count)
     }
 }

@@ -5,20 +5,21 @@ use crate::backend::{Part, Read, StrandId};
 
 impl Store {
     /// Deletes a session without decoding its events. Its forks keep what they inherited.
-    /// Freed space keeps its old bytes until it is reused or the store is compacted.
+    /// Its bytes leave the disk at the next erasure, which an open store does by itself.
     pub fn delete(&self, id: &str) -> Commit<()> {
         let id = id.to_owned();
         let mut has_run = false;
         self.backend.submit_removal(Box::new(move |txn| {
-            let (own, info) = match txn.lock_session(&id) {
-                Ok(stored) => (Some((stored.strand, stored.base)), Some(stored.info)),
+            let (own, stored) = match txn.lock_session(&id) {
+                Ok(stored) => (Some((stored.strand, stored.base)), Some(stored)),
                 Err(StoreError::Damaged { .. }) => (search_for_strand(txn, &id)?, None),
                 // A commit that reported a failure may have reached the disk all the same.
                 Err(StoreError::NotFound(_)) if has_run => return Ok(()),
                 Err(error) => return Err(error),
             };
             has_run = true;
-            txn.remove_session(&id, info.as_ref())?;
+            txn.note_deletion(stored.as_ref().map(|stored| stored.first_strand))?;
+            txn.remove_session(&id, stored.as_ref().map(|stored| &stored.info))?;
             txn.set_active(&id, false)?;
             own.map_or(Ok(()), |(strand, base)| txn.release_strand(strand, base))
         }))

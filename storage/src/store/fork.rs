@@ -25,7 +25,7 @@ impl Store {
         let state = if is_shared { parent.outline_at(events) } else { parent.state_at(events) }?;
         let header = Header::parse(parent.header()?.fork(fork_id, now_ms()).line())?;
 
-        let mut stored = StoredSession::new(&header, self.backend.new_strand()?);
+        let mut stored = StoredSession::new(&header, self.backend.new_number()?);
         stored.info.title = match (at_seq, &parent.info().title) {
             (None, Some(title)) => Some(title.clone()),
             _ => state.title.clone(),

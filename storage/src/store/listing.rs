@@ -2,8 +2,9 @@
 
 use std::ops::ControlFlow;
 
+use super::segments::{Found, segment_at};
 use super::{Result, SessionInfo, Store, StoreError};
-use crate::backend::Query;
+use crate::backend::{Query, Read};
 
 /// Starts the cursor of a listing by id. That of a listing by time starts with a number.
 const BY_ID_MARK: &str = "id:";
@@ -94,6 +95,22 @@ impl Store {
     /// Up to `limit` ids that start with `prefix`, in order.
     pub fn ids_starting_with(&self, prefix: &str, limit: usize) -> Result<Vec<String>> {
         self.backend.read(|txn| txn.session_ids(prefix, limit))
+    }
+
+    /// Every id, with the sessions of one pack together, so that reading them all opens it once.
+    pub(super) fn ids_in_stored_order(&self) -> Result<Vec<String>> {
+        let last_pack = |txn: &dyn Read, id: &str| {
+            let stored = txn.session(id)?;
+            match segment_at(txn, stored.strand, stored.info.events.saturating_sub(1))? {
+                Found::Packed { place, .. } => Ok(Some(place.pack)),
+                Found::Loose(_) => Ok(None),
+            }
+        };
+        let mut ids = self.ids_starting_with("", usize::MAX)?;
+        ids.sort_by_cached_key(|id| {
+            self.backend.read(|txn| last_pack(txn, id)).unwrap_or_default()
+        });
+        Ok(ids)
     }
 
     /// The forks and subagents of a session.

@@ -5,6 +5,7 @@
 //! is how a fork shares its parent's events, and how an import of any size appears in one step.
 
 mod append;
+mod background;
 mod blobs;
 mod catalog;
 mod compact;
@@ -13,19 +14,21 @@ mod fork;
 mod lease;
 mod listing;
 pub(crate) mod migration;
+mod open_packs;
+mod packing;
 mod page;
+mod repacking;
 mod seal;
 mod segments;
 mod session;
 mod staging;
 mod strands;
+mod upkeep;
 mod usage;
 mod verify;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{Sender, channel};
-use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
@@ -42,14 +45,20 @@ pub use usage::{StoreStats, Usage};
 pub use verify::Verification;
 
 use crate::backend::{self, Backend};
+use crate::stop::Stop;
+use background::Worker;
+use open_packs::OpenPacks;
 use seal::Backlog;
+use upkeep::Upkeep;
 
 /// An open data directory. Reads block briefly; writes return a [`Commit`].
 pub struct Store {
     backend: Arc<dyn Backend>,
     backlog: Arc<Mutex<Backlog>>,
-    /// The sealer stops when its channel closes.
-    sealer: Option<(Sender<()>, JoinHandle<()>)>,
+    open_packs: Arc<OpenPacks>,
+    upkeep: Arc<Mutex<Upkeep>>,
+    closing: Arc<Stop>,
+    workers: Vec<Worker>,
 }
 
 impl Store {
@@ -58,7 +67,7 @@ impl Store {
     pub fn open(dir: &Path) -> Result<Self> {
         Self::migrate_quietly(dir)?;
         let mut store = Self::on(backend::open_directory(dir)?)?;
-        store.start_sealer()?;
+        store.start_workers()?;
         Ok(store)
     }
 
@@ -77,8 +86,7 @@ impl Store {
         for strand in chores.unsealed {
             backlog.add_overdue(strand);
         }
-        let release =
-            |strand| backend.submit_removal(Box::new(move |txn| txn.cut_strand(strand, 0)));
+        let release = |strand| backend.submit_removal(Box::new(move |txn| txn.drop_staged(strand)));
         let removals: Vec<_> = chores.abandoned.into_iter().map(release).collect();
         for removal in removals {
             // Damage, or a full disk, must not keep the sessions from being read.
@@ -86,15 +94,9 @@ impl Store {
                 tracing::warn!(%error, "could not finish recovering from a crash");
             }
         }
-        Ok(Self { backend, backlog: Arc::new(Mutex::new(backlog)), sealer: None })
-    }
-
-    fn start_sealer(&mut self) -> Result<()> {
-        let (stop, stopped) = channel();
-        let (backend, backlog) = (self.backend.clone(), self.backlog.clone());
-        let thread = std::thread::Builder::new().name("dsh-sealer".to_owned());
-        self.sealer = Some((stop, thread.spawn(move || seal::run(&*backend, &backlog, &stopped))?));
-        Ok(())
+        let (open_packs, upkeep, closing, workers) = Default::default();
+        let backlog = Arc::new(Mutex::new(backlog));
+        Ok(Self { backend, backlog, open_packs, upkeep, closing, workers })
     }
 
     /// Why writes are being refused, if they are. The store keeps trying the disk by itself, but a
@@ -106,9 +108,9 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        if let Some((stop, sealer)) = self.sealer.take() {
-            drop(stop);
-            sealer.join().ok();
+        if !self.workers.is_empty() {
+            self.closing.ask();
+            self.workers.clear();
         }
     }
 }

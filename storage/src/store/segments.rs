@@ -1,9 +1,13 @@
 //! The segments of a strand: finding, adding and cutting them.
 
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::open_packs::OpenPacks;
 use super::{Result, StoreError};
 use crate::ContentId;
-use crate::backend::{Read, StrandId, Write};
-use crate::codec::{Effort, Encoded, Encoder, Rows, Segment};
+use crate::backend::{PackId, Placement, Read, StoredSegment, StrandId, Write};
+use crate::codec::{Effort, Encoded, Encoder, Pack, Rows, Segment, Sizes, Undecodable};
 use crate::log::Row;
 
 /// A segment made ready to write, so that the transaction only copies it.
@@ -23,13 +27,109 @@ impl From<Encoded> for NewSegment {
     }
 }
 
+/// A segment, as far as its own row tells.
+pub(super) enum Found {
+    Loose(Segment),
+    Packed { first_seq: u64, place: Placement },
+}
+
+impl Found {
+    pub fn seqs(&self) -> Range<u64> {
+        match self {
+            Self::Loose(segment) => segment.seqs.clone(),
+            Self::Packed { first_seq, place } => *first_seq..place.end,
+        }
+    }
+
+    pub fn plain_len(&self) -> u64 {
+        match self {
+            Self::Loose(segment) => segment.plain_len(),
+            Self::Packed { place, .. } => place.plain_len,
+        }
+    }
+}
+
+fn missing() -> StoreError {
+    StoreError::damaged("its record is missing")
+}
+
+/// The segment that starts at `first_seq`, if one does.
+pub(super) fn segment_from(
+    txn: &dyn Read,
+    strand: StrandId,
+    first_seq: u64,
+) -> Result<Option<Found>> {
+    Ok(match txn.segment(strand, first_seq)? {
+        Some(StoredSegment::Loose(bytes)) => Some(Found::Loose(Segment::from_bytes(&bytes)?)),
+        Some(StoredSegment::Packed(place)) => Some(Found::Packed { first_seq, place }),
+        None => None,
+    })
+}
+
 /// The segment that holds event `seq`.
-pub(super) fn segment_at(txn: &dyn Read, strand: StrandId, seq: u64) -> Result<Segment> {
-    let missing = || StoreError::damaged("its record is missing");
+pub(super) fn segment_at(txn: &dyn Read, strand: StrandId, seq: u64) -> Result<Found> {
     let start = txn.segment_start(strand, seq)?.ok_or_else(missing)?;
-    let bytes = txn.segment(strand, start)?.ok_or_else(missing)?;
-    let segment = Segment::from_bytes(&bytes).map_err(StoreError::damaged)?;
-    if segment.seqs.contains(&seq) { Ok(segment) } else { Err(missing()) }
+    let found = segment_from(txn, strand, start)?.ok_or_else(missing)?;
+    if found.seqs().contains(&seq) { Ok(found) } else { Err(missing()) }
+}
+
+/// All that decoding a segment needs, read in one snapshot. Decoding is left until that has ended.
+pub(super) struct Loaded<'a> {
+    pub seqs: Range<u64>,
+    strand: StrandId,
+    source: Source,
+    open_packs: &'a OpenPacks,
+}
+
+enum Source {
+    Loose(Segment),
+    OpenPack(Arc<Pack>),
+    StoredPack(PackId, Vec<u8>),
+}
+
+impl<'a> Loaded<'a> {
+    pub fn at(
+        txn: &dyn Read,
+        open_packs: &'a OpenPacks,
+        strand: StrandId,
+        seq: u64,
+    ) -> Result<Self> {
+        let found = segment_at(txn, strand, seq)?;
+        let seqs = found.seqs();
+        let source = match found {
+            Found::Loose(segment) => Source::Loose(segment),
+            Found::Packed { place, .. } => match open_packs.get(place.pack) {
+                Some(pack) => Source::OpenPack(pack),
+                None => Source::StoredPack(place.pack, txn.pack(place.pack)?.ok_or_else(missing)?),
+            },
+        };
+        Ok(Self { seqs, strand, source, open_packs })
+    }
+
+    pub fn into_rows(self) -> Result<Rows> {
+        Ok(self.decode(Ok, Pack::segment)?.into_rows()?)
+    }
+
+    pub fn sizes(self) -> Result<Sizes> {
+        self.decode(|segment| segment.sizes(), Pack::sizes)
+    }
+
+    fn decode<T>(
+        self,
+        loose: fn(Segment) -> Result<T, Undecodable>,
+        packed: fn(&Pack, StrandId, u64) -> Result<T, Undecodable>,
+    ) -> Result<T> {
+        let pack = match self.source {
+            Source::Loose(segment) => return Ok(loose(segment)?),
+            Source::OpenPack(pack) => pack,
+            Source::StoredPack(id, bytes) => {
+                let pack = Arc::new(Pack::from_bytes(&bytes)?);
+                self.open_packs.add(id, pack.clone());
+                pack
+            }
+        };
+        Ok(packed(&pack, self.strand, self.seqs.start)?)
+    }
 }
 
 /// Adds the rows before `end` to another segment.
@@ -65,14 +165,19 @@ impl dyn Write + '_ {
 
     /// Rewrites the segment that spans `end`, if one does, to stop there.
     fn cut_segment(&mut self, strand: StrandId, end: u64) -> Result<()> {
-        let segment = match segment_at(self, strand, end - 1) {
-            Ok(segment) if segment.seqs.end > end => segment,
+        let spans_end = segment_at(self, strand, end - 1).map(|found| found.seqs().end > end);
+        let rows = spans_end.and_then(|spans_end| {
+            let load = || Loaded::at(self, &OpenPacks::default(), strand, end - 1)?.into_rows();
+            spans_end.then(load).transpose()
+        });
+        let rows = match rows {
+            Ok(Some(rows)) => rows,
             // A fork cannot read a damaged segment either, but its bytes are all that it has.
-            Ok(_) | Err(StoreError::Damaged { .. }) => return Ok(()),
+            Ok(None) | Err(StoreError::Damaged { .. }) => return Ok(()),
             Err(error) => return Err(error),
         };
         let mut encoder = Encoder::default();
-        copy_rows(&segment.into_rows()?, end, &mut encoder)?;
+        copy_rows(&rows, end, &mut encoder)?;
         let kept = NewSegment::from(encoder.finish(Effort::Quick).map_err(StoreError::damaged)?);
         self.remove_segments(strand, kept.first_seq..=kept.first_seq)?;
         self.add_segment(strand, &kept)

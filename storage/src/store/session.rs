@@ -4,7 +4,8 @@ use std::ops::{Bound, Range};
 
 use std::sync::Arc;
 
-use super::segments::segment_at;
+use super::open_packs::OpenPacks;
+use super::segments::Loaded;
 use super::{Result, SessionInfo, Store, StoreError};
 use super::{blobs, strands};
 use crate::ContentId;
@@ -17,6 +18,7 @@ use crate::view::{Attempt, Entry, Journal, Reader, State, Stats};
 #[derive(Clone)]
 pub struct Session<'s> {
     pub(super) backend: &'s dyn Backend,
+    pub(super) open_packs: &'s OpenPacks,
     pub(super) stored: StoredSession,
     pub(super) parts: Arc<[Part]>,
 }
@@ -26,7 +28,7 @@ impl Store {
         let found = self.backend.read(|txn| {
             let stored = txn.session(id)?;
             let parts = strands::parts_of(txn, &stored)?.into();
-            Ok(Session { backend: &*self.backend, stored, parts })
+            Ok(Session { backend: &*self.backend, open_packs: &self.open_packs, stored, parts })
         });
         found.map_err(|error| error.at(id, None))
     }
@@ -232,8 +234,8 @@ impl<'s> Session<'s> {
         let (strand, seqs) = self
             .part_at(seq)
             .ok_or_else(|| StoreError::Invalid(format!("there is no seq {seq}")))?;
-        let segment = self.backend.read(|txn| {
-            segment_at(txn, strand, seq).map_err(
+        let loaded = self.backend.read(|txn| {
+            Loaded::at(txn, self.open_packs, strand, seq).map_err(
                 // What is missing from a session that has just been deleted is not damage.
                 |error| match self.stored_now(txn) {
                     Err(gone @ StoreError::NotFound(_)) => gone,
@@ -241,7 +243,7 @@ impl<'s> Session<'s> {
                 },
             )
         });
-        let rows = segment.and_then(|segment| Ok(segment.into_rows()?));
+        let rows = loaded.and_then(Loaded::into_rows);
         Ok((rows.map_err(|error| error.at(id, Some(seq)))?, seqs))
     }
 }

@@ -52,7 +52,7 @@ impl<'s> Staging<'s> {
     pub fn new(store: &'s Store, dry_run: bool) -> Self {
         Self {
             store,
-            strand: store.backend.new_strand(),
+            strand: store.backend.new_number(),
             encoder: Encoder::default(),
             info: SessionInfo::default(),
             digest: Digest::default(),
@@ -183,7 +183,7 @@ impl<'s> Staging<'s> {
                 None => txn.check_new_session(&stored).map(|()| None),
             };
             let Ok(previous) = checked else {
-                return txn.cut_strand(strand, 0).and(checked.map(drop));
+                return txn.drop_staged(strand).and(checked.map(drop));
             };
             held.write(txn, strand)?;
             if let Some(previous) = &previous {
@@ -201,6 +201,14 @@ impl<'s> Staging<'s> {
 }
 
 impl dyn Write + '_ {
+    /// Removes what an import has written ahead.
+    pub(super) fn drop_staged(&mut self, strand: StrandId) -> Result<()> {
+        if self.next_segment_start(strand, 0)?.is_some() {
+            self.note_deletion(None)?;
+        }
+        self.cut_strand(strand, 0)
+    }
+
     /// The session as it is stored now, provided that it is idle and is still as it was `seen`.
     fn check_unchanged(&mut self, seen: &StoredSession) -> Result<StoredSession> {
         let id = &seen.info.id;
@@ -222,7 +230,7 @@ impl Drop for Staging<'_> {
         if self.written.is_some()
             && let Ok(strand) = self.strand
         {
-            drop(self.store.backend.submit_removal(Box::new(move |txn| txn.cut_strand(strand, 0))));
+            drop(self.store.backend.submit_removal(Box::new(move |txn| txn.drop_staged(strand))));
         }
     }
 }

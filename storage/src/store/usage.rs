@@ -4,9 +4,8 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::segments::segment_at;
+use super::segments::Loaded;
 use super::{Result, Session, Store, StoreError};
-use crate::backend::{Backend, StrandId};
 use crate::codec::Streams;
 use crate::view::{Event, Reader, Stats, Totals};
 
@@ -28,6 +27,16 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// Returns where the segment ends.
+    fn add_segment(&mut self, loaded: Loaded<'_>) -> Result<u64> {
+        let (end, sizes) = (loaded.seqs.end, loaded.sizes()?);
+        self.text += sizes.text;
+        self.token_boundaries += sizes.boundaries;
+        self.times += sizes.times;
+        self.other_events += sizes.other;
+        Ok(end)
+    }
+
     pub fn stored(&self) -> u64 {
         self.text + self.token_boundaries + self.times + self.other_events + self.shared
     }
@@ -44,7 +53,7 @@ pub struct StoreStats {
     #[serde(flatten)]
     pub totals: Totals,
     pub storage: Usage,
-    /// Indexes, free pages and the unused ends of pages.
+    /// Indexes, free pages, the unused ends of pages, and the dead members of packs.
     pub database_overhead: u64,
     pub disk_bytes: u64,
     pub file_bytes: u64,
@@ -65,7 +74,8 @@ impl Session<'_> {
         let mut usage = Usage { jsonl, ..Usage::default() };
         let mut seq = 0;
         while let Some((strand, seqs)) = self.part_at(seq) {
-            let end = add_segment(self.backend, strand, seq, &mut usage);
+            let loaded = self.backend.read(|txn| Loaded::at(txn, self.open_packs, strand, seq));
+            let end = loaded.and_then(|loaded| usage.add_segment(loaded));
             seq = end.map_err(|error| error.at(&self.info().id, Some(seq)))?.min(seqs.end);
         }
         for id in self.blob_ids()? {
@@ -97,26 +107,10 @@ impl Session<'_> {
     }
 }
 
-/// Adds the segment that holds `seq`, and returns where it ends.
-fn add_segment(
-    backend: &dyn Backend,
-    strand: StrandId,
-    seq: u64,
-    usage: &mut Usage,
-) -> Result<u64> {
-    let segment = backend.read(|txn| segment_at(txn, strand, seq))?;
-    let sizes = segment.sizes().map_err(StoreError::damaged)?;
-    usage.text += sizes.text;
-    usage.token_boundaries += sizes.boundaries;
-    usage.times += sizes.times;
-    usage.other_events += sizes.other;
-    Ok(segment.seqs.end)
-}
-
 impl Store {
     /// Reads every session.
     pub fn stats(&self) -> Result<StoreStats> {
-        let ids = self.ids_starting_with("", usize::MAX)?;
+        let ids = self.ids_in_stored_order()?;
         let measure = |id: &String| {
             self.session(id)?.measure().map(|measured| (measured.own, measured.jsonl))
         };
@@ -133,12 +127,17 @@ impl Store {
                 Err(error) => return Err(error),
             }
         }
-        let (mut strand, mut seq) = (0, 0);
-        while let Some(found) = self.backend.read(|txn| txn.next_segment(strand, seq))? {
-            (strand, seq) = found;
+        let mut segments = Vec::new();
+        self.backend.read(|txn| {
+            txn.segments(&mut |strand, seq, place| {
+                segments.push((place.map(|it| it.pack), strand, seq))
+            })
+        })?;
+        segments.sort_unstable();
+        for (_pack, strand, seq) in segments {
             // A segment that is damaged, or has just been deleted, counts as overhead.
-            add_segment(&*self.backend, strand, seq, &mut stats.storage).ok();
-            seq = seq.saturating_add(1);
+            let loaded = self.backend.read(|txn| Loaded::at(txn, &self.open_packs, strand, seq));
+            loaded.and_then(|loaded| stats.storage.add_segment(loaded)).ok();
         }
         stats.storage.shared = self.backend.read(|txn| txn.total_blob_len())?;
         let size = self.backend.size()?;

@@ -46,7 +46,7 @@ impl Store {
             report.add_fault(&error);
         }
         let is_file_sound = report.faults.is_empty();
-        match self.ids_starting_with("", usize::MAX) {
+        match self.ids_in_stored_order() {
             Ok(ids) => self.verify_sessions(ids, &mut report),
             Err(error) => report.add_fault(&error),
         }

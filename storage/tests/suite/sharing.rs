@@ -51,6 +51,7 @@ fn prompts_and_images_are_stored_once_and_go_with_their_last_user() {
     for id in ["a", "b", "c"] {
         scratch.write(id, |journal| image_turn(journal, &system, image.as_bytes()));
     }
+    scratch.compact(Effort::Quick).unwrap();
     assert!(stored(&scratch) < 2 * LEN);
     for id in ["a", "b", "c"] {
         assert!(scratch.has_attachment(ContentId::of(image.as_bytes())).unwrap());

@@ -22,6 +22,8 @@ enum Operation {
     /// Deletes the session, then imports a part of it and the whole.
     Reimport(Index),
     Delete,
+    /// Packs what is worth it, and leaves dead members where they are.
+    Reclaim,
     Compact(Effort),
     Reopen,
 }
@@ -34,7 +36,8 @@ fn operation() -> impl Strategy<Value = (String, Operation)> {
         4 => (any::<Index>(), "[a-d]").prop_map(|(at, id)| Operation::Fork(at, id)),
         1 => any::<Index>().prop_map(Operation::Reimport),
         2 => Just(Operation::Delete),
-        1 => prop_oneof![Just(Effort::Strong), Just(Effort::Archive)].prop_map(Operation::Compact),
+        2 => prop_oneof![Just(Effort::Quick), Just(Effort::Strong), Just(Effort::Archive)].prop_map(Operation::Compact),
+        1 => Just(Operation::Reclaim),
         1 => Just(Operation::Reopen),
     ];
     ("[a-d]", operation)
@@ -57,7 +60,7 @@ fn apply(scratch: Scratch, model: &mut Model, id: &str, operation: Operation) ->
             let lines = scratch.write(id, |journal| {
                 match &operation {
                     Operation::Attach(seed) => {
-                        image_turn(journal, &noise(*seed, 900), &[*seed as u8])
+                        image_turn(journal, &noise(*seed, 20_000), &[*seed as u8])
                     }
                     Operation::Answer(chunks) => {
                         begin_turn(journal, "", Vec::new());
@@ -71,6 +74,7 @@ fn apply(scratch: Scratch, model: &mut Model, id: &str, operation: Operation) ->
             model.entry(id.to_owned()).or_default().extend(lines);
         }
         (Operation::Compact(effort), _) => drop(scratch.compact(effort).unwrap()),
+        (Operation::Reclaim, _) => scratch.reclaim().unwrap(),
         (Operation::Reopen, _) => return scratch.reopened_after(drop),
         (_, None) => {
             assert_eq!(scratch.delete(id).wait(), Err(StoreError::NotFound(id.to_owned())))
@@ -132,6 +136,7 @@ proptest! {
         }
         prop_assert_eq!(scratch.verify().unwrap().faults, [""; 0]);
         model.keys().for_each(|id| scratch.delete(id).wait().unwrap());
+        scratch.compact(Effort::Quick).unwrap();
         scratch.reopened_after(|file| {
             use redb::{ReadableDatabase, ReadableTableMetadata};
             let database = redb::Database::open(file).unwrap();

@@ -9,10 +9,13 @@ use crate::ContentId;
 use crate::backend::{Commit, Format1, OldSession, Result, SessionInfo, StoreError, StrandId};
 use crate::codec::{self, Streams};
 use crate::log::{Header, Row};
+use crate::store::packing::Purpose;
 use crate::store::{Base, Staging, Store, blobs};
 
 /// So many sessions share a wait for the disk.
 const COMMITS_IN_FLIGHT: usize = 256;
+/// Until it is packed, each session has its own copy of a system prompt that format 1 shared.
+const SESSIONS_PER_PACKING: u64 = 2048;
 
 #[derive(Default)]
 pub(super) struct Copied {
@@ -48,7 +51,7 @@ impl<'a> Copier<'a> {
         let mut ids = Vec::from_iter(ids);
         ids.sort_by_cached_key(|id| Some(self.old.session(id).ok()?.parts.last()?.strand));
         let mut copied = Copied::default();
-        for id in ids {
+        for (count, id) in (1..).zip(ids) {
             match self.old.session(&id).and_then(|session| self.copy(session)) {
                 Ok(session) => copied.sessions.push(session),
                 Err(error @ (StoreError::Damaged { .. } | StoreError::FileDamaged(_))) => {
@@ -59,6 +62,9 @@ impl<'a> Copier<'a> {
             }
             if self.in_flight.len() >= COMMITS_IN_FLIGHT {
                 self.wait()?;
+            }
+            if count % SESSIONS_PER_PACKING == 0 {
+                self.store.pack(Purpose::AfterImport)?;
             }
             advance();
         }
