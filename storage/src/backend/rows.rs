@@ -100,7 +100,7 @@ pub(crate) struct PackInfo {
     pub members: u64,
     /// The sum of its members' [`Placement::plain_len`].
     pub members_len: u64,
-    /// The same, but with each string counted once.
-    pub plain_len: u64,
+    /// As [`crate::codec::PackBuilder::weight`] gives it.
+    pub weight: u64,
     pub stored_len: u64,
 }

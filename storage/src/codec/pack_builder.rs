@@ -5,7 +5,7 @@ use std::io;
 
 use super::column::{Compressed, to_bytes};
 use super::pack::{LANES, Lane, Member, Stored};
-use super::{ENTRY_END, Effort, Pack, Segment, Undecodable, entries};
+use super::{Columns, ENTRY_END, Effort, Pack, Segment, Undecodable, entries};
 use crate::stop::Stop;
 
 #[derive(Default)]
@@ -18,39 +18,47 @@ pub struct PackBuilder {
     lanes: [Vec<u8>; LANES],
 }
 
+/// A skeleton is mostly long repeats, which are fast to decompress, and tokens are short ones.
+fn weight(skeleton: usize, tokens: usize, others: usize) -> u64 {
+    (skeleton / 4 + 2 * tokens + others) as u64
+}
+
 impl PackBuilder {
     /// Reading one member costs decompressing the whole pack, so this trades size against the time
-    /// to open a session.
-    pub const MOST_BYTES: u64 = 3 << 20;
+    /// to open a session. See [`Self::weight`].
+    pub const MOST_WEIGHT: u64 = 2304 << 10;
+    /// A larger segment, such as one huge event, is better left on its own.
+    pub const LARGEST_MEMBER_BYTES: u64 = 2 << 20;
     /// This also bounds how many sessions one damaged byte can cost.
     pub const MOST_MEMBERS: u64 = 256;
 
-    pub fn member_count(&self) -> u64 {
-        self.members.len() as u64
+    /// A measure of the time to decompress it, in bytes of ordinary text.
+    pub fn weight(&self) -> u64 {
+        let [skeleton, tokens, others @ ..] = self.lanes.each_ref().map(Vec::len);
+        weight(skeleton, tokens, self.strings.len() + others.iter().sum::<usize>())
     }
 
-    /// Its size before compression, with each string counted once.
-    pub fn plain_len(&self) -> u64 {
-        (self.strings.len() + self.lanes.iter().map(Vec::len).sum::<usize>()) as u64
-    }
-
-    /// Whether so many more members, of so many bytes, are within the limits.
-    pub fn has_room(&self, members: u64, plain_len: u64) -> bool {
+    /// Whether so many more members, of so much weight, are within the limits.
+    pub fn has_room(&self, members: u64, weight: u64) -> bool {
         self.members.is_empty()
-            || (self.member_count() + members <= Self::MOST_MEMBERS
-                && self.plain_len() + plain_len <= Self::MOST_BYTES)
+            || (self.members.len() as u64 + members <= Self::MOST_MEMBERS
+                && self.weight() + weight <= Self::MOST_WEIGHT)
     }
 
-    /// About how much a plain segment would add, given the strings that the pack has already.
-    pub fn added_len(&self, segment: &Segment) -> u64 {
-        let strings = segment.plain_strings();
+    /// About how much weight a plain segment would add, given the strings that the pack has already.
+    pub fn added_weight(&self, segment: &Segment) -> u64 {
+        let Some(Columns { skeleton, tokens, strings, gaps, ids, .. }) = segment.plain_columns()
+        else {
+            return segment.plain_len();
+        };
         let places = entries(strings).into_iter();
-        let known =
-            places.filter(|place| self.string_positions.contains_key(&strings[place.clone()]));
-        segment.plain_len() - known.map(|place| place.len() as u64).sum::<u64>()
+        let new =
+            places.filter(|place| !self.string_positions.contains_key(&strings[place.clone()]));
+        let new_strings: usize = new.map(|place| place.len()).sum();
+        weight(skeleton.len(), tokens.len(), new_strings + gaps.len() + ids.len())
     }
 
-    /// Adds a segment of no more than [`Self::MOST_BYTES`], whether or not there is room.
+    /// Adds a segment of no more than [`Self::LARGEST_MEMBER_BYTES`], whether or not there is room.
     pub fn push(&mut self, strand: u64, segment: Segment) -> Result<(), Undecodable> {
         let segment = segment.into_plain()?;
         self.checksums.push(crc32fast::hash(&segment.to_bytes()));

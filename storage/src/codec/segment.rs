@@ -13,7 +13,7 @@ use crate::stop::Stop;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Segment {
     pub seqs: Range<u64>,
-    body: Body,
+    body: Box<Body>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ pub struct Sizes {
 
 impl Segment {
     pub(super) fn plain(seqs: Range<u64>, columns: Columns) -> Self {
-        Self { seqs, body: Body::Plain(columns) }
+        Self { seqs, body: Box::new(Body::Plain(columns)) }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -55,7 +55,7 @@ impl Segment {
     }
 
     pub fn effort(&self) -> Effort {
-        match self.body {
+        match *self.body {
             Body::Plain(_) => Effort::Plain,
             Body::Sealed { effort, .. } => effort,
         }
@@ -63,7 +63,7 @@ impl Segment {
 
     /// About how many bytes the columns take uncompressed.
     pub fn plain_len(&self) -> u64 {
-        match &self.body {
+        match &*self.body {
             Body::Plain(Columns { skeleton, tokens, strings, gaps, ids, .. }) => {
                 (skeleton.len() + tokens.len() + strings.len() + gaps.len() + ids.len()) as u64
             }
@@ -75,7 +75,7 @@ impl Segment {
 
     pub(super) fn compress(self, effort: Effort) -> io::Result<Self> {
         let stop = &Stop::default();
-        let body = match self.body {
+        let body = match *self.body {
             Body::Plain(columns) if effort != Effort::Plain => Body::Sealed {
                 effort,
                 skeleton: Compressed::text(&columns.skeleton, effort, stop)?,
@@ -88,7 +88,7 @@ impl Segment {
             },
             body => body,
         };
-        Ok(Self { body, ..self })
+        Ok(Self { seqs: self.seqs, body: Box::new(body) })
     }
 
     pub fn into_rows(self) -> Result<Rows, Undecodable> {
@@ -99,16 +99,15 @@ impl Segment {
         Ok(Self::plain(self.seqs.clone(), self.into_columns()?))
     }
 
-    /// The column of strings, or nothing if it is compressed.
-    pub(super) fn plain_strings(&self) -> &[u8] {
-        match &self.body {
-            Body::Plain(columns) => &columns.strings,
-            Body::Sealed { .. } => &[],
+    pub(super) fn plain_columns(&self) -> Option<&Columns> {
+        match &*self.body {
+            Body::Plain(columns) => Some(columns),
+            Body::Sealed { .. } => None,
         }
     }
 
     pub(super) fn into_columns(self) -> Result<Columns, Undecodable> {
-        Ok(match self.body {
+        Ok(match *self.body {
             Body::Plain(columns) => columns,
             Body::Sealed { skeleton, tokens, strings, gaps, times, counts, ids, .. } => Columns {
                 ids: ids.expand()?,
@@ -123,7 +122,7 @@ impl Segment {
     }
 
     pub fn sizes(&self) -> Result<Sizes, Undecodable> {
-        let (tokens_len, share, times) = match &self.body {
+        let (tokens_len, share, times) = match &*self.body {
             Body::Plain(Columns { tokens, gaps, times, .. }) => {
                 let share = boundary_share(tokens, <[u8]>::len);
                 (tokens.len(), share, to_bytes(&(gaps, times)).len())

@@ -64,14 +64,14 @@ impl OldPack {
         self.info.stored_len.saturating_sub(self.live_part_of(self.info.stored_len))
     }
 
-    /// The most that its live members can add to a new pack.
-    pub fn plain_len(&self) -> u64 {
-        self.live_len.min(self.info.plain_len)
+    /// About what its live members will add to a new pack. They may still use a dead one's strings.
+    pub fn weight(&self) -> u64 {
+        self.live_part_of(2 * self.info.weight).min(self.info.weight)
     }
 
     fn is_half_empty(&self) -> bool {
         self.live_members <= PackBuilder::MOST_MEMBERS / 2
-            && self.plain_len() <= PackBuilder::MOST_BYTES / 2
+            && self.weight() <= PackBuilder::MOST_WEIGHT / 2
     }
 }
 
@@ -80,7 +80,7 @@ const UNKNOWN_INFO: PackInfo = PackInfo {
     effort: Effort::Strong,
     members: u64::MAX,
     members_len: 0,
-    plain_len: PackBuilder::MOST_BYTES,
+    weight: PackBuilder::MOST_WEIGHT,
     stored_len: 0,
 };
 
@@ -142,7 +142,7 @@ impl Store {
     ) -> Result<(Vec<(StrandId, u64)>, u64)> {
         let largest = match purpose {
             Purpose::AfterImport => SMALL_SEGMENT_BYTES,
-            _ => PackBuilder::MOST_BYTES,
+            _ => PackBuilder::LARGEST_MEMBER_BYTES,
         };
         let (mut packable, mut bytes) = (Vec::new(), 0);
         for (strand, first_seq) in loose {

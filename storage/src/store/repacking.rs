@@ -81,13 +81,13 @@ impl Store {
         if members.is_empty() && replaces.is_empty() {
             return Ok(Commit::ready(Ok(())));
         }
-        let (id, plain_len) = (self.backend.new_number()?, builder.plain_len());
+        let (id, weight) = (self.backend.new_number()?, builder.weight());
         let bytes = builder.finish(effort, &self.closing)?;
         let info = PackInfo {
             effort,
             members: members.len() as u64,
             members_len: members.iter().map(|(.., plain_len)| plain_len).sum(),
-            plain_len,
+            weight,
             stored_len: bytes.len() as u64,
         };
         Ok(self.backend.submit(Box::new(move |txn| {
@@ -125,7 +125,7 @@ impl Packer<'_> {
             }
             Err(error) => return Err(error),
         };
-        self.make_room(members.len() as u64, old.plain_len())?;
+        self.make_room(members.len() as u64, old.weight())?;
         self.filling.replaces.push(old.id);
         members
             .into_iter()
@@ -137,13 +137,13 @@ impl Packer<'_> {
         // It may have been deleted, or sealed again with more, since it was chosen.
         let Some(Found::Loose(segment)) = found else { return Ok(()) };
         let Ok(segment) = segment.into_plain() else { return Ok(()) };
-        self.make_room(1, self.filling.builder.added_len(&segment))?;
+        self.make_room(1, self.filling.builder.added_weight(&segment))?;
         self.filling.push(strand, segment)
     }
 
-    fn make_room(&mut self, members: u64, plain_len: u64) -> Result<()> {
+    fn make_room(&mut self, members: u64, weight: u64) -> Result<()> {
         self.store.closing.check()?;
-        if !self.filling.builder.has_room(members, plain_len) {
+        if !self.filling.builder.has_room(members, weight) {
             self.full.push(std::mem::take(&mut self.filling));
         }
         if self.full.len() >= self.threads { self.store_full_packs() } else { Ok(()) }

@@ -61,7 +61,7 @@ pub(super) struct Group {
 
 impl Group {
     pub fn fits_a_pack(&self) -> bool {
-        self.plain_len <= PackBuilder::MOST_BYTES
+        self.plain_len <= PackBuilder::LARGEST_MEMBER_BYTES
     }
 
     pub fn is_sealed_at(&self, effort: Effort) -> bool {
