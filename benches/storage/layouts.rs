@@ -15,7 +15,8 @@ pub struct Sizes {
     pub jsonl: u64,
     pub upstream_frames: u64,
     event_per_chunk: u64,
-    whole_file: u64,
+    each_file: u64,
+    whole_export: u64,
     postcard: u64,
 }
 
@@ -26,7 +27,8 @@ impl Sizes {
             ("packed JSONL", self.jsonl),
             ("postcard records, uncompressed", self.postcard),
             ("upstream's zstd framing", self.upstream_frames),
-            ("whole-file zstd 19", self.whole_file),
+            ("zstd 19 of each log", self.each_file),
+            ("zstd 19 of the whole export", self.whole_export),
         ]
     }
 }
@@ -34,6 +36,7 @@ impl Sizes {
 pub fn measure(store: &Store, ids: &[String]) -> anyhow::Result<Sizes> {
     let (mut sizes, mut frames) = (Sizes::default(), zstd::bulk::Compressor::new(3)?);
     frames.include_checksum(true)?;
+    let mut export = String::new();
     for id in ids {
         let session = store.session(id)?;
         let (mut cursor, mut log) =
@@ -55,12 +58,14 @@ pub fn measure(store: &Store, ids: &[String]) -> anyhow::Result<Sizes> {
         }
         sizes.upstream_frames += frames.compress(&log.as_bytes()[batch_start..])?.len() as u64;
         sizes.jsonl += log.len() as u64;
-        sizes.whole_file += zstd::bulk::compress(log.as_bytes(), 19)?.len() as u64;
+        sizes.each_file += zstd::bulk::compress(log.as_bytes(), 19)?.len() as u64;
+        export += &log;
         sizes.deltas += session.stats_from(0)?.totals.deltas;
         for event in session.page_from(0..u64::MAX, Streams::Include, usize::MAX)?.events {
             sizes.event_per_chunk += as_chunk_events(json::parse(&event)?);
         }
     }
+    sizes.whole_export = zstd::bulk::compress(export.as_bytes(), 19)?.len() as u64;
     Ok(sizes)
 }
 

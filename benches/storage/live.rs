@@ -1,5 +1,4 @@
-//! Plays stored conversations through the API, all at once and with their recorded gaps, and
-//! measures the directory once the service has gone idle.
+//! Plays conversations through the API, all at once and with their recorded gaps.
 
 use std::collections::{HashMap, VecDeque};
 use std::path::Path;
@@ -19,9 +18,7 @@ use dsh::{Server, Service, Settings};
 use futures_util::future::{BoxFuture, try_join_all};
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until};
-
-const IDLE: Duration = Duration::from_secs(8);
+use tokio::time::{Instant, sleep_until};
 
 type Answers = VecDeque<Vec<Record>>;
 
@@ -52,17 +49,26 @@ impl Middleware for Recordings {
     }
 }
 
-/// What the user and the tools said, and the model's answers.
-fn script(store: &Store, id: &str) -> Result<(Vec<Arc<Message>>, Answers), StoreError> {
-    let (mut messages, mut answers) = (Vec::new(), VecDeque::new());
-    store.session(id)?.entries(0..u64::MAX, Streams::Include, |entry| match entry.event {
-        Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) => {
-            answers.extend(attempt.message.is_some().then_some(attempt.stream));
-            messages.extend(attempt.message);
-        }
-        event => messages.extend(event.message().cloned()),
-    })?;
-    Ok((messages, answers))
+#[derive(Default)]
+pub struct Script {
+    pub id: String,
+    /// What the user and the tools said, and the model's messages that call those tools.
+    pub messages: Vec<Arc<Message>>,
+    pub answers: Answers,
+}
+
+impl Script {
+    pub fn of(store: &Store, id: &str) -> Result<Self, StoreError> {
+        let (mut messages, mut answers) = (Vec::new(), VecDeque::new());
+        store.session(id)?.entries(0..u64::MAX, Streams::Include, |entry| match entry.event {
+            Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) => {
+                answers.extend(attempt.message.is_some().then_some(attempt.stream));
+                messages.extend(attempt.message);
+            }
+            event => messages.extend(event.message().cloned()),
+        })?;
+        Ok(Self { id: id.to_owned(), messages, answers })
+    }
 }
 
 async fn converse(client: &Client, id: &str, messages: &[Arc<Message>]) -> anyhow::Result<()> {
@@ -77,12 +83,9 @@ async fn converse(client: &Client, id: &str, messages: &[Arc<Message>]) -> anyho
         description: String::new(),
         parameters: serde_json::json!({}),
     });
-    client
-        .call(Create {
-            session_id: Some(id.to_owned()),
-            settings: Settings { tools: Some(tools.collect()), ..Settings::default() },
-        })
-        .await?;
+    let tools = Some(Vec::from_iter(tools)).filter(|tools| !tools.is_empty());
+    let settings = Settings { tools, ..Settings::default() };
+    client.call(Create { session_id: Some(id.to_owned()), settings }).await?;
     let mut socket = client.follow(id).await?;
     socket.next().await?;
     for prompt in messages.iter().filter(|message| message.is_prompt()) {
@@ -119,12 +122,11 @@ async fn converse(client: &Client, id: &str, messages: &[Arc<Message>]) -> anyho
     Ok(())
 }
 
-/// Takes as long as the longest conversation did.
+/// Takes as long as the longest conversation did. Returns the size that the idle server reaches.
 #[tokio::main(flavor = "current_thread")]
-pub async fn play(source: &Store, ids: &[String], dir: &Path) -> anyhow::Result<u64> {
+pub async fn play(scripts: Vec<Script>, dir: &Path) -> anyhow::Result<u64> {
     let (mut conversations, mut recordings) = (Vec::new(), HashMap::new());
-    for id in ids {
-        let (messages, answers) = script(source, id)?;
+    for Script { id, messages, answers } in scripts {
         recordings.insert(id.clone(), answers);
         conversations.push((id, messages));
     }
@@ -135,8 +137,7 @@ pub async fn play(source: &Store, ids: &[String], dir: &Path) -> anyhow::Result<
     let client = Client::new(server.address().clone())?;
     try_join_all(conversations.iter().map(|(id, messages)| converse(&client, id, messages)))
         .await?;
-    sleep(IDLE).await;
-    let bytes = crate::shared::disk_bytes(dir);
+    let bytes = crate::size_when_idle(dir);
     server.stop().await;
     bytes
 }
