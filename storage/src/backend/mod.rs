@@ -16,7 +16,8 @@ use std::time::Instant;
 use crate::stop::Stop;
 
 pub(crate) use self::redb::{
-    Format1, Migration, OldSession, format_1_file, open_directory, open_directory_for_reading,
+    Format1, FoundSession, Migration, OldSession, Remains, format_1_file, is_store_file,
+    open_directory, open_directory_for_reading,
 };
 pub use commit::Commit;
 pub use error::{Result, StoreError};

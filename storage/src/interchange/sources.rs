@@ -13,6 +13,7 @@ use super::home::{extras_beside, generation};
 use super::lineage::parents_first;
 use super::lines::{Container, Lines, sniff};
 use super::{EarlierParent, Outcome, attachments};
+use crate::backend::is_store_file;
 use crate::log::Header;
 
 #[derive(Clone, Debug)]
@@ -27,6 +28,11 @@ pub struct Source {
 }
 
 impl Source {
+    /// Whether it is a store's own file, which only [`super::rescue_store`] reads.
+    pub fn is_store(&self) -> bool {
+        is_store_file(&self.path)
+    }
+
     /// The input to import. A log that has extras beside it comes in one archive with them, which
     /// a server can be sent as well.
     pub fn open(&self) -> io::Result<File> {
@@ -119,7 +125,8 @@ fn search(dir: &Path, failures: &mut Vec<Outcome>) -> Vec<Found> {
         }
     }
     let mut paths = newest_generations(paths, |path| path);
-    paths.retain(|path| is_named_like_a_log(path) || peek(path).is_some());
+    let is_its_store = |path: &Path| path.parent() == Some(dir) && is_store_file(path);
+    paths.retain(|path| is_named_like_a_log(path) || is_its_store(path) || peek(path).is_some());
     if paths.is_empty() {
         failures.push(Outcome::failed(&name, None, "there are no session logs in this directory"));
     }

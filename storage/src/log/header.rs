@@ -113,7 +113,11 @@ impl Header {
         self.with("parentSession", parent)
     }
 
-    fn with(&self, key: &str, value: &str) -> Result<Self, LineError> {
+    pub(crate) fn with_version(&self, version: u8) -> Result<Self, LineError> {
+        self.with("version", version)
+    }
+
+    fn with(&self, key: &str, value: impl serde::Serialize) -> Result<Self, LineError> {
         let mut fields = json::Object::parse(&self.line).ok_or("the header cannot be edited")?;
         fields.set(key, &value);
         Self::parse(&json::to_string(&fields))

@@ -9,6 +9,15 @@ use dsh_storage::interchange::{Format, Selection};
 
 use crate::support::{Scratch, turn};
 
+/// The store that release 0.1 wrote.
+pub fn released_file() -> Vec<u8> {
+    zstd::decode_all(&include_bytes!("../fixtures/0.1/sessions.v1.redb.zst")[..]).unwrap()
+}
+
+pub fn released_bundle() -> String {
+    include_str!("../fixtures/0.1/expected.jsonl").to_owned()
+}
+
 #[test]
 fn every_released_store_exports_the_same_bundle() {
     let releases =

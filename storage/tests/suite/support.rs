@@ -68,6 +68,12 @@ impl Scratch {
         String::from_utf8(self.export_as(&[id], Format::Jsonl)).unwrap()
     }
 
+    /// Each session's export, by id.
+    pub fn logs(&self) -> std::collections::BTreeMap<String, String> {
+        let ids = self.ids_starting_with("", usize::MAX).unwrap();
+        ids.into_iter().map(|id| (id.clone(), self.export(&id))).collect()
+    }
+
     /// Appends whatever `write` adds, creating the session if need be.
     pub fn write<T>(&self, id: &str, write: impl FnOnce(&mut Journal) -> T) -> T {
         if self.session(id).is_err() {

@@ -17,11 +17,12 @@ type Bytes = &'static [u8];
 /// Two numbers that name a value, and the number of one piece of it.
 type Pieces = TableDefinition<'static, (u64, u64, u32), Bytes>;
 
-const SESSIONS: TableDefinition<Bytes, Bytes> = TableDefinition::new("sessions");
+/// Format 2 has a table of the same name and types.
+pub(super) const SESSIONS: TableDefinition<Bytes, Bytes> = TableDefinition::new("sessions");
 const RECENT: TableDefinition<(i64, Bytes), ()> = TableDefinition::new("recent");
 const CHILDREN: TableDefinition<(Bytes, Bytes), ()> = TableDefinition::new("children");
 const ACTIVE: TableDefinition<Bytes, ()> = TableDefinition::new("active");
-const SEGMENTS: Pieces = TableDefinition::new("records");
+pub(super) const SEGMENTS: Pieces = TableDefinition::new("records");
 const SCRATCH: Pieces = TableDefinition::new("scratch");
 const BLOBS: Pieces = TableDefinition::new("blobs");
 
@@ -79,6 +80,22 @@ pub(super) fn checked_name((first, second): (u64, u64)) -> [u8; 16] {
 pub(super) fn blob_name(id: ContentId) -> (u64, u64) {
     let word = |at: usize| u64::from_be_bytes(std::array::from_fn(|byte| id.0[at + byte]));
     (word(0), word(8))
+}
+
+pub(super) const PIECE_KEY_BYTES: usize = 20;
+
+/// The key of a piece as it lies in a page.
+pub(super) fn piece_key((first, second): (u64, u64), number: u32) -> Vec<u8> {
+    [&first.to_le_bytes()[..], &second.to_le_bytes(), &number.to_le_bytes()].concat()
+}
+
+pub(super) fn second_of_name(piece_key: &[u8]) -> u64 {
+    u64::from_le_bytes(std::array::from_fn(|byte| piece_key[8 + byte]))
+}
+
+/// Segments and blobs have keys of the same shape, but no seq is as large as half of a hash.
+pub(super) fn is_blob_piece(piece_key: &[u8]) -> bool {
+    second_of_name(piece_key) >> 40 != 0
 }
 
 /// The open file. Nothing is ever written to it, even if a kill has left it unclosed.

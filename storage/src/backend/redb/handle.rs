@@ -40,7 +40,8 @@ impl Handle {
         let read_only = || checked(Self::ReadOnly(disk.open_tables_only()?));
         match guarded(overlaid).or_else(|error| guarded(read_only).or(Err(error))) {
             Err(StoreError::FileDamaged(cause)) => Err(StoreError::damaged(format!(
-                "{cause}; it cannot be mended, so restore a backup"
+                "{cause}; restore a backup, or move the file out of its directory and give it to \
+                 `dsh import --salvage`"
             ))),
             outcome => outcome,
         }

@@ -10,6 +10,7 @@ mod free_pages;
 mod handle;
 mod identity;
 mod keys;
+mod leaves;
 mod migration;
 mod names;
 mod overlay;
@@ -18,6 +19,7 @@ mod panics;
 mod pieces;
 mod read;
 mod reindex;
+mod remains;
 mod reserve;
 mod rewrite;
 mod room;
@@ -44,6 +46,7 @@ use engine::Engine;
 pub(crate) use format1::{Format1, OldSession};
 use keys::Kind;
 pub(crate) use migration::{Migration, format_1_file};
+pub(crate) use remains::{FoundSession, Remains, is_store_file};
 use tables::{Snapshot, TableSet};
 
 struct Redb {

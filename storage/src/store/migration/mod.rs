@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::{Result, Store, StoreError};
 use crate::backend::{Migration, format_1_file};
 use copy::{Copied, Copier};
+pub(super) use old_log::decode_old_segment;
 
 /// How far a migration has come. Each session counts twice: as it is copied, and as it is verified.
 #[derive(Clone, Copy, Debug)]
@@ -86,11 +87,7 @@ fn explain(error: StoreError, dir: &Path) -> StoreError {
              place and use the copy",
             dir.display()
         ),
-        StoreError::Damaged { .. } | StoreError::FileDamaged(_) => {
-            "Or move the file out of the directory, and give it to `dsh import --salvage`"
-                .to_owned()
-        }
-        _ => "Version 0.1 still opens it".to_owned(),
+        _ => "Version 0.1 may still open it".to_owned(),
     };
     StoreError::CannotMigrate(format!(
         "this store has format 1 and must be migrated, but {error}. {advice}. It is unchanged"

@@ -1,3 +1,5 @@
+mod rescue;
+
 use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 use std::sync::mpsc;
@@ -13,6 +15,7 @@ use tokio::task::block_in_place;
 use super::args::{Global, Import};
 use super::backend::{Access, Backend};
 use super::terminal::{Terminal, note, size};
+use rescue::rescued;
 
 /// Without a terminal to draw a bar on, progress is a line this often.
 const REPORT_EVERY: Duration = Duration::from_secs(5);
@@ -37,6 +40,8 @@ pub async fn run(global: &Global, args: Import, out: &mut Terminal) -> anyhow::R
             if is_stdin { "standard input".to_owned() } else { source.path.display().to_string() };
         let input: io::Result<Box<dyn Read + Send>> = if is_stdin {
             Ok(Box::new(io::stdin()))
+        } else if source.is_store() {
+            rescued(&source.path, args.salvage).map(|bundle| Box::new(bundle) as _)
         } else {
             source.open().map(|file| Box::new(file) as _)
         };

@@ -1,0 +1,132 @@
+//! Finding rows in a file that redb cannot open, by looking at every page.
+//!
+//! A leaf starts with the byte 1, a spare byte and the number of its rows. Then come the offset at
+//! which each key ends, unless keys have a fixed length, the same for the values, the keys, and the
+//! values. Free pages keep their old rows and other pages may look like leaves, so whatever is
+//! found here counts only once a checksum agrees.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use super::disk::PAGE_BYTES;
+use super::frame::unframe_owned;
+
+const LEAF: u8 = 1;
+/// Enough for the largest row, which is that of a session with the longest header.
+const LARGEST_LEAF: usize = 4 << 20;
+/// Bounds the search for a value among the versions of its pieces.
+const MOST_COMBINATIONS: usize = 4096;
+
+/// One version of a row.
+#[derive(Clone, Copy)]
+pub(super) struct Version {
+    offset: u64,
+    len: usize,
+    /// Only to tell versions apart.
+    pub checksum: u32,
+}
+
+/// Every version of every row that was found, by key.
+#[derive(Default)]
+pub(super) struct FoundRows(pub BTreeMap<Vec<u8>, Vec<Version>>);
+
+impl FoundRows {
+    pub fn search(file: &File, key_len: Option<usize>) -> io::Result<Self> {
+        let (mut found, file_len) = (Self::default(), file.metadata()?.len());
+        for offset in (PAGE_BYTES..file_len).step_by(PAGE_BYTES as usize) {
+            let read = |len: usize| read_at(file, offset, len.min((file_len - offset) as usize));
+            // A sector that cannot be read costs only its own rows.
+            let Ok(mut page) = read(PAGE_BYTES as usize) else { continue };
+            let Some(rows) = rows_of_leaf(&page, key_len) else { continue };
+            let end = rows.iter().map(|(_, value)| value.end).max().unwrap_or(0);
+            if end > page.len() {
+                page = read(end).unwrap_or(page);
+            }
+            for (key, value) in rows {
+                if let (Some(key), Some(bytes)) = (page.get(key), page.get(value.clone())) {
+                    let (offset, len) = (offset + value.start as u64, bytes.len());
+                    found.add(key, Version { offset, len, checksum: crc32fast::hash(bytes) });
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn add(&mut self, key: &[u8], version: Version) {
+        let versions = self.0.entry(key.to_vec()).or_default();
+        if versions.iter().all(|known| known.checksum != version.checksum) {
+            versions.push(version);
+        }
+    }
+
+    /// The keys that start with `prefix`, in order.
+    pub fn keys<'a>(&'a self, prefix: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        let keys = self.0.range(prefix.to_vec()..).map(|(key, _)| &key[..]);
+        keys.take_while(move |key| key.starts_with(prefix))
+    }
+
+    pub fn versions(&self, file: &File, key: &[u8]) -> Vec<Vec<u8>> {
+        let versions = self.0.get(key).into_iter().flatten();
+        versions.filter_map(|version| read_at(file, version.offset, version.len).ok()).collect()
+    }
+
+    /// Every sound version of a value in pieces. Its checksum covers `name`.
+    pub fn values(
+        &self,
+        file: &File,
+        name: &[u8],
+        key_of: impl Fn(u32) -> Vec<u8>,
+    ) -> Vec<Vec<u8>> {
+        let pieces = (0..).map(|number| self.versions(file, &key_of(number)));
+        let pieces: Vec<_> = pieces.take_while(|versions| !versions.is_empty()).collect();
+        let (mut values, mut unfinished) = (Vec::new(), vec![(0, Vec::new())]);
+        for _ in 0..MOST_COMBINATIONS {
+            let Some((mut number, mut framed)) = unfinished.pop() else { break };
+            // A piece that has only one version, and is not the last, needs no choice or check.
+            while let Some([only]) = pieces.get(number).map(Vec::as_slice)
+                && number + 1 < pieces.len()
+                && only.len() > PAGE_BYTES as usize
+            {
+                framed.extend_from_slice(only);
+                number += 1;
+            }
+            for piece in pieces.get(number).into_iter().flatten() {
+                let longer = [&framed[..], piece].concat();
+                match unframe_owned(name, longer.clone()) {
+                    Ok(value) => values.push(value),
+                    // Only a piece that about fills its pages has others after it.
+                    Err(_) if piece.len() > PAGE_BYTES as usize - 64 => {
+                        unfinished.push((number + 1, longer))
+                    }
+                    Err(_) => {}
+                }
+            }
+        }
+        values
+    }
+}
+
+fn read_at(file: &File, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; len];
+    file.read_exact_at(&mut bytes, offset).map(|()| bytes)
+}
+
+type Stretch = std::ops::Range<usize>;
+
+/// Where each row's key and value would lie, if the page starts a leaf.
+fn rows_of_leaf(page: &[u8], key_len: Option<usize>) -> Option<Vec<(Stretch, Stretch)>> {
+    let (&[LEAF, _, low, high], rest) = page.split_first_chunk()? else { return None };
+    let count = usize::from(u16::from_le_bytes([low, high]));
+    let stored_ends = if key_len.is_some() { count } else { 2 * count };
+    let stored = rest.as_chunks().0.get(..stored_ends)?.iter();
+    let first_key = 4 + 4 * stored_ends;
+    let fixed =
+        key_len.into_iter().flat_map(|len| (1..=count).map(move |row| first_key + row * len));
+    let stored = stored.map(|end| u32::from_le_bytes(*end) as usize);
+    let bounds: Vec<_> = [first_key].into_iter().chain(fixed).chain(stored).collect();
+    let rows = (0..count)
+        .map(|row| (bounds[row]..bounds[row + 1], bounds[count + row]..bounds[count + row + 1]));
+    Some(rows.filter(|(key, value)| key.end <= value.start && value.end <= LARGEST_LEAF).collect())
+}
