@@ -44,8 +44,9 @@ pub struct Info {
 
 impl Info {
     fn new(hub: &Hub, info: SessionInfo) -> Self {
-        let SessionInfo { id, version, parent, title, created_at, updated_at, events, damaged } =
-            info;
+        let SessionInfo {
+            id, version, parent, title, created_at, updated_at, events, damaged, ..
+        } = info;
         let (running, last_seq) = (hub.is_running(&id), events.cast_signed() - 1);
         Self {
             session_id: id,

@@ -7,6 +7,7 @@ use super::{
     StrandId,
 };
 use crate::ContentId;
+use crate::view::Label;
 
 /// Which sessions to list, and in what order.
 #[derive(Clone, Copy)]
@@ -33,6 +34,8 @@ pub(crate) trait Read {
     /// Whether [`Query::Recent`] would find the session.
     fn is_listed(&self, info: &SessionInfo) -> Result<bool>;
     fn children(&self, parent: &str) -> Result<Vec<String>>;
+    /// The ids of the sessions that have a label, in order.
+    fn labelled(&self, label: Label<'_>) -> Result<Vec<String>>;
     fn is_active(&self, id: &str) -> Result<bool>;
     fn active_sessions(&self) -> Result<Vec<String>>;
 

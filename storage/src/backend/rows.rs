@@ -1,16 +1,17 @@
-//! What is stored of a session besides its events. These types are part of the file format.
+//! What is stored besides events. The types that can be serialised are part of the file format.
 
 use serde::{Deserialize, Serialize};
 
 use crate::ContentId;
 use crate::codec::Effort;
 use crate::log::Header;
+use crate::view::Labels;
 
 /// The number of a strand, which is a run of stored events that sessions can share.
 pub(crate) type StrandId = u64;
 
 /// What a listing shows of a session.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct SessionInfo {
     pub id: String,
     /// The log format that it arrived in, and leaves in.
@@ -20,10 +21,12 @@ pub struct SessionInfo {
     pub created_at: i64,
     /// The time of its last event.
     pub updated_at: i64,
+    /// When it was created in this store, or last gained events from an import.
+    pub arrived_at: i64,
+    pub labels: Labels,
     /// The number of events, which is also the next seq.
     pub events: u64,
     /// Its info cannot be read, so only the id is known.
-    #[serde(skip)]
     pub damaged: bool,
 }
 
@@ -62,6 +65,7 @@ impl StoredSession {
             parent: header.parent.clone(),
             created_at: header.created_at,
             updated_at: header.created_at,
+            arrived_at: crate::now_ms(),
             ..SessionInfo::default()
         };
         Self {

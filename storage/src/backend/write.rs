@@ -17,7 +17,7 @@ pub(crate) trait Write: Read {
     /// Keeps other changes off a blob and its uses, whether or not it is stored.
     fn lock_blob(&mut self, id: ContentId) -> Result<()>;
 
-    /// `previous` is the info that this replaces, if its time may have changed.
+    /// `previous` is the info that this replaces, if its time or its labels may have changed.
     fn put_session(
         &mut self,
         session: &StoredSession,

@@ -8,7 +8,7 @@ use crate::backend::{StoredSession, Write};
 use crate::codec::{Effort, Encoder};
 use crate::limits;
 use crate::log::{Header, Row};
-use crate::view::Append;
+use crate::view::{Append, Labels};
 
 /// An [`Append`], checked and encoded on the caller's thread.
 pub(super) struct Prepared {
@@ -17,6 +17,7 @@ pub(super) struct Prepared {
     digest: Digest,
     attachments: Vec<Blob>,
     settings: Option<Blob>,
+    labels: Option<Labels>,
     active: Option<bool>,
     settles_attempt: bool,
 }
@@ -51,6 +52,7 @@ impl Prepared {
                 .map(|bytes| Blob::attachment(bytes))
                 .collect::<Result<_>>()?,
             settings: append.settings.as_ref().map(|settings| Blob::new(settings.as_bytes())),
+            labels: append.labels.clone(),
             active: append.active,
             settles_attempt: append.settles_attempt,
         })
@@ -81,6 +83,9 @@ impl Prepared {
         }
         if self.settles_attempt {
             txn.clear_scratch(strand)?;
+        }
+        if let Some(labels) = &self.labels {
+            stored.info.labels.clone_from(labels);
         }
         self.digest.apply_to(&mut stored.info);
         Ok(())

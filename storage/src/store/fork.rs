@@ -30,6 +30,7 @@ impl Store {
             (None, Some(title)) => Some(title.clone()),
             _ => state.title.clone(),
         };
+        stored.info.labels = parent.info().labels.clone();
         let settings = match at_seq {
             None => parent.settings()?,
             Some(_) if is_shared => parent.settings_in_force(&state)?,

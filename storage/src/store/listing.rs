@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use super::segments::{Found, segment_at};
 use super::{Result, SessionInfo, Store, StoreError};
 use crate::backend::{Query, Read};
+use crate::view::Label;
 
 /// Starts the cursor of a listing by id. That of a listing by time starts with a number.
 const BY_ID_MARK: &str = "id:";
@@ -116,6 +117,11 @@ impl Store {
     /// The forks and subagents of a session.
     pub fn children(&self, parent: &str) -> Result<Vec<String>> {
         self.backend.read(|txn| txn.children(parent))
+    }
+
+    /// The ids of the sessions that have a label, from an index.
+    pub fn labelled(&self, label: Label<'_>) -> Result<Vec<String>> {
+        self.backend.read(|txn| txn.labelled(label))
     }
 
     /// The sessions last appended to with [`super::Append::active`] set.

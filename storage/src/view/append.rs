@@ -1,5 +1,7 @@
 //! What a journal hands to the store.
 
+use super::Labels;
+
 /// Events to add to a session, and what must be saved in the same commit.
 #[derive(Clone, Debug, Default)]
 pub struct Append {
@@ -12,6 +14,8 @@ pub struct Append {
     pub attachments: Vec<Vec<u8>>,
     /// Replaces the session's settings, which the store keeps as it is given them.
     pub settings: Option<String>,
+    /// Replaces its labels.
+    pub labels: Option<Labels>,
     /// Whether work is under way, which must be taken up again after a crash.
     pub active: Option<bool>,
     /// Drops the saved tokens of the attempt in flight.

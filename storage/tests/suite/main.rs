@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod assembly;
+mod beside_the_log;
 mod bounds;
 mod corpus;
 mod damage;

@@ -61,6 +61,8 @@ impl OldSession {
                 title,
                 created_at,
                 updated_at,
+                // Format 1 does not say, and an earlier time could have it removed as idle.
+                arrived_at: crate::now_ms(),
                 events,
                 ..SessionInfo::default()
             },

@@ -49,6 +49,8 @@ pub(super) enum Kind {
     Child = 0x44,
     Branch = 0x45,
     BlobUser = 0x46,
+    User = 0x47,
+    Metadata = 0x48,
 }
 
 impl Kind {

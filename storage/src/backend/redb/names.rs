@@ -3,6 +3,7 @@
 use super::keys::{Key, Kind};
 use crate::ContentId;
 use crate::backend::{PackId, Part, StrandId};
+use crate::view::Label;
 
 pub(super) fn session(id: &str) -> Key {
     Kind::Session.key().last(id)
@@ -14,6 +15,13 @@ pub(super) fn recent(time: i64, id: &str) -> Key {
 
 pub(super) fn children(parent: &str) -> Key {
     Kind::Child.key().text(parent)
+}
+
+pub(super) fn labelled(label: Label<'_>) -> Key {
+    match label {
+        Label::User(user) => Kind::User.key().text(user),
+        Label::Metadata { name, value } => Kind::Metadata.key().text(name).text(value),
+    }
 }
 
 pub(super) fn active(id: &str) -> Key {

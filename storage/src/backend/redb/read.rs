@@ -14,6 +14,7 @@ use crate::backend::{
     PackId, PackInfo, Part, Placement, Query, Read, Result, SessionInfo, StoreError, StoredSegment,
     StoredSession, Strand, StrandId,
 };
+use crate::view::Label;
 
 fn session_row(tables: &impl TableSet, id: &str) -> Result<SessionRow> {
     let row = tables.value(&names::session(id)).map_err(|error| error.at(id, None))?;
@@ -90,6 +91,16 @@ impl<T: TableSet> Read for T {
 
     fn children(&self, parent: &str) -> Result<Vec<String>> {
         self.collect(names::children(parent).all(), |mut key| key.text().map(|_| key.last()))
+    }
+
+    fn labelled(&self, label: Label<'_>) -> Result<Vec<String>> {
+        let name = names::labelled(label);
+        let id = |entry: Entry| String::from_utf8_lossy(&entry.key()[name.0.len()..]).into_owned();
+        let entries = self.scan(name.clone().all())?;
+        // Damage can put a key of any length among them.
+        let sound =
+            entries.filter(|it| it.as_ref().map_or(true, |it| it.key().starts_with(&name.0)));
+        sound.map(|entry| entry.map(id)).collect()
     }
 
     fn is_active(&self, id: &str) -> Result<bool> {

@@ -78,6 +78,9 @@ impl<T: TableSet> Search<'_, T> {
         for id in self.tables.session_ids("", usize::MAX)? {
             let Some(stored) = self.readable(&id)? else { continue };
             self.require(names::recent(stored.info.updated_at, &id))?;
+            for label in stored.info.labels.iter() {
+                self.require(names::labelled(label).last(&id))?;
+            }
             if let Some(parent) = &stored.info.parent
                 // A session that was created after the child only reuses its parent's id.
                 && self.readable(parent)?.is_some_and(|it| it.info.created_at <= stored.info.created_at)

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ContentId;
 use crate::backend::{Part, SessionInfo, StoredSession, StrandId};
+use crate::view::Labels;
 
 /// Part of the format: in a header, each stands as the control character of its position.
 const COMMON_PHRASES: [&str; 6] = [
@@ -24,6 +25,8 @@ pub(super) struct SessionRow {
     title: Option<String>,
     created_at: i64,
     updated_after: i64,
+    arrived_after: i64,
+    labels: Labels,
     events: u64,
     short_header: String,
     first_strand: StrandId,
@@ -53,6 +56,8 @@ impl SessionRow {
             title: info.title.clone(),
             created_at: info.created_at,
             updated_after: info.updated_at.wrapping_sub(info.created_at),
+            arrived_after: info.arrived_at.wrapping_sub(info.created_at),
+            labels: info.labels.clone(),
             events: info.events,
             short_header: phrases(info).fold(session.header_line.clone(), shorten),
             first_strand: session.first_strand,
@@ -70,6 +75,8 @@ impl SessionRow {
             title: self.title.clone(),
             created_at: self.created_at,
             updated_at: self.created_at.wrapping_add(self.updated_after),
+            arrived_at: self.created_at.wrapping_add(self.arrived_after),
+            labels: self.labels.clone(),
             events: self.events,
             damaged: false,
         }

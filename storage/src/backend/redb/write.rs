@@ -14,6 +14,12 @@ use crate::backend::{
 };
 
 impl Tables<'_> {
+    fn index_labels(&mut self, info: &SessionInfo, is_present: bool) -> Result<()> {
+        info.labels
+            .iter()
+            .try_for_each(|label| self.set(&names::labelled(label).last(&info.id), is_present))
+    }
+
     /// Keeps a number from being given out again, even after a restart and whatever is deleted.
     pub(super) fn use_number(&mut self, number: u64) -> Result<()> {
         let next: Option<u64> = self.value(&Kind::Counter.key()).unwrap_or_default();
@@ -47,12 +53,17 @@ impl Write for Tables<'_> {
         if let Some(previous) = previous {
             self.remove(&names::recent(previous.updated_at, id))?;
         }
+        if previous.is_none_or(|previous| previous.labels != session.info.labels) {
+            previous.map_or(Ok(()), |previous| self.index_labels(previous, false))?;
+            self.index_labels(&session.info, true)?;
+        }
         self.set(&names::recent(session.info.updated_at, id), true)
     }
 
     fn remove_session(&mut self, id: &str, info: Option<&SessionInfo>) -> Result<()> {
         if let Some(info) = info {
             self.remove(&names::recent(info.updated_at, id))?;
+            self.index_labels(info, false)?;
             if let Some(parent) = &info.parent {
                 self.set_child(parent, id, false)?;
             }
@@ -61,10 +72,13 @@ impl Write for Tables<'_> {
                 let mut fields = Fields::of(key);
                 fields.time().is_ok() && fields.last() == id
             })?;
-            self.remove_where(Kind::Child.key().all(), |key| {
-                let mut fields = Fields::of(key);
-                fields.text().is_ok() && fields.last() == id
-            })?;
+            for (kind, texts_before_id) in [(Kind::Child, 1), (Kind::User, 1), (Kind::Metadata, 2)]
+            {
+                self.remove_where(kind.key().all(), |key| {
+                    let mut fields = Fields::of(key);
+                    (0..texts_before_id).all(|_| fields.text().is_ok()) && fields.last() == id
+                })?;
+            }
         }
         self.remove(&names::session(id))
     }

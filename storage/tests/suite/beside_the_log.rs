@@ -1,0 +1,44 @@
+//! What the store keeps of a session that is not in its log.
+
+use dsh_storage::view::{Label, Labels};
+
+use crate::support::{Scratch, lines_of, sample_log, turn};
+
+fn labels(user: &str, plan: &str) -> Option<Labels> {
+    Some(Labels { user: Some(user.into()), metadata: [("plan".into(), plan.into())].into() })
+}
+
+#[test]
+fn labels_are_indexed_inherited_replaced_and_removed() {
+    let scratch = Scratch::new();
+    for (id, user) in [("a", "u1"), ("b", "u12")] {
+        scratch.write(id, |journal| {
+            turn(journal, "Go.", "Gone.");
+            journal.unsaved().labels = labels(user, "free");
+        });
+    }
+    scratch.fork("a", None, "fork").unwrap();
+    scratch.write("a", |journal| journal.unsaved().labels = labels("u1", "paid"));
+    let scratch = scratch.reopened_after(drop);
+    let on_plan = |value| scratch.labelled(Label::Metadata { name: "plan", value }).unwrap();
+    assert_eq!(scratch.labelled(Label::User("u1")).unwrap(), ["a", "fork"]);
+    assert_eq!(
+        (on_plan("free"), on_plan("paid")),
+        (vec!["b".into(), "fork".into()], vec!["a".into()])
+    );
+
+    scratch.delete("a").wait().unwrap();
+    assert_eq!(scratch.labelled(Label::User("u1")).unwrap(), ["fork"]);
+    assert_eq!(on_plan("paid"), [""; 0]);
+}
+
+#[test]
+fn an_import_arrives_now_and_a_longer_log_keeps_the_sessions_labels() {
+    let (log, before) = (sample_log(), dsh_storage::now_ms());
+    let scratch = Scratch::holding(&lines_of(&log.lines().take(4).collect::<Vec<_>>()));
+    scratch.write("s", |journal| journal.unsaved().labels = labels("u", "free"));
+    scratch.import(&log);
+    let session = scratch.session("s").unwrap();
+    assert!(session.info().created_at == 1 && session.info().arrived_at >= before);
+    assert_eq!(Some(session.info().labels.clone()), labels("u", "free"));
+}
