@@ -55,6 +55,8 @@ pub(crate) struct StoredSession {
     pub strand: StrandId,
     pub base: Option<Part>,
     pub settings: Option<ContentId>,
+    /// That of the latest lease under which it has been written.
+    pub epoch: u64,
 }
 
 impl StoredSession {
@@ -75,6 +77,7 @@ impl StoredSession {
             strand,
             base: None,
             settings: None,
+            epoch: 0,
         }
     }
 }

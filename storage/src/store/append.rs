@@ -8,7 +8,7 @@ use crate::backend::{StoredSession, Write};
 use crate::codec::{Effort, Encoder};
 use crate::limits;
 use crate::log::{Header, Row};
-use crate::view::{Append, Labels};
+use crate::view::{Append, Fence, Labels};
 
 /// An [`Append`], checked and encoded on the caller's thread.
 pub(super) struct Prepared {
@@ -132,8 +132,15 @@ impl Store {
             Err(error) => return Commit::refused(error),
         };
         let (id, backlog) = (append.session_id.clone(), self.backlog.clone());
+        let fence = append.fence;
         self.backend.submit(Box::new(move |txn| {
             let mut stored = txn.lock_session(&id)?;
+            if let Some(Fence { first_strand, epoch }) = fence {
+                if first_strand != stored.first_strand || epoch < stored.epoch {
+                    return Err(StoreError::Conflict(format!("session {id:?} has a new holder")));
+                }
+                stored.epoch = epoch;
+            }
             let (previous, expected) = (stored.info.clone(), prepared.first_seq);
             if previous.events != expected {
                 let tail = previous.events;

@@ -1,9 +1,10 @@
 //! Taking a session in order to write to it, and saving the attempt in flight for its next holder.
 
 use super::{Commit, Result, Session, SessionInfo, Store, StoreError};
+use crate::backend::StoredSession;
 use crate::json;
 use crate::model::Record;
-use crate::view::{Journal, repair};
+use crate::view::{Fence, Journal, repair};
 
 /// A session as its new holder finds it.
 pub struct Lease {
@@ -17,11 +18,13 @@ pub struct Lease {
 }
 
 impl Store {
-    /// Takes a session over from its last holder. The caller sees to it that a session has one
-    /// holder at a time. A turn that an imported log left open stays open, as nobody was running it.
+    /// Takes a session over from its last holder. From the journal's first append on, the
+    /// appends of earlier holders are refused. A turn that an imported log left open stays open, as nobody was running it.
     pub fn take_lease(&self, id: &str) -> Result<Lease> {
         let session = self.session(id)?;
         let mut journal = session.journal()?;
+        let StoredSession { first_strand, epoch, .. } = session.stored;
+        journal.unsaved().fence = Some(Fence { first_strand, epoch: epoch + 1 });
         let is_active = session.is_active()?;
         if is_active {
             repair::close_abandoned_turn(&mut journal, &session.saved_in_flight()?);

@@ -188,6 +188,7 @@ impl<'s> Staging<'s> {
             held.write(txn, strand)?;
             if let Some(previous) = &previous {
                 stored.first_strand = previous.first_strand;
+                stored.epoch = previous.epoch;
                 stored.info.labels = previous.info.labels.clone();
                 txn.release_settings(previous)?;
             }

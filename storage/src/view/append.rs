@@ -8,6 +8,8 @@ pub struct Append {
     pub session_id: String,
     /// The seq that the session must have reached.
     pub first_seq: u64,
+    /// Set on whatever is written under a lease.
+    pub fence: Option<Fence>,
     /// One JSON event each, with consecutive seqs.
     pub lines: Vec<String>,
     /// The bytes of the attachments that the events name.
@@ -26,4 +28,12 @@ impl Append {
     pub fn new(session_id: &str, first_seq: u64) -> Self {
         Self { session_id: session_id.to_owned(), first_seq, ..Self::default() }
     }
+}
+
+/// Proof of a lease. It stops being accepted once a later holder has written, or the session has
+/// been deleted, even if another has its id.
+#[derive(Clone, Copy, Debug)]
+pub struct Fence {
+    pub(crate) first_strand: u64,
+    pub(crate) epoch: u64,
 }

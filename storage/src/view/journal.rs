@@ -60,6 +60,7 @@ impl Journal {
     /// Hands over everything written since the last call.
     pub fn take(&mut self) -> Append {
         let next = Append::new(&self.unsaved.session_id, self.state.next_seq);
+        let next = Append { fence: self.unsaved.fence, ..next };
         std::mem::replace(&mut self.unsaved, next)
     }
 

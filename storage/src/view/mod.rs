@@ -13,7 +13,7 @@ mod stats;
 mod upgrade;
 
 pub use crate::log::{Attempt, Event, Inbox, Position, Splice, TurnEnd};
-pub use append::Append;
+pub use append::{Append, Fence};
 pub use entry::Entry;
 pub use journal::{Journal, Settled};
 pub use labels::{Label, Labels};

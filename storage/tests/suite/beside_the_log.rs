@@ -1,6 +1,7 @@
 //! What the store keeps of a session that is not in its log.
 
-use dsh_storage::view::{Label, Labels};
+use dsh_storage::StoreError;
+use dsh_storage::view::{Journal, Label, Labels};
 
 use crate::support::{Scratch, lines_of, sample_log, turn};
 
@@ -41,4 +42,23 @@ fn an_import_arrives_now_and_a_longer_log_keeps_the_sessions_labels() {
     let session = scratch.session("s").unwrap();
     assert!(session.info().created_at == 1 && session.info().arrived_at >= before);
     assert_eq!(Some(session.info().labels.clone()), labels("u", "free"));
+}
+
+#[test]
+fn a_holder_can_write_nothing_once_the_next_has_written_or_the_session_has_been_made_again() {
+    let scratch = Scratch::new();
+    scratch.write("s", |_| {});
+    // These appends add no event, so their seqs cannot be what stops them.
+    let write = |scratch: &Scratch, journal: &mut Journal| scratch.append(journal.take()).wait();
+    let mut first = scratch.take_lease("s").unwrap().journal;
+    write(&scratch, &mut first).unwrap();
+    let mut second = scratch.take_lease("s").unwrap().journal;
+    write(&scratch, &mut second).unwrap();
+    assert!(matches!(write(&scratch, &mut first), Err(StoreError::Conflict(_))));
+    write(&scratch, &mut second).unwrap();
+
+    scratch.delete("s").wait().unwrap();
+    let scratch = scratch.reopened_after(drop);
+    scratch.write("s", |_| {});
+    assert!(matches!(write(&scratch, &mut second), Err(StoreError::Conflict(_))));
 }

@@ -33,6 +33,7 @@ pub(super) struct SessionRow {
     strands_later: u64,
     base: Option<Part>,
     settings: Option<ContentId>,
+    epoch: u64,
 }
 
 /// The parts of a header that need not be stored, each with the character that stands for it.
@@ -64,6 +65,7 @@ impl SessionRow {
             strands_later: session.strand.wrapping_sub(session.first_strand),
             base: session.base,
             settings: session.settings,
+            epoch: session.epoch,
         }
     }
 
@@ -93,6 +95,7 @@ impl SessionRow {
             strand: self.first_strand.wrapping_add(self.strands_later),
             base: self.base,
             settings: self.settings,
+            epoch: self.epoch,
         }
     }
 }
