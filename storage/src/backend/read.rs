@@ -7,7 +7,7 @@ use super::{
     StrandId,
 };
 use crate::ContentId;
-use crate::view::Label;
+use crate::view::{Charge, Label};
 
 /// Which sessions to list, and in what order.
 #[derive(Clone, Copy)]
@@ -64,6 +64,9 @@ pub(crate) trait Read {
     fn pack(&self, id: PackId) -> Result<Option<Vec<u8>>>;
     /// Every pack in order of id, with its info unless that is damaged.
     fn packs(&self) -> Result<Vec<(PackId, Option<PackInfo>)>>;
+
+    /// In order of day.
+    fn charges(&self, days: RangeInclusive<u64>) -> Result<Vec<Charge>>;
 
     fn blob(&self, id: ContentId) -> Result<Option<Vec<u8>>>;
     /// The space that a blob takes, which is 0 if it is not stored.

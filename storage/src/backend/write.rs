@@ -6,6 +6,7 @@ use super::{
     PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession, Strand, StrandId,
 };
 use crate::ContentId;
+use crate::view::Charge;
 
 /// Reads see the change's own writes. Locks last until its transaction ends, and a backend with
 /// several writers runs a change again if it deadlocks. Removing what is not there is no error.
@@ -49,6 +50,9 @@ pub(crate) trait Write: Read {
 
     fn put_pack(&mut self, id: PackId, info: &PackInfo, bytes: &[u8]) -> Result<()>;
     fn remove_pack(&mut self, id: PackId) -> Result<()>;
+
+    /// Adds to what the ledger has for the same day, user, provider and model.
+    fn add_charge(&mut self, charge: &Charge) -> Result<()>;
 
     /// Replaces whatever is stored under `id`.
     fn put_blob(&mut self, id: ContentId, bytes: &[u8]) -> Result<()>;

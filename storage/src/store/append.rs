@@ -8,7 +8,7 @@ use crate::backend::{StoredSession, Write};
 use crate::codec::{Effort, Encoder};
 use crate::limits;
 use crate::log::{Header, Row};
-use crate::view::{Append, Fence, Labels};
+use crate::view::{Append, Charge, Fence, Labels};
 
 /// An [`Append`], checked and encoded on the caller's thread.
 pub(super) struct Prepared {
@@ -18,6 +18,7 @@ pub(super) struct Prepared {
     attachments: Vec<Blob>,
     settings: Option<Blob>,
     labels: Option<Labels>,
+    charges: Vec<Charge>,
     active: Option<bool>,
     settles_attempt: bool,
 }
@@ -53,6 +54,7 @@ impl Prepared {
                 .collect::<Result<_>>()?,
             settings: append.settings.as_ref().map(|settings| Blob::new(settings.as_bytes())),
             labels: append.labels.clone(),
+            charges: append.charges.clone(),
             active: append.active,
             settles_attempt: append.settles_attempt,
         })
@@ -83,6 +85,9 @@ impl Prepared {
         }
         if self.settles_attempt {
             txn.clear_scratch(strand)?;
+        }
+        for charge in &self.charges {
+            txn.add_charge(charge)?;
         }
         if let Some(labels) = &self.labels {
             stored.info.labels.clone_from(labels);

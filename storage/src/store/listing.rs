@@ -1,11 +1,11 @@
 //! Finding sessions. Listing reads their info rows and nothing else.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 
 use super::segments::{Found, segment_at};
 use super::{Result, SessionInfo, Store, StoreError};
 use crate::backend::{Query, Read};
-use crate::view::Label;
+use crate::view::{Charge, Label};
 
 /// Starts the cursor of a listing by id. That of a listing by time starts with a number.
 const BY_ID_MARK: &str = "id:";
@@ -122,6 +122,11 @@ impl Store {
     /// The ids of the sessions that have a label, from an index.
     pub fn labelled(&self, label: Label<'_>) -> Result<Vec<String>> {
         self.backend.read(|txn| txn.labelled(label))
+    }
+
+    /// The usage ledger: the sums of all [`super::Append::charges`] for these days.
+    pub fn charges(&self, days: RangeInclusive<u64>) -> Result<Vec<Charge>> {
+        self.backend.read(|txn| txn.charges(days.clone()))
     }
 
     /// The sessions last appended to with [`super::Append::active`] set.

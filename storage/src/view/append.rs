@@ -1,6 +1,6 @@
 //! What a journal hands to the store.
 
-use super::Labels;
+use super::{Charge, Labels};
 
 /// Events to add to a session, and what must be saved in the same commit.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,8 @@ pub struct Append {
     pub settings: Option<String>,
     /// Replaces its labels.
     pub labels: Option<Labels>,
+    /// Added to the usage ledger.
+    pub charges: Vec<Charge>,
     /// Whether work is under way, which must be taken up again after a crash.
     pub active: Option<bool>,
     /// Drops the saved tokens of the attempt in flight.

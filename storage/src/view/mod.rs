@@ -1,6 +1,7 @@
 //! A log of any format as turns, messages and attempts, and the writing of new events as v4.
 
 mod append;
+mod charge;
 mod entry;
 pub(crate) mod fork;
 mod journal;
@@ -14,6 +15,7 @@ mod upgrade;
 
 pub use crate::log::{Attempt, Event, Inbox, Position, Splice, TurnEnd};
 pub use append::{Append, Fence};
+pub use charge::{Charge, Used};
 pub use entry::Entry;
 pub use journal::{Journal, Settled};
 pub use labels::{Label, Labels};

@@ -1,7 +1,8 @@
 //! What the store keeps of a session that is not in its log.
 
 use dsh_storage::StoreError;
-use dsh_storage::view::{Journal, Label, Labels};
+use dsh_storage::codec::Effort;
+use dsh_storage::view::{Append, Charge, Journal, Label, Labels, Used};
 
 use crate::support::{Scratch, lines_of, sample_log, turn};
 
@@ -61,4 +62,21 @@ fn a_holder_can_write_nothing_once_the_next_has_written_or_the_session_has_been_
     let scratch = scratch.reopened_after(drop);
     scratch.write("s", |_| {});
     assert!(matches!(write(&scratch, &mut second), Err(StoreError::Conflict(_))));
+}
+
+#[test]
+fn charges_add_up_are_refused_with_their_append_and_outlive_their_session() {
+    let charge = |day, attempts| {
+        let used = Used { attempts, output_tokens: 7 * attempts, ..Used::default() };
+        Charge { day, user: "u".into(), provider: "p".into(), model: "m".into(), used }
+    };
+    let scratch = Scratch::new();
+    for day in [5, 5, 6, 300] {
+        scratch.write("s", |journal| journal.unsaved().charges.push(charge(day, 1)));
+    }
+    let too_late = Append { charges: vec![charge(5, 1)], ..Append::new("s", 9) };
+    assert!(scratch.append(too_late).wait().is_err());
+    scratch.delete("s").wait().unwrap();
+    scratch.compact(Effort::Quick).unwrap();
+    assert_eq!(scratch.charges(5..=6).unwrap(), [charge(5, 2), charge(6, 1)]);
 }

@@ -37,6 +37,7 @@ pub(super) enum Kind {
     Strand = 0x12,
     BlobUse = 0x13,
     PackInfo = 0x14,
+    Charge = 0x15,
     Segment = 0x20,
     Scratch = 0x21,
     Blob = 0x22,

@@ -14,7 +14,7 @@ use crate::backend::{
     PackId, PackInfo, Part, Placement, Query, Read, Result, SessionInfo, StoreError, StoredSegment,
     StoredSession, Strand, StrandId,
 };
-use crate::view::Label;
+use crate::view::{Charge, Label};
 
 fn session_row(tables: &impl TableSet, id: &str) -> Result<SessionRow> {
     let row = tables.value(&names::session(id)).map_err(|error| error.at(id, None))?;
@@ -204,6 +204,17 @@ impl<T: TableSet> Read for T {
                 .ok_or_else(|| StoreError::FileDamaged("a pack has a wild id".to_owned()))?;
         }
         Ok(packs)
+    }
+
+    fn charges(&self, days: RangeInclusive<u64>) -> Result<Vec<Charge>> {
+        let on = |day: &u64| Kind::Charge.key().number(*day);
+        let charge = |entry: Result<Entry>| {
+            let entry = entry?;
+            let mut key = entry.fields();
+            let (day, user, provider) = (key.number()?, key.text()?, key.text()?);
+            Ok(Charge { day, user, provider, model: key.last(), used: entry.value()? })
+        };
+        self.scan(on(days.start()).through(on(days.end())))?.map(charge).collect()
     }
 
     fn blob(&self, id: ContentId) -> Result<Option<Vec<u8>>> {

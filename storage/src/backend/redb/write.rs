@@ -12,6 +12,7 @@ use crate::backend::{
     PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession, Strand, StrandId,
     Write,
 };
+use crate::view::{Charge, Used};
 
 impl Tables<'_> {
     fn index_labels(&mut self, info: &SessionInfo, is_present: bool) -> Result<()> {
@@ -154,6 +155,14 @@ impl Write for Tables<'_> {
     fn remove_pack(&mut self, id: PackId) -> Result<()> {
         self.remove(&names::pack_info(id))?;
         self.remove_all(names::pack(id).all())
+    }
+
+    fn add_charge(&mut self, charge: &Charge) -> Result<()> {
+        let Charge { day, user, provider, model, used } = charge;
+        let key = Kind::Charge.key().number(*day).text(user).text(provider).last(model);
+        let mut sum: Used = self.value(&key)?.unwrap_or_default();
+        sum += *used;
+        self.put(&key, &sum)
     }
 
     fn put_blob(&mut self, id: ContentId, bytes: &[u8]) -> Result<()> {
