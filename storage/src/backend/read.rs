@@ -65,6 +65,8 @@ pub(crate) trait Read {
     /// Every pack in order of id, with its info unless that is damaged.
     fn packs(&self) -> Result<Vec<(PackId, Option<PackInfo>)>>;
 
+    /// Each strand and seq that has this fingerprint.
+    fn fingerprinted(&self, fingerprint: u128) -> Result<Vec<(StrandId, u64)>>;
     /// In order of day.
     fn charges(&self, days: RangeInclusive<u64>) -> Result<Vec<Charge>>;
 

@@ -51,6 +51,8 @@ pub(crate) trait Write: Read {
     fn put_pack(&mut self, id: PackId, info: &PackInfo, bytes: &[u8]) -> Result<()>;
     fn remove_pack(&mut self, id: PackId) -> Result<()>;
 
+    fn put_fingerprint(&mut self, strand: StrandId, seq: u64, fingerprint: u128) -> Result<()>;
+    fn remove_fingerprints(&mut self, strand: StrandId, from_seq: u64) -> Result<()>;
     /// Adds to what the ledger has for the same day, user, provider and model.
     fn add_charge(&mut self, charge: &Charge) -> Result<()>;
 

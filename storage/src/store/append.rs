@@ -19,6 +19,7 @@ pub(super) struct Prepared {
     settings: Option<Blob>,
     labels: Option<Labels>,
     charges: Vec<Charge>,
+    fingerprints: Vec<(u128, u64)>,
     active: Option<bool>,
     settles_attempt: bool,
 }
@@ -55,6 +56,7 @@ impl Prepared {
             settings: append.settings.as_ref().map(|settings| Blob::new(settings.as_bytes())),
             labels: append.labels.clone(),
             charges: append.charges.clone(),
+            fingerprints: append.fingerprints.clone(),
             active: append.active,
             settles_attempt: append.settles_attempt,
         })
@@ -88,6 +90,9 @@ impl Prepared {
         }
         for charge in &self.charges {
             txn.add_charge(charge)?;
+        }
+        for &(fingerprint, seq) in &self.fingerprints {
+            txn.put_fingerprint(strand, seq, fingerprint)?;
         }
         if let Some(labels) = &self.labels {
             stored.info.labels.clone_from(labels);

@@ -124,6 +124,18 @@ impl Store {
         self.backend.read(|txn| txn.labelled(label))
     }
 
+    /// The sessions that were given one of [`super::Append::fingerprints`], each with its seq.
+    pub fn fingerprinted(&self, fingerprint: u128) -> Result<Vec<(String, u64)>> {
+        self.backend.read(|txn| {
+            let mut found = Vec::new();
+            for (strand, seq) in txn.fingerprinted(fingerprint)? {
+                let session = txn.strand(strand)?.and_then(|strand| strand.session);
+                found.extend(session.map(|id| (id, seq)));
+            }
+            Ok(found)
+        })
+    }
+
     /// The usage ledger: the sums of all [`super::Append::charges`] for these days.
     pub fn charges(&self, days: RangeInclusive<u64>) -> Result<Vec<Charge>> {
         self.backend.read(|txn| txn.charges(days.clone()))

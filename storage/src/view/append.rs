@@ -20,6 +20,9 @@ pub struct Append {
     pub labels: Option<Labels>,
     /// Added to the usage ledger.
     pub charges: Vec<Charge>,
+    /// Hashes by which the session can be found again, each with a seq of these events. They are
+    /// for telling which conversation a proxied request continues.
+    pub fingerprints: Vec<(u128, u64)>,
     /// Whether work is under way, which must be taken up again after a crash.
     pub active: Option<bool>,
     /// Drops the saved tokens of the attempt in flight.

@@ -80,3 +80,18 @@ fn charges_add_up_are_refused_with_their_append_and_outlive_their_session() {
     scratch.compact(Effort::Quick).unwrap();
     assert_eq!(scratch.charges(5..=6).unwrap(), [charge(5, 2), charge(6, 1)]);
 }
+
+#[test]
+fn a_fingerprint_finds_its_sessions_until_they_are_deleted() {
+    let scratch = Scratch::new();
+    for (id, seq) in [("a", 2), ("b", 5)] {
+        scratch.write(id, |journal| {
+            turn(journal, "Go.", "Gone.");
+            journal.unsaved().fingerprints = vec![(u128::MAX, seq), (seq.into(), seq)];
+        });
+    }
+    assert_eq!(scratch.fingerprinted(u128::MAX).unwrap(), [("a".into(), 2), ("b".into(), 5)]);
+    scratch.delete("a").wait().unwrap();
+    assert_eq!(scratch.fingerprinted(u128::MAX).unwrap(), [("b".into(), 5)]);
+    assert_eq!(scratch.fingerprinted(2).unwrap(), []);
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use dsh_storage::codec::{Effort, Streams};
 use dsh_storage::model::{TimedChunk, assemble, pack};
-use dsh_storage::view::TurnEnd;
+use dsh_storage::view::{Append, Labels, TurnEnd};
 use dsh_storage::{ContentId, StoreError};
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -69,6 +69,9 @@ fn apply(scratch: Scratch, model: &mut Model, id: &str, operation: Operation) ->
                     }
                     _ => unreachable!(),
                 }
+                let Append { first_seq, fingerprints, labels, .. } = journal.unsaved();
+                fingerprints.push((1, *first_seq));
+                *labels = Some(Labels { user: Some(first_seq.to_string()), ..Labels::default() });
                 journal.unsaved().lines.clone()
             });
             model.entry(id.to_owned()).or_default().extend(lines);

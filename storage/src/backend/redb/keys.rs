@@ -52,6 +52,8 @@ pub(super) enum Kind {
     BlobUser = 0x46,
     User = 0x47,
     Metadata = 0x48,
+    Fingerprint = 0x49,
+    FingerprintOfStrand = 0x4a,
 }
 
 impl Kind {
@@ -158,6 +160,10 @@ impl<'a> Fields<'a> {
 
     pub fn time(&mut self) -> Result<i64> {
         Ok(i64::from_be_bytes(self.take()?) ^ i64::MIN)
+    }
+
+    pub fn fingerprint(&mut self) -> Result<u128> {
+        self.take().map(u128::from_be_bytes)
     }
 
     pub fn hash(&mut self) -> Result<ContentId> {

@@ -48,6 +48,14 @@ pub(super) fn scratch(strand: StrandId) -> Key {
     Kind::Scratch.key().number(strand)
 }
 
+pub(super) fn fingerprinted(fingerprint: u128) -> Key {
+    Kind::Fingerprint.key().last(fingerprint.to_be_bytes())
+}
+
+pub(super) fn fingerprints(strand: StrandId) -> Key {
+    Kind::FingerprintOfStrand.key().number(strand)
+}
+
 pub(super) fn pack(id: PackId) -> Key {
     Kind::Pack.key().number(id)
 }

@@ -206,6 +206,13 @@ impl<T: TableSet> Read for T {
         Ok(packs)
     }
 
+    fn fingerprinted(&self, fingerprint: u128) -> Result<Vec<(StrandId, u64)>> {
+        self.collect(names::fingerprinted(fingerprint).all(), |mut key| {
+            key.fingerprint()?;
+            Ok((key.number()?, key.number()?))
+        })
+    }
+
     fn charges(&self, days: RangeInclusive<u64>) -> Result<Vec<Charge>> {
         let on = |day: &u64| Kind::Charge.key().number(*day);
         let charge = |entry: Result<Entry>| {

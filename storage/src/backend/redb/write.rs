@@ -157,6 +157,22 @@ impl Write for Tables<'_> {
         self.remove_all(names::pack(id).all())
     }
 
+    fn put_fingerprint(&mut self, strand: StrandId, seq: u64, fingerprint: u128) -> Result<()> {
+        self.set(&names::fingerprinted(fingerprint).number(strand).number(seq), true)?;
+        self.set(&names::fingerprints(strand).number(seq).last(fingerprint.to_be_bytes()), true)
+    }
+
+    fn remove_fingerprints(&mut self, strand: StrandId, from_seq: u64) -> Result<()> {
+        let keys =
+            || names::fingerprints(strand).number(from_seq).through(names::fingerprints(strand));
+        let found =
+            self.collect(keys(), |mut key| Ok((key.number()?, key.number()?, key.fingerprint()?)))?;
+        for (strand, seq, fingerprint) in found {
+            self.remove(&names::fingerprinted(fingerprint).number(strand).number(seq))?;
+        }
+        self.remove_all(keys())
+    }
+
     fn add_charge(&mut self, charge: &Charge) -> Result<()> {
         let Charge { day, user, provider, model, used } = charge;
         let key = Kind::Charge.key().number(*day).text(user).text(provider).last(model);
