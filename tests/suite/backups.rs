@@ -118,8 +118,9 @@ async fn the_attachment_route_takes_and_serves_only_attachments() {
     import(&dsh, format!("{}{naming}\n", header("names", 1, None))).await;
     for bytes in &private {
         assert!(error_of(get(bytes)).await.starts_with("404"), "{bytes}");
-        assert!(error_of(supply(bytes)).await.starts_with("400"), "{bytes}");
     }
+    // Of those, only settings are stored under their hash.
+    assert!(error_of(supply(&private[0])).await.starts_with("400"));
     assert_eq!(supply("a file").send().await.unwrap().status(), 200);
     assert_eq!(get("a file").send().await.unwrap().text().await.unwrap(), "a file");
 }
@@ -227,9 +228,9 @@ async fn a_damaged_session_is_named_and_every_other_is_saved() {
     let good = header("first", 1, None) + &event(0, "one") + &header("last", 9, None);
     // The damage lies after megabytes that can be read.
     import(&dsh, good.clone() + &long_log("hurt", 2, 2) + &event(2, &needle)).await;
-    import(&dsh, header("headless", 3, None)).await;
+    import(&dsh, header("headless", 3, None).replace('}', r#","cwd":"/nowhere"}"#)).await;
     let mut file = fs::read(dsh.path("data/sessions.v2.redb")).unwrap();
-    for needle in [&needle[..], r#""id":"headless""#] {
+    for needle in [&needle[..], "/nowhere"] {
         let places: Vec<_> = memchr::memmem::find_iter(&file, needle).collect();
         assert!(!places.is_empty());
         places.into_iter().for_each(|place| file[place] ^= 1);
