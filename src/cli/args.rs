@@ -203,7 +203,7 @@ pub struct Import {
     /// Report what would happen, and store nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Keep what can be kept of a damaged log, reporting each change
+    /// Keep what can be kept of a damaged log or store file, reporting each change
     #[arg(long)]
     pub salvage: bool,
     /// Give a new id to a log that differs from the stored session of the same id

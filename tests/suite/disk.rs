@@ -26,13 +26,17 @@ async fn health(dsh: &Dsh) -> (u16, String) {
     (response.status().as_u16(), response.text().await.unwrap())
 }
 
-/// Runs a command that must succeed although every write to a file fails.
-async fn stdout_without_writing(dsh: &Dsh, args: &str) -> String {
+/// A command for which every write to a file fails.
+pub fn unable_to_write(dsh: &Dsh, args: &str) -> tokio::process::Command {
     let mut shell = tokio::process::Command::new("/bin/sh");
     shell.args(["-c", &format!("trap '' XFSZ; ulimit -f 0; exec \"$0\" {args}")]);
-    shell.arg(env!("CARGO_BIN_EXE_dsh")).env_clear();
+    shell.arg(env!("CARGO_BIN_EXE_dsh")).env_clear().stderr(std::process::Stdio::piped());
     shell.env("DSH_DATA_DIR", dsh.path("data")).env("DSH_CONFIG", dsh.path("config.toml"));
-    let output = shell.output().await.unwrap();
+    shell
+}
+
+async fn stdout_without_writing(dsh: &Dsh, args: &str) -> String {
+    let output = unable_to_write(dsh, args).output().await.unwrap();
     assert!(output.status.success(), "dsh {args}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }

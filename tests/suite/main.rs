@@ -21,6 +21,7 @@ mod layers;
 mod limits;
 mod mcp;
 mod middleware;
+mod old_files;
 mod overload;
 mod providers;
 mod recorded;
