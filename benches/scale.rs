@@ -9,6 +9,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, ensure};
+use bytes::Bytes;
 use clap::Parser;
 use dsh::storage::Store;
 use serde_json::{Value, json};
@@ -43,10 +44,14 @@ async fn main() -> anyhow::Result<()> {
         let mut workload = Workload::new(args.seed);
         let long = workload.log("long", 2000, 500);
         let short = (0..sessions).map(|number| workload.log(&format!("short-{number}"), 2, 500));
-        shared::import(&Store::open(&dir)?, [long].into_iter().chain(short));
+        let store = Store::open(&dir)?;
+        shared::import(&store, [long].into_iter().chain(short));
+        store.reclaim()?;
+        drop(store);
         let mut figures = vec![("size, MB".to_owned(), shared::disk_bytes(&dir)? as f64 / 1e6)];
         methods(&dir, &mut figures).await?;
         commands(&dir, &mut workload, &mut figures).await?;
+        compaction(&dir, &mut figures).await?;
         columns.push(figures);
     }
     println!(
@@ -81,8 +86,7 @@ async fn commands(
         "fork short-7",
         "fork long",
     ];
-    let once =
-        [&import, "delete --yes imported", "list", "export --all", "stats", "verify", "compact"];
+    let once = [&import, "delete --yes imported", "list", "export --all", "stats", "verify"];
     for (command, runs) in repeatable
         .map(|command| (command, RUNS))
         .into_iter()
@@ -106,28 +110,52 @@ async fn commands(
     Ok(())
 }
 
-async fn methods(dir: &Path, figures: &mut Figures) -> anyhow::Result<()> {
+async fn serve(dir: &Path) -> anyhow::Result<Running> {
     // Nothing listens there, so a turn gets as far as its request and no further.
-    let serve = || {
-        Running::start(process::dsh(
-            dir,
-            &["serve", "--port", "0", "--base-url", "http://127.0.0.1:1"],
-        ))
-    };
-    let started = std::time::Instant::now();
-    let server = serve().await?;
-    figures.push(("`dsh serve` to ready".to_owned(), started.elapsed().as_secs_f64() * 1000.0));
-    let (http, token) = (
-        reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?,
-        server.url.query_pairs().next().context("no token")?.1,
-    );
-    let call = async |method: &str, payload: &Value| {
+    let args = ["serve", "--port", "0", "--base-url", "http://127.0.0.1:1"];
+    Running::start(process::dsh(dir, &args)).await
+}
+
+fn caller(server: &Running) -> anyhow::Result<impl AsyncFn(&str, &Value) -> anyhow::Result<Bytes>> {
+    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+    let token = server.url.query_pairs().next().context("no token")?.1;
+    Ok(async move |method: &str, payload: &Value| {
         let request = http
             .post(format!("{}/api/{method}", server.origin()))
             .bearer_auth(&token)
             .json(&json!({"payload": payload}));
-        anyhow::Ok(request.send().await?.error_for_status()?.bytes().await?)
+        Ok(request.send().await?.error_for_status()?.bytes().await?)
+    })
+}
+
+/// Compacts the store through a server that is meanwhile given one write after another.
+async fn compaction(dir: &Path, figures: &mut Figures) -> anyhow::Result<()> {
+    let (server, mut waits) = (serve(dir).await?, Vec::new());
+    let time = {
+        let (call, none) = (caller(&server)?, json!({}));
+        let writing = async {
+            loop {
+                let rename = json!({"sessionId": "short-9", "title": waits.len().to_string()});
+                waits.push(milliseconds(call("session.rename", &rename)).await?);
+                tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+            }
+        };
+        tokio::select! {
+            time = milliseconds(call("store.compact", &none)) => time?,
+            failure = writing => return failure,
+        }
     };
+    figures.push(("`store.compact`".to_owned(), time));
+    figures.push(("the longest write meanwhile".to_owned(), shared::percentile(&mut waits, 1.0)));
+    figures.push(("size after it, MB".to_owned(), shared::disk_bytes(dir)? as f64 / 1e6));
+    server.stop().await
+}
+
+async fn methods(dir: &Path, figures: &mut Figures) -> anyhow::Result<()> {
+    let started = std::time::Instant::now();
+    let server = serve(dir).await?;
+    figures.push(("`dsh serve` to ready".to_owned(), started.elapsed().as_secs_f64() * 1000.0));
+    let call = caller(&server)?;
     let of = |id: &str, mut payload: Value| {
         payload["sessionId"] = id.into();
         payload
@@ -174,9 +202,10 @@ async fn methods(dir: &Path, figures: &mut Figures) -> anyhow::Result<()> {
         ));
     }
     figures.push(("the server's peak memory, MiB".to_owned(), server.mebibytes("VmHWM")?));
+    drop(call);
     server.kill().await?;
     let started = std::time::Instant::now();
-    let server = serve().await?;
+    let server = serve(dir).await?;
     figures.push((
         "`dsh serve` to ready, after `kill -9`".to_owned(),
         started.elapsed().as_secs_f64() * 1000.0,
