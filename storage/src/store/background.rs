@@ -41,7 +41,7 @@ impl Drop for Worker {
 }
 
 impl Store {
-    pub(super) fn start_workers(&mut self) -> Result<()> {
+    pub(crate) fn start_workers(&mut self) -> Result<()> {
         let store = self.without_workers();
         self.workers.push(Worker::start("dsh-sealer", move || {
             store.seal_what_is_due();

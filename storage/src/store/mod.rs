@@ -51,14 +51,14 @@ use crate::stop::Stop;
 use background::Worker;
 use open_packs::OpenPacks;
 use seal::Backlog;
-use upkeep::Upkeep;
+use upkeep::UpkeepLock;
 
 /// An open data directory. Reads block briefly; writes return a [`Commit`].
 pub struct Store {
     backend: Arc<dyn Backend>,
     backlog: Arc<Mutex<Backlog>>,
     open_packs: Arc<OpenPacks>,
-    upkeep: Arc<Mutex<Upkeep>>,
+    upkeep: Arc<UpkeepLock>,
     closing: Arc<Stop>,
     workers: Vec<Worker>,
 }
@@ -111,6 +111,7 @@ impl Store {
 impl Drop for Store {
     fn drop(&mut self) {
         if !self.workers.is_empty() {
+            self.make_room_if_disk_is_full();
             self.closing.ask();
             self.workers.clear();
         }

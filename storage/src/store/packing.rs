@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 
 use super::segments::{Found, segment_from};
+use super::upkeep::Upkeep;
 use super::{Result, Store, StoreError};
 use crate::backend::{PackId, PackInfo, StrandId};
 use crate::codec::{Effort, PackBuilder};
@@ -25,6 +26,8 @@ pub(super) enum Purpose {
     Routine,
     /// The same, and every dead member goes.
     Erasure,
+    /// On a full disk: only what gives back more room than it costs to try.
+    MakingRoom,
     /// As small as can be, at this effort.
     Compaction(Effort),
 }
@@ -33,7 +36,7 @@ impl Purpose {
     pub fn effort(self) -> Effort {
         match self {
             Self::AfterImport => Effort::Quick,
-            Self::Routine | Self::Erasure => Effort::Strong,
+            Self::Routine | Self::Erasure | Self::MakingRoom => Effort::Strong,
             Self::Compaction(effort) => effort,
         }
     }
@@ -85,9 +88,18 @@ const UNKNOWN_INFO: PackInfo = PackInfo {
 };
 
 impl Store {
-    pub(super) fn plan_packing(&self, purpose: Purpose) -> Result<Plan> {
+    pub(super) fn plan_packing(&self, upkeep: &Upkeep, purpose: Purpose) -> Result<Plan> {
         let store_bytes = self.backend.size()?.on_disk;
         let Plan { packs: mut others, loose } = self.survey()?;
+        if purpose == Purpose::MakingRoom {
+            others.retain(|pack| must_be_replaced(pack, purpose));
+            others.sort_by_key(|pack| pack.live_members);
+            return Ok(Plan { packs: others, loose: Vec::new() });
+        }
+        if matches!(purpose, Purpose::AfterImport | Purpose::Routine) {
+            others
+                .retain(|pack| pack.live_members == 0 || !upkeep.damaged_packs.contains(&pack.id));
+        }
         let (mut loose, mut gathered) = self.packable(loose, purpose)?;
         let is_compaction = matches!(purpose, Purpose::Compaction(_));
         if !is_compaction && gathered < (store_bytes / 50).clamp(16 << 10, 1 << 20) {
@@ -163,11 +175,13 @@ impl Store {
 }
 
 fn must_be_replaced(pack: &OldPack, purpose: Purpose) -> bool {
-    let has_dead_members = pack.live_members < pack.info.members;
+    let has_dead_members =
+        pack.live_members < pack.info.members || pack.live_len < pack.info.members_len;
     match purpose {
         _ if pack.live_members == 0 => true,
         Purpose::AfterImport => false,
         Purpose::Routine => pack.info.effort < Effort::Strong,
+        Purpose::MakingRoom => pack.dead_bytes() >= 32 << 10,
         Purpose::Erasure => has_dead_members,
         Purpose::Compaction(effort) => has_dead_members || pack.info.effort != effort,
     }

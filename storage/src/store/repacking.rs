@@ -2,14 +2,19 @@
 //! members' placements and removes the old packs that it has emptied.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
 use super::packing::{OldPack, Purpose};
-use super::segments::{Found, segment_from};
+use super::segments::{Found, copy_rows, segment_from};
+use super::upkeep::Upkeep;
 use super::{Commit, Result, Store, StoreError};
-use crate::backend::{PackId, PackInfo, Placement, StrandId};
-use crate::codec::{Effort, Pack, PackBuilder, Segment};
+use crate::backend::{Change, PackId, PackInfo, Placement, StrandId};
+use crate::codec::{Effort, Encoder, Pack, PackBuilder, Segment};
+
+/// Routine packing stops after this long, so that an erasure is not kept waiting.
+const LONGEST_ROUTINE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 struct NewPack {
@@ -28,7 +33,8 @@ impl NewPack {
 
 struct Packer<'a> {
     store: &'a Store,
-    effort: Effort,
+    upkeep: &'a mut Upkeep,
+    purpose: Purpose,
     /// How many packs are compressed side by side.
     threads: usize,
     filling: NewPack,
@@ -37,51 +43,51 @@ struct Packer<'a> {
 }
 
 impl Store {
-    /// Returns the number of segments packed. The caller holds the lock on upkeep.
-    pub(super) fn pack(&self, purpose: Purpose) -> Result<u64> {
-        let plan = self.plan_packing(purpose)?;
+    /// Returns the number of segments packed.
+    pub(super) fn pack(&self, upkeep: &mut Upkeep, purpose: Purpose) -> Result<u64> {
+        let (plan, started) = (self.plan_packing(upkeep, purpose)?, Instant::now());
+        let may_go_on = || {
+            purpose != Purpose::Routine
+                || (started.elapsed() < LONGEST_ROUTINE && !self.upkeep.is_awaited())
+        };
         // Work that nobody waits for stays on its own thread, which has a low priority.
         let threads = match purpose {
-            Purpose::Routine | Purpose::Erasure => 1,
+            Purpose::Routine | Purpose::Erasure | Purpose::MakingRoom => 1,
             Purpose::AfterImport | Purpose::Compaction(_) => rayon::current_num_threads(),
         };
         let (filling, full) = Default::default();
-        let mut packer =
-            Packer { store: self, effort: purpose.effort(), threads, filling, full, packed: 0 };
-        plan.packs.iter().try_for_each(|pack| packer.add_pack(pack))?;
-        plan.loose
-            .iter()
-            .try_for_each(|&(strand, first_seq)| packer.add_loose(strand, first_seq))?;
+        let mut packer = Packer { store: self, upkeep, purpose, threads, filling, full, packed: 0 };
+        for pack in plan.packs.iter().take_while(|_| may_go_on()) {
+            packer.add_pack(pack)?;
+        }
+        for &(strand, first_seq) in plan.loose.iter().take_while(|_| may_go_on()) {
+            packer.add_loose(strand, first_seq)?;
+        }
         packer.full.push(std::mem::take(&mut packer.filling));
         packer.store_full_packs()?;
         Ok(packer.packed)
     }
 
-    /// A pack, and the strand and first seq of each member that is still placed in it.
-    fn live_members(&self, id: PackId) -> Result<(Pack, Vec<(StrandId, u64)>)> {
-        let bytes = self.backend.read(|txn| txn.pack(id))?;
-        let pack = Pack::from_bytes(&bytes.unwrap_or_default())?;
+    /// The strand and seqs of each member that is still placed in the pack.
+    fn live_members(&self, id: PackId, pack: &Pack) -> Result<Vec<(StrandId, Range<u64>)>> {
         let mut live = Vec::new();
         for (strand, first_seq) in pack.members() {
-            let found = self.backend.read(|txn| segment_from(txn, strand, first_seq));
-            match found {
-                Ok(Some(Found::Packed { place, .. })) if place.pack == id => {}
-                Ok(_) => continue,
-                // Keeping the member gives it a new placement, which mends the damaged one.
-                Err(StoreError::Damaged { .. }) => {}
-                Err(error) => return Err(error),
+            if let Some(Found::Packed { place, .. }) =
+                self.backend.read(|txn| segment_from(txn, strand, first_seq))?
+                && place.pack == id
+            {
+                live.push((strand, first_seq..place.end));
             }
-            live.push((strand, first_seq));
         }
-        Ok((pack, live))
+        Ok(live)
     }
 
-    fn store_pack(&self, new: NewPack, effort: Effort) -> Result<Commit<()>> {
+    fn store_pack(&self, new: NewPack, purpose: Purpose) -> Result<Commit<()>> {
         let NewPack { builder, members, replaces } = new;
         if members.is_empty() && replaces.is_empty() {
             return Ok(Commit::ready(Ok(())));
         }
-        let (id, weight) = (self.backend.new_number()?, builder.weight());
+        let (id, weight, effort) = (self.backend.new_number()?, builder.weight(), purpose.effort());
         let bytes = builder.finish(effort, &self.closing)?;
         let info = PackInfo {
             effort,
@@ -90,14 +96,13 @@ impl Store {
             weight,
             stored_len: bytes.len() as u64,
         };
-        Ok(self.backend.submit(Box::new(move |txn| {
+        let change: Change = Box::new(move |txn| {
             for (strand, seqs, plain_len) in members.iter().cloned() {
                 txn.lock_strand(strand)?;
                 // Events never change, so a member is right if its segment still has the same seqs.
                 match segment_from(txn, strand, seqs.start) {
                     Ok(Some(found)) if found.seqs() == seqs => {}
-                    Err(StoreError::Damaged { .. }) => {}
-                    Ok(_) => continue,
+                    Ok(_) | Err(StoreError::Damaged { .. }) => continue,
                     Err(error) => return Err(error),
                 }
                 txn.remove_segments(strand, seqs.start..=seqs.start)?;
@@ -109,27 +114,53 @@ impl Store {
             }
             replaces.iter().try_for_each(|&old| txn.remove_pack(old))?;
             if members.is_empty() { Ok(()) } else { txn.put_pack(id, &info, &bytes) }
-        })))
+        });
+        Ok(match purpose {
+            Purpose::MakingRoom => self.backend.submit_removal(change),
+            _ => self.backend.submit(change),
+        })
     }
 }
 
 impl Packer<'_> {
     /// All of a pack's members go into one new pack, so that one commit can replace it.
     fn add_pack(&mut self, old: &OldPack) -> Result<()> {
-        let (pack, members) = match self.store.live_members(old.id) {
+        let bytes = self.store.backend.read(|txn| txn.pack(old.id));
+        let pack = match bytes.and_then(|bytes| Ok(Pack::from_bytes(&bytes.unwrap_or_default())?)) {
+            Err(StoreError::Damaged { .. }) if old.live_members == 0 => {
+                self.filling.replaces.push(old.id);
+                return Ok(());
+            }
+            pack => pack,
+        };
+        let (members, pack) = match pack
+            .and_then(|pack| Ok((self.store.live_members(old.id, &pack)?, pack)))
+        {
             Ok(found) => found,
-            // `verify` names a damaged pack's sessions, and it goes once they have been deleted.
-            Err(StoreError::Damaged { .. }) => {
-                self.filling.replaces.extend((old.live_members == 0).then_some(old.id));
+            // Either the pack or a placement is damaged. It stays, as a salvage may want it.
+            Err(error @ StoreError::Damaged { .. }) => {
+                tracing::warn!(
+                    %error,
+                    "a pack cannot be replaced, and so keeps any deleted text, until the sessions \
+                     that `dsh verify` names are deleted"
+                );
+                self.upkeep.damaged_packs.insert(old.id);
                 return Ok(());
             }
             Err(error) => return Err(error),
         };
         self.make_room(members.len() as u64, old.weight())?;
         self.filling.replaces.push(old.id);
-        members
-            .into_iter()
-            .try_for_each(|(strand, seq)| self.filling.push(strand, pack.segment(strand, seq)?))
+        for (strand, seqs) in members {
+            let mut segment = pack.segment(strand, seqs.start)?;
+            if segment.seqs.end > seqs.end {
+                let mut encoder = Encoder::default();
+                copy_rows(&segment.into_rows()?, seqs.end, &mut encoder)?;
+                segment = encoder.finish(Effort::Plain)?.segment;
+            }
+            self.filling.push(strand, segment)?;
+        }
+        Ok(())
     }
 
     fn add_loose(&mut self, strand: StrandId, first_seq: u64) -> Result<()> {
@@ -152,7 +183,7 @@ impl Packer<'_> {
     fn store_full_packs(&mut self) -> Result<()> {
         let full = std::mem::take(&mut self.full);
         self.packed += full.iter().map(|pack| pack.members.len() as u64).sum::<u64>();
-        let store = |pack| self.store.store_pack(pack, self.effort)?.wait();
+        let store = |pack| self.store.store_pack(pack, self.purpose)?.wait();
         if self.threads > 1 {
             full.into_par_iter().try_for_each(store)
         } else {

@@ -164,23 +164,28 @@ impl dyn Write + '_ {
         self.set_staged(strand, false)
     }
 
-    /// Rewrites the segment that spans `end`, if one does, to stop there.
+    /// Makes the segment that spans `end`, if one does, stop there.
     fn cut_segment(&mut self, strand: StrandId, end: u64) -> Result<()> {
-        let spans_end = segment_at(self, strand, end - 1).map(|found| found.seqs().end > end);
-        let rows = spans_end.and_then(|spans_end| {
-            let load = || Loaded::at(self, &OpenPacks::default(), strand, end - 1)?.into_rows();
-            spans_end.then(load).transpose()
-        });
-        let rows = match rows {
-            Ok(Some(rows)) => rows,
+        let found = match segment_at(self, strand, end - 1) {
+            Ok(found) if found.seqs().end > end => found,
             // A fork cannot read a damaged segment either, but its bytes are all that it has.
-            Ok(None) | Err(StoreError::Damaged { .. }) => return Ok(()),
+            Ok(_) | Err(StoreError::Damaged { .. }) => return Ok(()),
             Err(error) => return Err(error),
         };
-        let mut encoder = Encoder::default();
-        copy_rows(&rows, end, &mut encoder)?;
-        let kept = NewSegment::from(encoder.finish(Effort::Quick).map_err(StoreError::damaged)?);
-        self.remove_segments(strand, kept.first_seq..=kept.first_seq)?;
-        self.add_segment(strand, &kept)
+        let Range { start, end: old_end } = found.seqs();
+        self.remove_segments(strand, start..=start)?;
+        match found {
+            Found::Loose(segment) => {
+                let mut encoder = Encoder::default();
+                copy_rows(&segment.into_rows()?, end, &mut encoder)?;
+                let kept = encoder.finish(Effort::Quick).map_err(StoreError::damaged)?;
+                self.add_segment(strand, &kept.into())
+            }
+            // Decoding the pack would hold the writer up. The shorter length marks the rest as dead.
+            Found::Packed { place, .. } => {
+                let plain_len = place.plain_len * (end - start) / (old_end - start);
+                self.put_placement(strand, start, Placement { end, plain_len, ..place })
+            }
+        }
     }
 }

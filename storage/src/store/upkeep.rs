@@ -1,10 +1,15 @@
 //! What keeps a store small, and erases deleted text, without being asked. `docs/storage.md` gives
 //! the rules. No write waits for any of it.
 
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, MutexGuard};
+
 use super::packing::Purpose;
-use super::{Result, Store};
+use super::{Result, Store, StoreError};
+use crate::backend::PackId;
 use crate::now_ms;
 
 /// A store is idle after this long without a commit. It is longer than sealing waits.
@@ -23,12 +28,34 @@ fn erasure_delay(store_bytes: u64) -> Duration {
     delay.clamp(Duration::from_secs(10), Duration::from_secs(20 * 3600))
 }
 
-/// Held by whoever is packing or rewriting, since two would undo each other's work.
 #[derive(Default)]
 pub(super) struct Upkeep {
     changed_bytes_at_rewrite: u64,
     /// Whether the waste that earlier processes left has been measured.
     has_measured: bool,
+    /// Routine packing would otherwise choose these again and again.
+    pub damaged_packs: HashSet<PackId>,
+}
+
+/// Held by whoever is packing or rewriting, since two would undo each other's work.
+#[derive(Default)]
+pub(super) struct UpkeepLock {
+    upkeep: Mutex<Upkeep>,
+    waiting: AtomicUsize,
+}
+
+impl UpkeepLock {
+    pub fn lock(&self) -> MutexGuard<'_, Upkeep> {
+        self.waiting.fetch_add(1, Ordering::Relaxed);
+        let upkeep = self.upkeep.lock();
+        self.waiting.fetch_sub(1, Ordering::Relaxed);
+        upkeep
+    }
+
+    /// Work that can be put off gives way once someone is waiting.
+    pub fn is_awaited(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed) > 0
+    }
 }
 
 /// Decides when the next round is due.
@@ -37,6 +64,8 @@ pub(super) struct Schedule {
     last_round: Instant,
     changed_bytes: Option<u64>,
     resting_until: Instant,
+    /// The time of the last deletion whose room has been given back on a full disk.
+    made_room_after: Option<i64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -44,20 +73,36 @@ enum Round {
     Erasure,
     Idle,
     Busy,
+    DiskFull,
 }
 
 impl Schedule {
     pub fn new() -> Self {
-        Self { last_round: Instant::now(), changed_bytes: None, resting_until: Instant::now() }
+        Self {
+            last_round: Instant::now(),
+            changed_bytes: None,
+            resting_until: Instant::now(),
+            made_room_after: None,
+        }
     }
 
     pub fn run_if_due(&mut self, store: &Store) {
         let (started, activity) = (Instant::now(), store.backend.activity());
-        if started < self.resting_until || store.fault().is_some() {
+        let fault = store.fault();
+        if started < self.resting_until && fault.is_none() {
             return;
         }
-        let round = if store.is_erasure_due().unwrap_or(false) {
+        let round = if fault.is_none() && store.is_erasure_due().unwrap_or(false) {
             Round::Erasure
+        } else if let Some(fault) = fault {
+            let last_deletion = store.backend.read(|txn| txn.deletions()).unwrap_or_default();
+            let last_deletion = last_deletion.map(|times| *times.end());
+            let is_new =
+                std::mem::replace(&mut self.made_room_after, last_deletion) != last_deletion;
+            if !is_new || !matches!(fault, StoreError::Unavailable(_)) {
+                return;
+            }
+            Round::DiskFull
         } else if self.changed_bytes == Some(activity.changed_bytes) {
             return;
         } else if activity.last_commit.elapsed() >= IDLE_AFTER {
@@ -93,20 +138,37 @@ impl Store {
     pub fn reclaim(&self) -> Result<()> {
         let mut upkeep = self.upkeep.lock();
         upkeep.has_measured = true;
-        self.pack(Purpose::AfterImport)?;
+        self.pack(&mut upkeep, Purpose::AfterImport)?;
         self.rewrite_if_wasteful(&mut upkeep).map(drop)
     }
 
     /// Returns whether there was anything to do.
     fn keep_up(&self, round: Round) -> Result<bool> {
         let mut upkeep = self.upkeep.lock();
-        if round == Round::Erasure {
+        match round {
             // A compaction may have done it while this waited for the lock.
-            return Ok(self.is_erasure_due()?
-                && self.erase(&mut upkeep, Purpose::Erasure).map(|_| true)?);
+            Round::Erasure if !self.is_erasure_due()? => Ok(false),
+            Round::Erasure => self.erase(&mut upkeep, Purpose::Erasure).map(|_| true),
+            Round::DiskFull => self.pack(&mut upkeep, Purpose::MakingRoom).map(|_| true),
+            Round::Busy => Ok(self.pack(&mut upkeep, Purpose::Routine)? > 0),
+            Round::Idle => {
+                let has_packed = self.pack(&mut upkeep, Purpose::Routine)? > 0;
+                if self.upkeep.is_awaited() {
+                    return Ok(true);
+                }
+                Ok(self.rewrite_if_wasteful(&mut upkeep)? || has_packed)
+            }
         }
-        let has_packed = self.pack(Purpose::Routine)? > 0;
-        Ok((round == Round::Idle && self.rewrite_if_wasteful(&mut upkeep)?) || has_packed)
+    }
+
+    /// A delete only leaves dead members. On a full disk, a process that is about to exit gives their
+    /// room back, or the next could write no more than it.
+    pub(super) fn make_room_if_disk_is_full(&self) {
+        if let Some(StoreError::Unavailable(_)) = self.fault()
+            && let Err(error) = self.pack(&mut self.upkeep.lock(), Purpose::MakingRoom)
+        {
+            tracing::warn!(%error, "could not give back the room of deleted sessions");
+        }
     }
 
     fn is_erasure_due(&self) -> Result<bool> {
@@ -120,7 +182,7 @@ impl Store {
     /// the number of segments packed.
     pub(super) fn erase(&self, upkeep: &mut Upkeep, purpose: Purpose) -> Result<u64> {
         let deletions = self.backend.read(|txn| txn.deletions())?;
-        let packed = self.pack(purpose)?;
+        let packed = self.pack(upkeep, purpose)?;
         self.rewrite(upkeep, deletions.map(|times| *times.end())).map(|()| packed)
     }
 
@@ -133,14 +195,14 @@ impl Store {
     fn rewrite_if_wasteful(&self, upkeep: &mut Upkeep) -> Result<bool> {
         let size = self.backend.size()?.on_disk;
         let changed = self.backend.activity().changed_bytes - upkeep.changed_bytes_at_rewrite;
-        // This bounds what rewrites write by what they were given cause for.
-        let is_earned = changed >= size / 8;
+        // This keeps what rewrites write in proportion to what else is written.
+        let is_earned = changed >= size / 4;
         if !is_earned && upkeep.has_measured {
             return Ok(false);
         }
         upkeep.has_measured = true;
         let needed = self.backend.size_if_rewritten(&self.closing)?;
-        let allowed = if is_earned { needed / 25 + (8 << 10) } else { needed / 4 + (128 << 10) };
+        let allowed = if is_earned { needed / 25 + (8 << 10) } else { needed / 12 + (32 << 10) };
         if size <= needed + allowed {
             return Ok(false);
         }

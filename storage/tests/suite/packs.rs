@@ -161,3 +161,41 @@ fn a_system_prompt_that_keeps_changing_counts_towards_the_segment_and_packs_well
     assert!(segments >= 4, "4 MB lie in {segments} segments");
     assert!(scratch.stats().unwrap().storage.stored() < 400_000);
 }
+
+#[test]
+fn deleting_a_packed_parent_erases_what_its_fork_did_not_inherit() {
+    let (scratch, secret) = (Scratch::new(), noise(1, 60));
+    scratch.write("parent", |journal| turn(journal, "Hello.", "Hi."));
+    scratch.fork("parent", None, "fork").unwrap();
+    scratch.write("parent", |journal| turn(journal, &secret, "Noted."));
+    let fork = scratch.export("fork");
+    scratch.compact(Effort::Quick).unwrap();
+    scratch.delete("parent").wait().unwrap();
+    assert!(scratch.export("fork") == fork && text_in_file(&scratch).contains(&secret));
+    scratch.compact(Effort::Quick).unwrap();
+    assert!(scratch.export("fork") == fork && !text_in_file(&scratch).contains(&secret));
+}
+
+#[test]
+fn a_damaged_pack_costs_only_its_sessions_and_does_not_keep_the_store_busy() {
+    let scratch = chats(PackBuilder::MOST_MEMBERS + 9);
+    scratch.compact(Effort::Quick).unwrap();
+    let scratch = scratch.reopened_after(|file| {
+        let mut bytes = fs::read(&file).unwrap();
+        let first_pack = memchr::memmem::find(&bytes, &[0x28, 0xb5, 0x2f, 0xfd]).unwrap();
+        bytes[first_pack + 9] ^= 1;
+        fs::write(file, bytes).unwrap();
+    });
+    let damaged = scratch.verify().unwrap().damaged_sessions;
+    assert!([9, PackBuilder::MOST_MEMBERS].contains(&(damaged.len() as u64)));
+
+    let written = || fs::metadata(scratch.file()).unwrap().modified().unwrap();
+    eventually("nothing is written", || {
+        let before = written();
+        std::thread::sleep(Duration::from_secs(8));
+        written() == before
+    });
+    damaged.iter().for_each(|id| scratch.delete(id).wait().unwrap());
+    scratch.compact(Effort::Quick).unwrap();
+    assert_eq!(scratch.verify().unwrap().faults, [""; 0]);
+}

@@ -64,7 +64,7 @@ impl<'a> Copier<'a> {
                 self.wait()?;
             }
             if count % SESSIONS_PER_PACKING == 0 {
-                self.store.pack(Purpose::AfterImport)?;
+                self.store.pack(&mut self.store.upkeep.lock(), Purpose::AfterImport)?;
             }
             advance();
         }

@@ -7,8 +7,8 @@ use super::faulty_disk::FaultyDisk;
 use super::power_loss::answer;
 use crate::Store;
 use crate::backend::redb::keys::Kind;
-use crate::backend::redb::tables::Tables;
-use crate::backend::{Result, StoreError, Write};
+use crate::backend::redb::tables::{Snapshot, Tables};
+use crate::backend::{Read, Result, StoreError, Write};
 use crate::log::Header;
 
 fn store_on(disk: &FaultyDisk) -> Rig {
@@ -120,4 +120,30 @@ fn a_gap_in_an_index_is_not_the_sessions_damage_and_compact_fills_it() {
     store.compact(crate::codec::Effort::Quick).unwrap();
     assert_eq!(store.verify().unwrap().faults, [""; 0]);
     assert_eq!(store.list(None, 9).unwrap().sessions.len(), 1);
+}
+
+#[test]
+fn deleting_packed_sessions_makes_room_on_a_full_disk() {
+    let disk = FaultyDisk::default();
+    let mut store = store_on(&disk);
+    let ids: Vec<_> = (0..24).map(|number| format!("packed-{number}")).collect();
+    for (number, id) in ids.iter().enumerate() {
+        store.create(Header::new(id, 1), None).wait().unwrap();
+        answer(&store, id, 30_000 + number).unwrap();
+    }
+    store.compact(crate::codec::Effort::Quick).unwrap();
+    disk.0.lock().capacity = Some(8 << 20);
+    fill(&store, "filler", 50_000);
+
+    store.store.start_workers().unwrap();
+    ids.iter().skip(1).for_each(|id| store.delete(id).wait().unwrap());
+    let started = Instant::now();
+    while store.fault().is_some()
+        || store.engine.read(|txn| Snapshot::new(txn).packs()).unwrap().len() > 1
+    {
+        assert!(started.elapsed() < Duration::from_secs(60));
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    answer(&store, &ids[0], 5).unwrap();
+    assert_eq!(store.verify().unwrap().faults, [""; 0]);
 }
