@@ -16,6 +16,7 @@ use super::engine::{Engine, commit, once_unshared};
 use super::handle::Handle;
 use super::keys::{Fields, Key, Kind, TableId};
 use super::panics::{drop_as_if_panicking, guarded};
+use super::shrink::size_if_rewritten;
 use super::tables::{Changes, Snapshot, TableSet, Tables};
 use crate::backend::{Result, StoreError};
 use crate::stop::Stop;
@@ -31,6 +32,10 @@ const SPARE_BYTES: u64 = 1 << 20;
 /// The notes of deletions up to the time `erased` are left behind.
 pub(super) fn rewrite(engine: &Engine, erased: Option<i64>, stop: &Stop) -> Result<()> {
     let _drafting = engine.drafting.lock();
+    let (free, on_disk) = (engine.disk.free_bytes()?, engine.disk.size()?.on_disk);
+    if free < on_disk + SPARE_BYTES && free < size_if_rewritten(engine, stop)? + SPARE_BYTES {
+        return Err(no_room());
+    }
     let start_following = |engine: &Engine| {
         engine.disk.check_in_place()?;
         *engine.changed_keys.lock() = Some(BTreeSet::new());
@@ -65,8 +70,7 @@ impl Draft {
                 stop.check()?;
                 let bytes: usize = batch.iter().map(|(key, value)| key.len() + value.len()).sum();
                 if engine.disk.free_bytes()? < bytes as u64 + SPARE_BYTES {
-                    let cause = "there is no room for a second copy of the store";
-                    return Err(StoreError::Unavailable(cause.to_owned()));
+                    return Err(no_room());
                 }
                 rows_left_behind += batch.iter().filter(|(key, _)| is_erased(key)).count() as u64;
                 let mut kept = batch.iter().filter(|(key, _)| !is_erased(key));
@@ -122,6 +126,10 @@ impl Draft {
         }
         engine.adopt(self.database)
     }
+}
+
+fn no_room() -> StoreError {
+    StoreError::Unavailable("there is no room for a second copy of the store".to_owned())
 }
 
 fn write(draft: &Database, work: impl FnOnce(&mut Tables) -> Result<()>) -> Result<()> {

@@ -60,7 +60,8 @@ pub(crate) fn run(files: Migration, progress: &mut dyn FnMut(Progress)) -> Resul
     let Copied { sessions, mut left_behind } = {
         let store = Store::on(files.open_new()?)?;
         let copied = Copier::new(&old, &store).copy_all(ids, &mut advance)?;
-        store.reclaim()?;
+        // It is only tidying, and needs room for a third copy.
+        store.reclaim().ok();
         copied
     };
     if !is_listing_whole {
