@@ -122,8 +122,10 @@ impl dyn Write + '_ {
     fn end_use_as_settings(&mut self, strand: StrandId, id: ContentId) -> Result<()> {
         // A lower seq means that an event refers to the same bytes, and still needs them.
         if self.first_use(strand, id)? == Some(SETTINGS_SEQ) {
-            self.note_deletion(None)?;
             self.end_use(strand, id)?;
+            if !self.blob_is_used(id)? {
+                self.note_deletion(None)?;
+            }
         }
         Ok(())
     }

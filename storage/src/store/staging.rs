@@ -190,14 +190,15 @@ impl<'s> Staging<'s> {
                 stored.first_strand = previous.first_strand;
                 stored.epoch = previous.epoch;
                 stored.info.labels = previous.info.labels.clone();
-                txn.release_settings(previous)?;
             }
             if let Some(settings) = &settings {
                 txn.set_settings(&mut stored, settings)?;
             }
             txn.set_staged(strand, false)?;
             txn.install_session(&stored, previous.as_ref().map(|previous| &previous.info))?;
-            previous.map_or(Ok(()), |previous| txn.release_strand(previous.strand, previous.base))
+            let Some(previous) = previous else { return Ok(()) };
+            txn.release_settings(&previous)?;
+            txn.release_strand(previous.strand, previous.base)
         })))
     }
 }
