@@ -58,6 +58,7 @@ impl Store {
             backlog: self.backlog.clone(),
             open_packs: self.open_packs.clone(),
             upkeep: self.upkeep.clone(),
+            last_epoch: self.last_epoch.clone(),
             closing: self.closing.clone(),
             workers: Vec::new(),
         }

@@ -1,5 +1,7 @@
 //! Taking a session in order to write to it, and saving the attempt in flight for its next holder.
 
+use std::sync::atomic::Ordering;
+
 use super::{Commit, Result, Session, SessionInfo, Store, StoreError};
 use crate::backend::StoredSession;
 use crate::json;
@@ -24,7 +26,10 @@ impl Store {
         let session = self.session(id)?;
         let mut journal = session.journal()?;
         let StoredSession { first_strand, epoch, .. } = session.stored;
-        journal.unsaved().fence = Some(Fence { first_strand, epoch: epoch + 1 });
+        // The last holder may have written nothing, so the stored epoch alone could repeat its own.
+        self.last_epoch.fetch_max(epoch, Ordering::Relaxed);
+        let epoch = self.last_epoch.fetch_add(1, Ordering::Relaxed) + 1;
+        journal.unsaved().fence = Some(Fence { first_strand, epoch });
         let is_active = session.is_active()?;
         if is_active {
             repair::close_abandoned_turn(&mut journal, &session.saved_in_flight()?);

@@ -30,6 +30,7 @@ mod verify;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
@@ -59,6 +60,8 @@ pub struct Store {
     backlog: Arc<Mutex<Backlog>>,
     open_packs: Arc<OpenPacks>,
     upkeep: Arc<UpkeepLock>,
+    /// That of the last lease that this process took.
+    last_epoch: Arc<AtomicU64>,
     closing: Arc<Stop>,
     workers: Vec<Worker>,
 }
@@ -96,9 +99,9 @@ impl Store {
                 tracing::warn!(%error, "could not finish recovering from a crash");
             }
         }
-        let (open_packs, upkeep, closing, workers) = Default::default();
+        let (open_packs, upkeep, last_epoch, closing, workers) = Default::default();
         let backlog = Arc::new(Mutex::new(backlog));
-        Ok(Self { backend, backlog, open_packs, upkeep, closing, workers })
+        Ok(Self { backend, backlog, open_packs, upkeep, last_epoch, closing, workers })
     }
 
     /// Why writes are being refused, if they are. The store keeps trying the disk by itself, but a

@@ -52,7 +52,6 @@ fn a_holder_can_write_nothing_once_the_next_has_written_or_the_session_has_been_
     // These appends add no event, so their seqs cannot be what stops them.
     let write = |scratch: &Scratch, journal: &mut Journal| scratch.append(journal.take()).wait();
     let mut first = scratch.take_lease("s").unwrap().journal;
-    write(&scratch, &mut first).unwrap();
     let mut second = scratch.take_lease("s").unwrap().journal;
     write(&scratch, &mut second).unwrap();
     assert!(matches!(write(&scratch, &mut first), Err(StoreError::Conflict(_))));
