@@ -38,8 +38,8 @@ pub fn migrate(dir: &Path) -> Result<(), StoreError> {
 pub fn mention_unused_file(dir: &Path) {
     if let Some(file) = Store::unused_old_file(dir) {
         note(format_args!(
-            "{} is kept, but no longer read. `dsh import --salvage` takes what it can from it; \
-             then move or remove it.",
+            "{} is kept, but no longer read. `dsh import --salvage` takes what it can from it, \
+             including sessions that you have deleted since. Then move or remove it.",
             file.display()
         ));
     }

@@ -22,9 +22,7 @@ pub fn rescue_store(
         return Err(StoreError::Invalid("no session was found in this file".to_owned()));
     }
     if rescue.remains.may_hold_deleted_sessions() {
-        report(
-            "sessions that were deleted since its last compaction may be among these".to_owned(),
-        );
+        report("sessions that were deleted but not yet erased may be among these".to_owned());
     }
     for id in lost {
         report(format!("session {id:?} is lost"));

@@ -43,10 +43,12 @@ fn rescued(file: &[u8]) -> (Scratch, Vec<String>) {
 fn a_file_that_is_a_byte_short_or_has_lost_its_header_gives_up_every_session_but_the_deleted() {
     let (file, logs) = file_and_logs();
     let headless = [&[0; 4096], &file[4096..]].concat();
-    for damaged in [&file[..file.len() - 1], &headless] {
+    for (damaged, warnings) in [(&file[..file.len() - 1], 0), (&headless, 1)] {
         let (scratch, losses) = rescued(damaged);
         assert!(scratch.logs() == logs);
-        assert_eq!(losses, [""; 0]);
+        assert!(
+            losses.len() == warnings && losses.iter().all(|loss| loss.contains("not yet erased"))
+        );
     }
 }
 
@@ -83,5 +85,18 @@ fn a_file_of_format_1_gives_up_its_sessions_too() {
     for (id, log) in &found {
         // The turn that the kill cut stays open, as it does in any import.
         assert!(*log == expected[id] || id == "live", "{id}");
+    }
+}
+
+#[test]
+fn a_long_segment_is_found_among_the_pieces_of_its_earlier_versions() {
+    let scratch = Scratch::new();
+    for (seed, len) in [(1, 300_000), (2, 200_000), (3, 200_000)] {
+        scratch.write("s", |journal| turn(journal, "Go.", &noise(seed, len)));
+        scratch.seal("s").unwrap();
+    }
+    let file = fs::read(scratch.file()).unwrap();
+    for damaged in [&file[..file.len() - 1], &[&[0; 4096], &file[4096..]].concat()] {
+        assert!(rescued(damaged).0.logs() == scratch.logs());
     }
 }

@@ -11,13 +11,13 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use super::disk::PAGE_BYTES;
-use super::frame::unframe_owned;
+use super::frame::{unframe, unframe_owned};
 
 const LEAF: u8 = 1;
 /// Enough for the largest row, which is that of a session with the longest header.
 const LARGEST_LEAF: usize = 4 << 20;
-/// Bounds the search for a value among the versions of its pieces.
-const MOST_COMBINATIONS: usize = 4096;
+/// Bounds the search for a value among the versions of its pieces, for each version of the first.
+const MOST_WRONG_TURNS: usize = 1024;
 
 /// One version of a row.
 #[derive(Clone, Copy)]
@@ -26,6 +26,8 @@ pub(super) struct Version {
     len: usize,
     /// Only to tell versions apart.
     pub checksum: u32,
+    /// redb still reaches this version from the root of its table.
+    pub is_live: bool,
 }
 
 /// Every version of every row that was found, by key.
@@ -47,7 +49,10 @@ impl FoundRows {
             for (key, value) in rows {
                 if let (Some(key), Some(bytes)) = (page.get(key), page.get(value.clone())) {
                     let (offset, len) = (offset + value.start as u64, bytes.len());
-                    found.add(key, Version { offset, len, checksum: crc32fast::hash(bytes) });
+                    found.add(
+                        key,
+                        Version { offset, len, checksum: crc32fast::hash(bytes), is_live: false },
+                    );
                 }
             }
         }
@@ -67,12 +72,28 @@ impl FoundRows {
         keys.take_while(move |key| key.starts_with(prefix))
     }
 
-    pub fn versions(&self, file: &File, key: &[u8]) -> Vec<Vec<u8>> {
-        let versions = self.0.get(key).into_iter().flatten();
-        versions.filter_map(|version| read_at(file, version.offset, version.len).ok()).collect()
+    fn versions(&self, file: &File, key: &[u8]) -> Vec<(Version, Vec<u8>)> {
+        let read =
+            |version: &Version| Some((*version, read_at(file, version.offset, version.len).ok()?));
+        self.0.get(key).into_iter().flatten().filter_map(read).collect()
     }
 
-    /// Every sound version of a value in pieces. Its checksum covers `name`.
+    /// The live version of a row if `decode` takes it, and otherwise every version that it takes.
+    pub fn decoded<T>(
+        &self,
+        file: &File,
+        key: &[u8],
+        decode: impl Fn(&[u8]) -> Option<T>,
+    ) -> Vec<T> {
+        let versions = self.versions(file, key);
+        match versions.iter().find(|(version, _)| version.is_live).and_then(|(_, row)| decode(row))
+        {
+            Some(live) => vec![live],
+            None => versions.iter().filter_map(|(_, row)| decode(row)).collect(),
+        }
+    }
+
+    /// The same for a value in pieces, whose checksum covers `name`.
     pub fn values(
         &self,
         file: &File,
@@ -81,31 +102,40 @@ impl FoundRows {
     ) -> Vec<Vec<u8>> {
         let pieces = (0..).map(|number| self.versions(file, &key_of(number)));
         let pieces: Vec<_> = pieces.take_while(|versions| !versions.is_empty()).collect();
-        let (mut values, mut unfinished) = (Vec::new(), vec![(0, Vec::new())]);
-        for _ in 0..MOST_COMBINATIONS {
-            let Some((mut number, mut framed)) = unfinished.pop() else { break };
-            // A piece that has only one version, and is not the last, needs no choice or check.
-            while let Some([only]) = pieces.get(number).map(Vec::as_slice)
-                && number + 1 < pieces.len()
-                && only.len() > PAGE_BYTES as usize
-            {
-                framed.extend_from_slice(only);
-                number += 1;
-            }
-            for piece in pieces.get(number).into_iter().flatten() {
-                let longer = [&framed[..], piece].concat();
-                match unframe_owned(name, longer.clone()) {
-                    Ok(value) => values.push(value),
-                    // Only a piece that about fills its pages has others after it.
-                    Err(_) if piece.len() > PAGE_BYTES as usize - 64 => {
-                        unfinished.push((number + 1, longer))
-                    }
-                    Err(_) => {}
-                }
-            }
+        let live = pieces.iter().map_while(|versions| versions.iter().find(|(it, _)| it.is_live));
+        if let Ok(value) = unframe_owned(name, live.flat_map(|(_, piece)| piece).copied().collect())
+        {
+            return vec![value];
         }
-        values
+        let firsts = pieces.first().into_iter().flatten();
+        firsts.filter_map(|first| complete(name, first, &pieces)).collect()
     }
+}
+
+type Piece = (Version, Vec<u8>);
+
+/// Looks for the versions of the later pieces that belong with `first`. Pieces that were written
+/// together mostly lie together, so the nearest is tried first.
+fn complete(name: &[u8], first: &Piece, pieces: &[Vec<Piece>]) -> Option<Vec<u8>> {
+    let (mut framed, mut choices) = (Vec::new(), vec![(0, 0, first)]);
+    for _ in 0..pieces.len() + MOST_WRONG_TURNS {
+        let (number, offset_in_value, (version, piece)) = choices.pop()?;
+        framed.truncate(offset_in_value);
+        framed.extend_from_slice(piece);
+        // Only a piece that about fills its pages has others after it.
+        let may_go_on = piece.len() > PAGE_BYTES as usize - 64;
+        let next = pieces.get(number + 1).filter(|_| may_go_on);
+        // Checking after every piece would take long for a large value, which has only one version.
+        if (next.is_none() || pieces[0].len() > 1)
+            && let Ok(value) = unframe(name, &framed)
+        {
+            return Some(value.to_vec());
+        }
+        let mut next: Vec<_> = next.into_iter().flatten().collect();
+        next.sort_by_key(|(it, _)| std::cmp::Reverse(it.offset.abs_diff(version.offset)));
+        choices.extend(next.into_iter().map(|piece| (number + 1, framed.len(), piece)));
+    }
+    None
 }
 
 fn read_at(file: &File, offset: u64, len: usize) -> io::Result<Vec<u8>> {

@@ -10,7 +10,7 @@ use redb::{ReadableDatabase, StorageBackend, TableDefinition};
 
 use super::disk::{PAGE_BYTES, builder};
 use super::format1::{self, OldSession};
-use super::keys::{Fields, Key, Kind};
+use super::keys::{Fields, Key, Kind, TableId};
 use super::leaves::FoundRows;
 use super::names;
 use super::overlay::Overlay;
@@ -51,20 +51,20 @@ impl Remains {
     pub fn search(path: &Path) -> Result<Self> {
         let file = File::open(path)?;
         let mut rows = FoundRows::search(&file, None)?;
-        let is_old_session = |key: &[u8]| {
-            rows.versions(&file, key).iter().any(|row| old_session(key, row).is_some())
-        };
+        let is_old_session =
+            |key: &[u8]| !rows.decoded(&file, key, |row| old_session(key, row)).is_empty();
         let old_pieces = if rows.keys(&[]).any(is_old_session) {
             let mut pieces = FoundRows::search(&file, Some(format1::PIECE_KEY_BYTES))?;
             // Format 1 gave a deleted strand's number out again, so an old version may be another's.
-            keep_live(path, format1::SEGMENTS, &mut pieces, |key| !format1::is_blob_piece(key));
+            mark_live(path, format1::SEGMENTS, &mut pieces, |key| !format1::is_blob_piece(key));
             Some(pieces)
         } else {
+            mark_live(path, TableId::Data.definition(), &mut rows, |_| false);
             None
         };
         let is_session =
             |key: &[u8]| old_pieces.is_some() || key.first() == Some(&(Kind::Session as u8));
-        let is_listing_whole = keep_live(path, format1::SESSIONS, &mut rows, is_session);
+        let is_listing_whole = mark_live(path, format1::SESSIONS, &mut rows, is_session);
         Ok(Self { file, rows, old_pieces, is_listing_whole })
     }
 
@@ -72,9 +72,9 @@ impl Remains {
         self.old_pieces.is_some()
     }
 
-    /// Format 2 notes each deletion until it is erased, so only format 1 can bring one back.
+    /// Format 2 notes each deletion until it is erased, but that note can be lost too.
     pub fn may_hold_deleted_sessions(&self) -> bool {
-        self.has_format_1() && !self.is_listing_whole
+        !self.is_listing_whole
     }
 
     /// The newest version of each, in the order in which they were made, and the ids of those that
@@ -94,8 +94,8 @@ impl Remains {
 
     fn old_sessions(&self) -> Vec<FoundSession> {
         let newest = |key| {
-            let versions = self.rows.versions(&self.file, key);
-            let sessions = versions.iter().filter_map(|row| old_session(key, row));
+            let sessions =
+                self.rows.decoded(&self.file, key, |row| old_session(key, row)).into_iter();
             let newest =
                 sessions.max_by_key(|it| it.parts.last().map(|own| (own.strand, own.end)))?;
             let OldSession { info, header_line, parts, settings } = newest;
@@ -154,15 +154,15 @@ impl Remains {
         sessions.into_values().collect()
     }
 
-    /// Every sound version of each row of a kind.
+    /// The live version of each row of a kind, or else every sound one.
     fn all<T: serde::de::DeserializeOwned>(
         &self,
         kind: Kind,
     ) -> impl Iterator<Item = (Fields<'_>, T)> {
         let keys = self.rows.0.range(vec![kind as u8]..vec![kind as u8 + 1]).map(|(key, _)| key);
         keys.flat_map(|key| {
-            let versions = self.rows.versions(&self.file, key).into_iter();
-            versions.filter_map(|row| Some((Fields::of(key), decode(key, &row).ok()?)))
+            self.rows
+                .decoded(&self.file, key, |row| Some((Fields::of(key), decode(key, row).ok()?)))
         })
     }
 
@@ -212,13 +212,13 @@ fn old_session(key: &[u8], row: &[u8]) -> Option<OldSession> {
     OldSession::decode(key, row).ok().filter(|session| session.info.id.as_bytes() == key)
 }
 
-/// Drops the versions that redb, as far as it can still read `table`, shows to be old. Returns
-/// whether it could read all of it, and so has also dropped the rows that `is_of_table` but are gone.
-fn keep_live<K: redb::Key + 'static>(
+/// Marks the versions that redb can still reach in `table`. Returns whether it could read all of
+/// that, and so has also dropped the rows that are gone from it, if they are `to_drop`.
+fn mark_live<K: redb::Key + 'static>(
     path: &Path,
     table: TableDefinition<K, &'static [u8]>,
     found: &mut FoundRows,
-    is_of_table: impl Fn(&[u8]) -> bool,
+    to_drop: impl Fn(&[u8]) -> bool,
 ) -> bool {
     let mut live = HashMap::new();
     let is_whole = guarded(|| {
@@ -236,10 +236,10 @@ fn keep_live<K: redb::Key + 'static>(
     }) == Ok(true);
     found.0.retain(|key, versions| match live.get(key) {
         Some(checksum) => {
-            versions.retain(|version| version.checksum == *checksum);
+            versions.iter_mut().for_each(|version| version.is_live = version.checksum == *checksum);
             true
         }
-        None => !is_whole || !is_of_table(key),
+        None => !is_whole || !to_drop(key),
     });
     is_whole
 }
