@@ -113,8 +113,7 @@ impl Encoder {
     /// True once the segment should end. A v0 attempt spans many rows and is stored once only if
     /// they share a segment, so the end of a step is preferred.
     pub fn is_full(&self) -> bool {
-        let Columns { skeleton, strings, gaps, ids, .. } = &self.columns;
-        let bytes = skeleton.len() + strings.len() + gaps.len() + ids.len() + self.token_bytes;
+        let bytes = self.columns.plain_len() + self.token_bytes;
         bytes >= if self.at_step_end { SEGMENT_BYTES } else { SEGMENT_BYTES * 3 / 2 }
     }
 

@@ -89,6 +89,17 @@ struct Columns {
     ids: Vec<u8>,
 }
 
+impl Columns {
+    /// About how many bytes they take. Times and counts are too few to matter.
+    fn plain_len(&self) -> usize {
+        self.skeleton.len()
+            + self.tokens.len()
+            + self.strings.len()
+            + self.gaps.len()
+            + self.ids.len()
+    }
+}
+
 /// Where each entry of a text column lies, without its end mark.
 fn entries(column: &[u8]) -> Vec<std::ops::Range<usize>> {
     let mut start = 0;

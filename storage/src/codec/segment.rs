@@ -64,9 +64,7 @@ impl Segment {
     /// About how many bytes the columns take uncompressed.
     pub fn plain_len(&self) -> u64 {
         match &*self.body {
-            Body::Plain(Columns { skeleton, tokens, strings, gaps, ids, .. }) => {
-                (skeleton.len() + tokens.len() + strings.len() + gaps.len() + ids.len()) as u64
-            }
+            Body::Plain(columns) => columns.plain_len() as u64,
             Body::Sealed { skeleton, tokens, strings, gaps, ids, .. } => {
                 [skeleton, tokens, strings, gaps, ids].iter().map(|column| column.plain_len).sum()
             }
