@@ -4,7 +4,7 @@ use crate::backend::{Result, StoreError};
 
 const FRAME_VERSION: u8 = 1;
 /// A version byte and a CRC-32.
-const FRAME_HEAD: usize = 5;
+pub(super) const FRAME_HEAD: usize = 5;
 
 /// Covers the key too, so that a value found under the wrong one is noticed.
 fn checksum(key: &[u8], version: u8, body: &[u8]) -> u32 {

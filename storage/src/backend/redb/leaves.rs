@@ -11,7 +11,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use super::disk::PAGE_BYTES;
-use super::frame::{unframe, unframe_owned};
+use super::frame::unframe;
 
 const LEAF: u8 = 1;
 /// Enough for the largest row, which is that of a session with the longest header.
@@ -93,46 +93,50 @@ impl FoundRows {
         }
     }
 
-    /// The same for a value in pieces, whose checksum covers `name`.
+    /// The same for a value in pieces. Its checksum covers `name`, and each later piece repeats the
+    /// first `repeated` bytes of the first.
     pub fn values(
         &self,
         file: &File,
         name: &[u8],
+        repeated: usize,
         key_of: impl Fn(u32) -> Vec<u8>,
     ) -> Vec<Vec<u8>> {
         let pieces = (0..).map(|number| self.versions(file, &key_of(number)));
         let pieces: Vec<_> = pieces.take_while(|versions| !versions.is_empty()).collect();
-        let live = pieces.iter().map_while(|versions| versions.iter().find(|(it, _)| it.is_live));
-        if let Ok(value) = unframe_owned(name, live.flat_map(|(_, piece)| piece).copied().collect())
-        {
-            return vec![value];
+        let Some((firsts, later)) = pieces.split_first() else { return Vec::new() };
+        let value_from = |first| complete(name, first, later, repeated);
+        match firsts.iter().find(|(version, _)| version.is_live).and_then(value_from) {
+            Some(live) => vec![live],
+            None => firsts.iter().filter_map(value_from).collect(),
         }
-        let firsts = pieces.first().into_iter().flatten();
-        firsts.filter_map(|first| complete(name, first, &pieces)).collect()
     }
 }
 
 type Piece = (Version, Vec<u8>);
 
-/// Looks for the versions of the later pieces that belong with `first`. Pieces that were written
-/// together mostly lie together, so the nearest is tried first.
-fn complete(name: &[u8], first: &Piece, pieces: &[Vec<Piece>]) -> Option<Vec<u8>> {
-    let (mut framed, mut choices) = (Vec::new(), vec![(0, 0, first)]);
-    for _ in 0..pieces.len() + MOST_WRONG_TURNS {
+/// Looks for the versions of the later pieces that belong with `first`. In format 1 nothing marks
+/// them, so a live one is tried first, and then the one that lies nearest.
+fn complete(name: &[u8], first: &Piece, later: &[Vec<Piece>], repeated: usize) -> Option<Vec<u8>> {
+    let mark = first.1.get(..repeated)?;
+    let (mut framed, mut choices) = (mark.to_vec(), vec![(0, repeated, first)]);
+    for _ in 0..later.len() + MOST_WRONG_TURNS {
         let (number, offset_in_value, (version, piece)) = choices.pop()?;
         framed.truncate(offset_in_value);
-        framed.extend_from_slice(piece);
+        framed.extend_from_slice(&piece[repeated..]);
         // Only a piece that about fills its pages has others after it.
-        let may_go_on = piece.len() > PAGE_BYTES as usize - 64;
-        let next = pieces.get(number + 1).filter(|_| may_go_on);
-        // Checking after every piece would take long for a large value, which has only one version.
-        if (next.is_none() || pieces[0].len() > 1)
+        let next = later.get(number).filter(|_| piece.len() > PAGE_BYTES as usize - 128);
+        let mut next: Vec<_> =
+            next.into_iter().flatten().filter(|it| it.1.starts_with(mark)).collect();
+        // Checking after each of a large value's long pieces would take quadratic time.
+        if (next.is_empty() || piece.len() <= PAGE_BYTES as usize)
             && let Ok(value) = unframe(name, &framed)
         {
             return Some(value.to_vec());
         }
-        let mut next: Vec<_> = next.into_iter().flatten().collect();
-        next.sort_by_key(|(it, _)| std::cmp::Reverse(it.offset.abs_diff(version.offset)));
+        next.sort_by_key(|(it, _)| {
+            (it.is_live, std::cmp::Reverse(it.offset.abs_diff(version.offset)))
+        });
         choices.extend(next.into_iter().map(|piece| (number + 1, framed.len(), piece)));
     }
     None

@@ -1,7 +1,10 @@
 //! A value of any size, as rows whose keys are its name and the number of a piece.
+//!
+//! The first piece starts with the value's frame head, and each later one repeats it. So a salvage
+//! can tell which pieces belong together, when free pages hold those of earlier values too.
 
 use super::disk::PAGE_BYTES;
-use super::frame::{frame, unframe_owned};
+use super::frame::{FRAME_HEAD, frame, unframe_owned};
 use super::keys::Key;
 use super::tables::{TableSet, Tables};
 use crate::backend::Result;
@@ -12,12 +15,15 @@ const LEAF_OVERHEAD: usize = 16;
 /// redb rounds a value up to a power of two of pages, so it is cut into pieces that just fill four
 /// pages or one.
 pub(super) fn put_pieces(tables: &mut Tables, name: &Key, body: &[u8]) -> Result<()> {
-    let filling = |pages: usize| pages * PAGE_BYTES as usize - LEAF_OVERHEAD - name.0.len();
+    let filling =
+        |pages: usize| pages * PAGE_BYTES as usize - LEAF_OVERHEAD - FRAME_HEAD - name.0.len();
     let framed = frame(&name.0, body);
-    let large = framed.chunks_exact(filling(4));
+    let head = &framed[..FRAME_HEAD];
+    let large = body.chunks_exact(filling(4));
     let small = large.remainder().chunks(filling(1));
-    for (number, piece) in (0..).zip(large.chain(small)) {
-        tables.insert(&name.clone().number(number), piece)?;
+    let if_empty = body.is_empty().then_some(body);
+    for (number, piece) in (0..).zip(large.chain(small).chain(if_empty)) {
+        tables.insert(&name.clone().number(number), &[head, piece].concat())?;
     }
     Ok(())
 }
@@ -25,7 +31,8 @@ pub(super) fn put_pieces(tables: &mut Tables, name: &Key, body: &[u8]) -> Result
 pub(super) fn get_pieces(tables: &impl TableSet, name: &Key) -> Result<Option<Vec<u8>>> {
     let mut framed = Vec::new();
     for piece in tables.scan(name.clone().all())? {
-        framed.extend_from_slice(piece?.bytes());
+        let (piece, repeated) = (piece?, if framed.is_empty() { 0 } else { FRAME_HEAD });
+        framed.extend_from_slice(piece.bytes().get(repeated..).unwrap_or_default());
     }
     if framed.is_empty() { Ok(None) } else { unframe_owned(&name.0, framed).map(Some) }
 }

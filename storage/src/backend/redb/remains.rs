@@ -10,6 +10,7 @@ use redb::{ReadableDatabase, StorageBackend, TableDefinition};
 
 use super::disk::{PAGE_BYTES, builder};
 use super::format1::{self, OldSession};
+use super::frame::FRAME_HEAD;
 use super::keys::{Fields, Key, Kind, TableId};
 use super::leaves::FoundRows;
 use super::names;
@@ -200,11 +201,12 @@ impl Remains {
     fn values(&self, name: Key, old_name: (u64, u64)) -> Vec<Vec<u8>> {
         let Some(pieces) = &self.old_pieces else { return self.new_values(name) };
         let key_of = |number| format1::piece_key(old_name, number);
-        pieces.values(&self.file, &format1::checked_name(old_name), key_of)
+        pieces.values(&self.file, &format1::checked_name(old_name), 0, key_of)
     }
 
     fn new_values(&self, name: Key) -> Vec<Vec<u8>> {
-        self.rows.values(&self.file, &name.0, |number| name.clone().number(number.into()).0)
+        self.rows
+            .values(&self.file, &name.0, FRAME_HEAD, |number| name.clone().number(number.into()).0)
     }
 }
 
