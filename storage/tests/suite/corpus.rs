@@ -162,6 +162,7 @@ fn the_size_corpus_takes_less_than_half_of_upstreams_space() {
     const UPSTREAM: f64 = 2_907_563.0;
     let scratch = Scratch::new();
     import_path(&scratch, &logs_dir().join("long"));
+    scratch.reclaim().unwrap();
     let imported = UPSTREAM / scratch.stats().unwrap().disk_bytes as f64;
     scratch.compact(Effort::Strong).unwrap();
     let compacted = UPSTREAM / scratch.stats().unwrap().file_bytes as f64;
@@ -172,7 +173,7 @@ fn the_size_corpus_takes_less_than_half_of_upstreams_space() {
     println!("{ratios}");
     assert!(imported > 2.0, "{ratios}");
     // The figures of docs/storage.md. The margin is for file systems that count blocks differently.
-    for (measured, reported) in [(imported, 2.16), (compacted, 2.45), (archived, 2.83)] {
+    for (measured, reported) in [(imported, 2.35), (compacted, 2.61), (archived, 3.05)] {
         assert!(measured >= 0.97 * reported, "{ratios}, but {reported}x is reported");
     }
 }
