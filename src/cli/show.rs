@@ -48,6 +48,7 @@ fn print(entry: &Entry, out: &mut Terminal) -> std::io::Result<()> {
         Event::AssistantAttempt(_) if is_appended => {
             format!("an attempt gave no answer; replay it with --seq {seq}")
         }
+        Event::Notice(notice) => notice.message.clone(),
         Event::Unreadable { kind } => {
             format!("event {seq} ({kind}) cannot be read here; an export has it")
         }

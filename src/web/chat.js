@@ -155,6 +155,7 @@ export class Chat {
         "Tokens",
       );
     if (event.type === "llm/retry") return h("p", "remark retry", explainRetry(event));
+    if (event.type === "request/notice") return h("p", "remark", `${event.data?.message}`);
     if (event.type === "turn/end") return turnEnd(event, sessionId);
     if (event.type === "assistant/attempt") return cutAnswer(event, sessionId, tokens());
     // A replacement changes what the model sees, not what was said.

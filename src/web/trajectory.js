@@ -150,6 +150,7 @@ function describe(event) {
   if (type === "assistant/attempt") return ["failed", "An attempt that gave no answer"];
   if (type === "tool/call") return ["call", `${data?.name} ${data?.arguments}`.slice(0, 240)];
   if (type === "llm/retry") return ["event", explainRetry(event)];
+  if (type === "request/notice") return ["event", `${data?.message}`];
   if (type === "turn/end") return ["event", explainEnding(data?.reason) || "Completed."];
   return ["event", JSON.stringify(data ?? null).slice(0, 240)];
 }

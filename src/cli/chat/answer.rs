@@ -148,6 +148,7 @@ impl Turn<'_> {
                 short(&retry.failure.message),
                 retry.delay_ms.unwrap_or(0.into())
             )),
+            Event::Notice(notice) => note(format_args!("[{}]", notice.message)),
             Event::ToolCall(call) => {
                 note(format_args!("→ {} {}", short(&call.name), short(&call.arguments)))
             }

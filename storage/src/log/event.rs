@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize, Serializer};
 use utoipa::ToSchema;
 
 use super::{
-    Attempt, CallStarted, EndSeed, ImageOffload, Position, RequestContext, RequestHeader, Retry,
-    RetryStarted, Splice, StepMessage, SurfaceOp, Title, ToolResult, TurnEnded, TurnStarted,
+    Attempt, CallStarted, EndSeed, ImageOffload, Notice, Position, RequestContext, RequestHeader,
+    Retry, RetryStarted, Splice, StepMessage, SurfaceOp, Title, ToolResult, TurnEnded, TurnStarted,
     Unread, UserMessage,
 };
 use crate::model::Message;
@@ -94,6 +94,8 @@ events! {
     AssistantAttempt(Attempt) = "assistant/attempt",
     Retry(Retry) = "llm/retry",
     RetryStarted(RetryStarted) = "llm/retry-started",
+    /// Ours alone, so it is marked as one that other readers may ignore.
+    Notice(Notice) = "request/notice",
     ToolCall(CallStarted) = "tool/call",
     ToolResult(ToolResult) = "tool/result",
     Title(Title) = "session/title",
@@ -157,6 +159,9 @@ impl Serialize for LoggedEvent {
         line.serialize_entry("seq", &self.seq)?;
         line.serialize_entry("time", &self.time)?;
         self.event.serialize_data(&mut line)?;
+        if event_type == EventType::Notice {
+            line.serialize_entry("ignorable", &true)?;
+        }
         if !self.source_event_seqs.is_empty() {
             line.serialize_entry("sourceEventSeqs", &self.source_event_seqs)?;
         }

@@ -174,6 +174,9 @@ pub struct Failure {
     pub provider_retry_after_ms: Option<Number>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_id: Option<String>,
+    /// Overrules the code in deciding on a retry. Logs have no member for it.
+    #[serde(skip)]
+    pub should_retry: Option<bool>,
 }
 
 impl Failure {
@@ -199,4 +202,12 @@ pub struct Usage {
     pub reasoning_tokens: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total_tokens: Option<u64>,
+}
+
+impl Usage {
+    /// The size of the whole prompt, cached or not.
+    pub fn prompt_tokens(&self) -> Option<u64> {
+        let cached = [self.cache_read_tokens, self.cache_write_tokens].into_iter().flatten();
+        Some(cached.fold(self.input_tokens?, u64::saturating_add))
+    }
 }

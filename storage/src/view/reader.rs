@@ -150,6 +150,7 @@ impl Reader {
             EventType::AssistantAttempt => Event::AssistantAttempt(self.attempt(data)?),
             EventType::Retry => Event::Retry(tolerant::parse(data)),
             EventType::RetryStarted => Event::RetryStarted(tolerant::parse(data)),
+            EventType::Notice => Event::Notice(parse(data).ok()?),
             EventType::ToolCall => Event::ToolCall(tolerant::parse_with("callId", data)?),
             EventType::ToolResult => Event::ToolResult(tool_result(data)?),
             EventType::Title => Event::Title(tolerant::parse_with("title", data)?),

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::Entry;
 use crate::log::{
-    CallStarted, EndSeed, Event, Inbox, Position, RequestHeader, Splice, StepMessage, SurfaceOp,
-    ToolResult, TurnStarted, UserMessage,
+    Adjustment, CallStarted, EndSeed, Event, Inbox, Notice, Position, RequestHeader, Splice,
+    StepMessage, SurfaceOp, ToolResult, TurnStarted, UserMessage,
 };
 use crate::model::{Block, Message, Role, ToolCall};
 
@@ -26,6 +26,12 @@ pub struct State {
     pub request_header: Option<RequestHeader>,
     /// The first event that changes what the model sees in a way that we cannot read.
     pub unreadable: Option<(u64, String)>,
+    /// Those in force, each with the seq of its notice.
+    pub adjustments: Vec<(u64, Adjustment)>,
+    /// The latest event that changed what the model sees other than by adding a message at the end.
+    pub rewritten_at: u64,
+    /// The seq of the latest answer that has usage, and how many tokens its prompt had.
+    pub counted_prompt: Option<(u64, u64)>,
     /// Upstream began a summary and has not ended it.
     pub(crate) summary_open: bool,
     next_turn: Vec<Message>,
@@ -126,6 +132,9 @@ impl State {
             }
             Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) => {
                 let Some(message) = attempt.message else { return };
+                if let Some(tokens) = attempt.usage.and_then(|usage| usage.prompt_tokens()) {
+                    self.counted_prompt = Some((seq, tokens));
+                }
                 for call in message.tool_calls() {
                     Arc::make_mut(&mut self.call_ids).insert(call.id.clone());
                     self.open_calls.push(OpenCall { call: call.clone(), logged_at: None });
@@ -138,10 +147,17 @@ impl State {
                     open.logged_at = Some(seq);
                 }
             }
-            Event::RequestHeader(header) => self.request_header = Some(header),
+            Event::RequestHeader(header) => self.set_header(seq, header),
+            Event::Notice(Notice { adjustment, .. }) => {
+                if let Some(adjustment) = adjustment {
+                    self.rewritten_at = seq;
+                    self.adjustments.push((seq, adjustment));
+                }
+            }
             Event::Splice(splice) => self.splice(splice),
             Event::Title(named) => self.title = Some(named.title),
             Event::ImageOffload(offload) => {
+                self.rewritten_at = seq;
                 for target in offload.targets {
                     self.offload(target.seq, &target.image_indexes);
                 }
@@ -165,6 +181,19 @@ impl State {
             | Event::Prune(_)
             | Event::Other => {}
         }
+    }
+
+    /// Another model or other settings may take what was refused, so adjustments end here.
+    fn set_header(&mut self, seq: u64, new: RequestHeader) {
+        let before = self.adjustments.len();
+        self.adjustments.retain(|(_, it)| matches!(it, Adjustment::Messages { .. }));
+        let shows_the_same = self.request_header.as_ref().is_some_and(|old| {
+            old.header.tools == new.header.tools && old.header.system == new.header.system
+        });
+        if !shows_the_same || self.adjustments.len() < before {
+            self.rewritten_at = seq;
+        }
+        self.request_header = Some(new);
     }
 
     fn close_step(&mut self) {
@@ -192,6 +221,9 @@ impl State {
             SurfaceOp::Replace { start, end } => self.span_of(start, end),
             SurfaceOp::Append => None,
         };
+        if span.is_some() || message.role == Role::System {
+            self.rewritten_at = seq;
+        }
         match span {
             Some(span) => drop(self.surface.splice(span, [(seq, message)])),
             // A replacement of something that is not there must not shorten the history.
