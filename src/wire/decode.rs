@@ -12,12 +12,14 @@ use serde_json::Value;
 use tokio::task::coop;
 
 use super::guard::Guard;
-use super::{Protocol, chat, failure, messages};
+use super::{Protocol, chat, failure, messages, responses};
 use crate::limits;
 use crate::wire::ChunkStream;
 
 /// What even an empty event counts as, so that a flood of them ends.
 const LEAST_EVENT_BYTES: usize = 256;
+/// A replay state lies some levels deep in its event, and JSON readers refuse a line of over 128.
+const MOST_REPLAY_DEPTH: usize = 48;
 
 /// Chunks that are decoded and not yet passed on.
 pub(super) type Out = VecDeque<Chunk>;
@@ -29,7 +31,7 @@ pub(super) struct Finish {
 }
 
 pub(super) trait Decoder: Send + 'static {
-    /// Takes one event, and says so if it is the last.
+    /// Takes one event, whose data is `[DONE]` or starts as a JSON object. Says so if it is the last.
     fn event(&mut self, name: &str, data: &str, out: &mut Out) -> Result<Option<Finish>, Failure>;
     /// The body ended cleanly before any last event.
     fn end(&mut self, out: &mut Out) -> Result<Finish, Failure>;
@@ -47,6 +49,7 @@ pub fn decode(
     let mut decoder: Box<dyn Decoder> = match protocol {
         Protocol::Messages => Box::new(messages::Decoder::new(model)),
         Protocol::Chat => Box::new(chat::Decoder::new(model)),
+        Protocol::Responses => Box::new(responses::Decoder::new(model)),
     };
     let mut events = Some(Guard::new(Box::pin(body), idle).eventsource());
     let (mut out, mut unseen_bytes) = (Out::new(), 0);
@@ -55,7 +58,7 @@ pub fn decode(
             let turn = ready!(coop::poll_proceed(context));
             let outcome = match ready!(source.poll_next_unpin(context)) {
                 Some(Ok(event)) => {
-                    let outcome = decoder.event(&event.event, &event.data, &mut out);
+                    let outcome = take_event(&mut *decoder, &event.event, &event.data, &mut out);
                     // An event that yields no chunk escapes the attempt's own limit, and its pauses
                     // for other streams. Yet it may be kept, and it takes time.
                     if out.is_empty() {
@@ -76,7 +79,8 @@ pub fn decode(
             events = None;
             out.extend(decoder.usage().map(|usage| Chunk::Usage { usage: usage.into() }));
             out.push_back(match outcome {
-                Ok(Finish { reason, replay_state }) => {
+                Ok(Finish { reason, mut replay_state }) => {
+                    cut_below(&mut replay_state, MOST_REPLAY_DEPTH);
                     Chunk::Finish { reason, replay_state: Some(replay_state.into()) }
                 }
                 Err(mut failure) => {
@@ -88,6 +92,43 @@ pub fn decode(
         Poll::Ready(out.pop_front())
     });
     chunks.boxed()
+}
+
+/// Deals with what means the same in every protocol: errors, and keep-alives that come as events.
+fn take_event(
+    decoder: &mut dyn Decoder,
+    name: &str,
+    data: &str,
+    out: &mut Out,
+) -> Result<Option<Finish>, Failure> {
+    match (name, data.trim_ascii()) {
+        ("error", data) => Err(failure::classify(None, data)),
+        ("ping", _) => Ok(None),
+        (_, data) if data.starts_with('{') || data == "[DONE]" => decoder.event(name, data, out),
+        ("message", data) if data.to_lowercase().contains("error") => {
+            Err(failure::classify(None, data))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Replaces with null whatever is nested more than `depth` levels down.
+fn cut_below(value: &mut Value, depth: usize) {
+    match (depth.checked_sub(1), value) {
+        (Some(depth), Value::Array(items)) => items.iter_mut().for_each(|it| cut_below(it, depth)),
+        (Some(depth), Value::Object(members)) => {
+            members.values_mut().for_each(|it| cut_below(it, depth))
+        }
+        (Some(_), _) => {}
+        (None, value) => *value = Value::Null,
+    }
+}
+
+/// Opens the next of `blocks`, and returns its index.
+pub(super) fn open_block(blocks: &mut u64, block_type: &str, out: &mut Out) -> u64 {
+    out.push_back(Chunk::BlockStart { index: *blocks, block_type: block_type.to_owned() });
+    *blocks += 1;
+    *blocks - 1
 }
 
 /// Fills in the total, and gives `None` if nothing is known.

@@ -8,9 +8,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use dsh_storage::json;
 use dsh_storage::model::Failure;
 use futures_util::{Stream, StreamExt};
 use memchr::memmem::Finder;
+use serde_json::Value;
 use tokio::task::coop;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 
@@ -93,7 +95,8 @@ impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
             self.filler_bytes += LEAST_FILLER_BYTES;
         }
         if !BYTE_ORDER_MARK.starts_with(&self.buffer) {
-            self.phase = if self.buffer[0] == b'{' { Phase::Json } else { Phase::Events };
+            let is_json = matches!(self.buffer[0], b'{' | b'[');
+            self.phase = if is_json { Phase::Json } else { Phase::Events };
         }
     }
 
@@ -209,9 +212,14 @@ impl<Body: Stream<Item = Result<Bytes, Failure>> + Unpin> Guard<Body> {
     fn json_failure(&self) -> Failure {
         let body =
             String::from_utf8_lossy(&self.buffer[..self.buffer.len().min(failure::BODY_BYTES)]);
-        if [r#""choices""#, r#""stop_reason""#].iter().any(|key| body.contains(key))
-            && !body.contains(r#""error""#)
-        {
+        let is_answer = |whole: Value| {
+            whole["error"].is_null()
+                && ["choices", "stop_reason", "output"].iter().any(|key| whole.get(key).is_some())
+        };
+        // An answer may be longer than the part that was read.
+        let is_cut_answer =
+            |_| !body.contains(r#""error":{"#) && self.buffer.len() > failure::BODY_BYTES;
+        if json::parse(&body).map_or_else(is_cut_answer, is_answer) {
             return failure::malformed("it sent one JSON answer instead of a stream");
         }
         failure::classify(None, &body)

@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use crate::generate::{seeded, text};
-use crate::support::{Answer, Chat, Messages, Protocol};
+use crate::support::{Answer, Chat, Messages, Protocol, Responses};
 
 pub fn decode(protocol: Protocol, pieces: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<Chunk> {
     let pieces: Vec<_> =
@@ -69,7 +69,7 @@ proptest! {
 
     #[test]
     fn cutting_a_body_at_any_byte_changes_nothing(
-        protocol in prop_oneof![Just(Messages), Just(Chat)],
+        protocol in prop_oneof![Just(Messages), Just(Chat), Just(Responses)],
         pieces in proptest::collection::vec(text(), 1..4),
         (opening, line_end) in ("|\u{feff}|: hello\n\n", "\n|\r\n|\r"),
         damage in proptest::option::of((any::<prop::sample::Index>(), any::<u8>())),
@@ -92,9 +92,11 @@ proptest! {
 
 #[test]
 fn a_body_that_ends_early_is_never_a_success() {
-    for (protocol, last_word) in
-        [(Messages, r#"{"type":"message_stop"}"#), (Chat, "completion_tokens")]
-    {
+    for (protocol, last_word) in [
+        (Messages, r#"{"type":"message_stop"}"#),
+        (Chat, "completion_tokens"),
+        (Responses, "output_tokens\":5"),
+    ] {
         let body = String::from_utf8(Answer::saying(protocol, "Two words").bytes()).unwrap();
         for cut in 0..body.find(last_word).unwrap() + last_word.len() {
             assert!(gist(protocol, &body[..cut]).ends_with("STREAM_CLOSED"), "{}", &body[..cut]);
@@ -111,6 +113,9 @@ fn chat_tool_calls_are_told_apart_however_they_are_labelled() {
         call(json!(index), json!(id), Value::Null, arguments)
     };
     let unindexed = |id: Value, arguments: &str| call(Value::Null, id, json!("f"), arguments);
+    let bare = |name: &str, arguments: &str| call(Value::Null, json!(""), json!(name), arguments);
+    const A: &str = r#"{"q":1}"#;
+    const B: &str = r#"{"q":2}"#;
     for (fragments, expected) in [
         (
             vec![
@@ -127,6 +132,19 @@ fn chat_tool_calls_are_told_apart_however_they_are_labelled() {
         (vec![named(0, "a", "1"), named(1, "a", "2")], "a:f1 new:f2"),
         (vec![named(0, "a", "{}"), named(1, "a", "{"), more(1, "", "}")], "a:f{}"),
         (vec![named(0, "", "{"), more(0, "late", "}"), named(1, "", "")], "late:f{} new:f{}"),
+        (vec![bare("f", "[1]"), bare("g", "[2]")], "new:f[1] new:g[2]"),
+        (vec![bare("f", A), bare("f", B)], &format!("new:f{A} new:f{B}")),
+        (vec![named(0, "a", A), named(0, "a", B)], &format!("a:f{A} new:f{B}")),
+        (vec![bare("re", ""), bare("ad", ""), bare("read", "{}")], "new:read{}"),
+        (vec![more(0, "a", "{"), named(0, "", "}"), more(1, "ghost", "")], "a:f{}"),
+        (vec![named(0, "a", "{"), more(1, "a", "}")], "a:f{}"),
+        (vec![named(0, "a", "{"), more(1, "", "}")], "a:f{}"),
+        (vec![named(0, "a", "{}"), more(0, "", &A[..3]), more(0, "", &A[3..])], &format!("a:f{A}")),
+        (vec![named(0, "a", A), more(0, "", A), more(0, "", "{}")], &format!("a:f{A}")),
+        (vec![named(0, "a", &A[..1]), more(0, "", &A[..5]), more(0, "", A)], &format!("a:f{A}")),
+        (vec![named(0, "a", &A[..5]), more(0, "", A)], &format!("a:f{}{A}", &A[..5])),
+        (vec![named(0, "a", &json!(A).to_string())], &format!("a:f{A}")),
+        (vec![call(json!("0"), json!(7), json!("f"), "null")], "7:f{}"),
     ] {
         let each: Vec<_> = fragments
             .iter()
@@ -142,6 +160,9 @@ fn chat_tool_calls_are_told_apart_however_they_are_labelled() {
 #[test]
 fn chat_quirks_get_the_right_result() {
     const HI: &str = r#"{"content":"hi"}"#;
+    let said = |pieces: &[&str]| {
+        String::from_utf8(Answer::new(Chat).text(pieces).finish().bytes()).unwrap()
+    };
     const OPEN_CALL: &str =
         r#"{"tool_calls":[{"id":"a","function":{"name":"f","arguments":"{"}}]}"#;
     for (body, expected) in [
@@ -149,7 +170,38 @@ fn chat_quirks_get_the_right_result() {
         (deltas(&[HI], "null"), "hi stop"),
         (deltas(&[HI], r#""content_filter""#), "hi CONTENT_REFUSED"),
         (deltas(&[HI], r#""insufficient_system_resource""#), "hi SERVER"),
-        (deltas(&[HI], r#""tired""#), "hi TIRED"),
+        (deltas(&[HI], r#""tired""#), "hi stop"),
+        (deltas(&[HI], r#""EOS""#), "hi stop"),
+        (deltas(&[HI], r#""MAX_TOKENS""#), "hi max-tokens"),
+        (deltas(&[HI], r#""abort""#), "hi SERVER"),
+        (deltas(&[HI], r#""content_filter: RECITATION""#), "hi CONTENT_REFUSED"),
+        (
+            events(&[": ok", "ping", "null", "[]"])
+                + "event: progress\ndata: {\"choices\":1}\n\n"
+                + &deltas(&[HI], "null"),
+            "hi stop",
+        ),
+        (events(&[r#"{"object":"error","message":"no","code":400}"#]), "INVALID_REQUEST"),
+        (events(&["Internal Server Error", "[DONE]"]), "SERVER"),
+        (
+            events(&[
+                r#"{"choices":[{"message":{"content":"hi"},"finish_reason":"stop"}],"error":{}}"#,
+            ]),
+            "hi stop",
+        ),
+        (said(&["\n<thi", "nk>a<", "b</th", "ink>\n", "\nc <think>"]), "(a<b) c <think> stop"),
+        (said(&[" ", "<", "table>"]), " <table> stop"),
+        (said(&["<thi"]), "<thi stop"),
+        (said(&["[THINK]a[/THINK]"]), "(a) EMPTY_RESPONSE"),
+        (said(&[" \n"]), " \n EMPTY_RESPONSE"),
+        (
+            deltas(&[r#"{"tool_calls":[{"function":{"arguments":"{}"}}]}"#], r#""stop""#),
+            "EMPTY_RESPONSE",
+        ),
+        (
+            deltas(&[r#"{"function_call":{"name":"f","arguments":"{}"}}"#], r#""function_call""#),
+            "new:f{} tool-calls",
+        ),
         (deltas(&[HI, OPEN_CALL], r#""length""#), "hi max-tokens"),
         (deltas(&[OPEN_CALL], "null"), "a:f{ STREAM_CLOSED"),
         (
@@ -160,14 +212,14 @@ fn chat_quirks_get_the_right_result() {
                 ],
                 r#""stop""#,
             ),
-            "(ac) stop",
+            "(ac) EMPTY_RESPONSE",
         ),
         (
             deltas(
                 &[r#"{"reasoning_details":[{"text":"a"}],"refusal":"","content":null}"#],
                 r#""stop""#,
             ),
-            "(a) stop",
+            "(a) EMPTY_RESPONSE",
         ),
         (
             deltas(
@@ -221,7 +273,9 @@ fn messages_quirks_get_the_right_result() {
         (&[START, DELTA], "model_context_window_exceeded", "hi! max-tokens"),
         (&[START, STOP], "tool_use", "hi stop"),
         (&[START, STOP], "refusal", "hi CONTENT_REFUSED"),
-        (&[START, STOP], "tired", "hi MALFORMED_RESPONSE"),
+        (&[START, STOP], "tired", "hi stop"),
+        (&[START, "ping", r#"{"type":"novelty","index":"x"}"#, STOP], "EOS", "hi stop"),
+        (&[START, STOP], "abort", "hi SERVER"),
         (&[START], "end_turn", "hi MALFORMED_RESPONSE"),
         (&[START, STOP, DELTA], "end_turn", "hi MALFORMED_RESPONSE"),
         (&[START, STOP, START], "end_turn", "hi MALFORMED_RESPONSE"),
@@ -236,6 +290,59 @@ fn messages_quirks_get_the_right_result() {
                 &events(&[blocks, &[&ending, r#"{"type":"message_stop"}"#, "[DONE]"]].concat())
             ),
             expected
+        );
+    }
+}
+
+#[test]
+fn responses_quirks_get_the_right_result() {
+    const DELTA: &str = r#"{"type":"response.output_text.delta","output_index":4,"delta":"hi"}"#;
+    const DONE: &str = r#"{"type":"response.output_item.done","output_index":4,"item":{"type":"message","content":[{"text":"ho"}]}}"#;
+    const COMPLETED: &str = r#"{"type":"response.completed","response":{}}"#;
+    let incomplete = |reason| {
+        json!({"type": "response.incomplete", "response": {"incomplete_details": {"reason": reason}}}).to_string()
+    };
+    let call =
+        |name| json!({"type": "function_call", "call_id": "a", "name": name, "arguments": ""});
+    let only_at_the_end =
+        |item| json!({"type": "response.completed", "response": {"output": [item]}}).to_string();
+    for (data, expected) in [
+        (&[DELTA, r#"{"type":"keepalive"}"#, "ping", COMPLETED][..], "hi stop"),
+        (&[DELTA, DONE, DELTA, COMPLETED], "ho stop"),
+        (&[&only_at_the_end(call("f"))], "a:f{} tool-calls"),
+        (&[&only_at_the_end(call(""))], "a:{} EMPTY_RESPONSE"),
+        (&[DELTA, &incomplete("content_filter")], "hi CONTENT_REFUSED"),
+        (&[DELTA, &incomplete("steered")], "hi SERVER"),
+        (&[DELTA, "[DONE]"], "hi STREAM_CLOSED"),
+        (
+            &[r#"{"type":"error","code":"context_length_exceeded","message":"no"}"#],
+            "CONTEXT_WINDOW_EXCEEDED",
+        ),
+        (
+            &[r#"{"type":"response.failed","response":{"error":{"code":"rate_limit_exceeded"}}}"#],
+            "RATE_LIMIT",
+        ),
+    ] {
+        assert_eq!(gist(Responses, &events(data)), expected, "{data:?}");
+    }
+}
+
+#[test]
+fn usage_is_found_wherever_a_server_puts_it() {
+    let counts = json!({"prompt_tokens": 10, "completion_tokens": 5, "cached_tokens": 4});
+    let zeros = json!({"usage": {"prompt_tokens": 0, "completion_tokens": 0}});
+    let unlisted =
+        json!({"input_tokens": 10, "output_tokens": 2, "total_tokens": 15, "num_cached_tokens": 4});
+    for chunk in [
+        json!({"x_groq": {"usage": counts}}),
+        json!({"choices": [{"usage": counts}]}),
+        json!({"usage": unlisted}),
+        json!({"timings": {"prompt_n": 6, "cache_n": 4, "predicted_n": 5}}),
+    ] {
+        let body = events(&[&chunk.to_string(), &zeros.to_string()]);
+        assert_eq!(
+            json!(assembled(&decode(Chat, [body])).usage()),
+            json!({"inputTokens": 6, "outputTokens": 5, "cacheReadTokens": 4, "totalTokens": 15}),
         );
     }
 }

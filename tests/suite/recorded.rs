@@ -4,13 +4,20 @@ use dsh::storage::model::{Block, Message};
 use serde_json::{Value, json};
 
 use crate::adapters::{assembled, decode};
-use crate::support::{Chat, Messages, Protocol, provided};
+use crate::support::{Chat, Messages, Protocol, Responses, provided};
 
 /// The provider's own counts, in the neutral terms.
 fn expected_usage(protocol: Protocol, usage: &Value) -> [Option<u64>; 3] {
     let count = |pointer| usage.pointer(pointer).and_then(Value::as_u64);
     if protocol == Messages {
         return ["/input_tokens", "/output_tokens", "/cache_read_input_tokens"].map(count);
+    }
+    if protocol == Responses {
+        let details =
+            ["/input_tokens_details/cached_tokens", "/input_tokens_details/cache_write_tokens"]
+                .map(count);
+        let input = count("/input_tokens").map(|all| all - details.iter().flatten().sum::<u64>());
+        return [input, count("/output_tokens"), details[0]];
     }
     let cached =
         count("/prompt_tokens_details/cached_tokens").or(count("/prompt_cache_hit_tokens"));
@@ -23,7 +30,7 @@ fn expected_usage(protocol: Protocol, usage: &Value) -> [Option<u64>; 3] {
 #[ignore = "needs DSH_TEST_DATA"]
 fn every_recorded_stream_gives_its_expected_result() {
     let mut checked = 0;
-    for (protocol, folder) in [(Messages, "messages"), (Chat, "chat")] {
+    for (protocol, folder) in [(Messages, "messages"), (Chat, "chat"), (Responses, "responses")] {
         let files = provided("DSH_TEST_DATA").join("streams").join(folder).read_dir().unwrap();
         for path in files
             .map(|entry| entry.unwrap().path())
@@ -47,9 +54,13 @@ fn every_recorded_stream_gives_its_expected_result() {
                     .map(|block| block["text"].as_str().unwrap())
                     .collect::<String>()
             };
+            assert_eq!(joined("text"), expected["text"], "{name}");
+            // We put a blank line between the parts of a summary.
+            let unbroken =
+                |text: &str| text.replace("\n\n", if protocol == Responses { "" } else { "\n\n" });
             assert_eq!(
-                [joined("text"), joined("reasoning")],
-                ["text", "reasoning"].map(|key| expected[key].as_str().unwrap()),
+                unbroken(&joined("reasoning")),
+                unbroken(expected["reasoning"].as_str().unwrap()),
                 "{name}"
             );
 
@@ -59,7 +70,7 @@ fn every_recorded_stream_gives_its_expected_result() {
                     "error"
                 }
                 Some("refusal") => "error",
-                Some("length" | "max_tokens") => "max-tokens",
+                Some("length" | "max_tokens" | "max_output_tokens") => "max-tokens",
                 _ if expected["toolCalls"] == json!([]) => "stop",
                 _ => "tool-calls",
             };
@@ -97,5 +108,5 @@ fn every_recorded_stream_gives_its_expected_result() {
             checked += 1;
         }
     }
-    assert_eq!(checked, 55);
+    assert_eq!(checked, 70);
 }

@@ -1,50 +1,90 @@
 //! Works out which tool call each fragment belongs to. Servers disagree on indexes and ids.
 
-use dsh_storage::model::{Block, Chunk, Failure, ToolCall};
+use dsh_storage::json;
+use dsh_storage::model::{Chunk, Failure, ToolCall};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 use crate::wire::call_ids::new_call_id;
-use crate::wire::decode::Out;
+use crate::wire::decode::{Out, open_block};
 use crate::wire::failure;
-use crate::wire::text::{StreamedText, escaped};
+use crate::wire::history::is_blank;
+use crate::wire::text::{StreamedText, escaped, word};
 
 /// No model makes this many calls at once, and finding a fragment's call is a search.
 const MOST_CALLS: usize = 4096;
+/// Providers allow 64 or 128, and each delta repeats the name.
+const MOST_NAME_BYTES: usize = 1024;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Fragment<'a> {
-    index: Option<i64>,
-    id: Option<String>,
     #[serde(borrow)]
+    index: Option<&'a RawValue>,
+    id: Option<&'a RawValue>,
     function: Option<Function<'a>>,
+    extra_content: Option<&'a RawValue>,
+    provider_specific_fields: Option<&'a RawValue>,
+    thought_signature: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
-struct Function<'a> {
-    name: Option<String>,
+pub struct Function<'a> {
     #[serde(borrow)]
+    name: Option<&'a RawValue>,
     arguments: Option<&'a RawValue>,
+}
+
+/// The protocol's first form of a call, which had neither index nor id.
+impl<'a> From<Function<'a>> for Fragment<'a> {
+    fn from(function: Function<'a>) -> Self {
+        Self { function: Some(function), ..Self::default() }
+    }
+}
+
+/// Members that a model attached to its answer or to a call, and wants back.
+pub type Attached = Map<String, Value>;
+
+pub fn attach<const N: usize>(kept: &mut Attached, members: [(&str, Option<&RawValue>); N]) {
+    let parsed = |(name, value): (&str, Option<&RawValue>)| {
+        Some((name.to_owned(), json::parse(value?.get()).ok()?))
+    };
+    kept.extend(members.into_iter().filter_map(parsed));
+}
+
+/// What a fragment says about its call. Each is empty if it is not given.
+#[derive(Default)]
+struct Label {
+    index: String,
+    id: String,
+    name: String,
 }
 
 #[derive(Default)]
 struct Call {
-    wire_index: Option<i64>,
-    id: String,
-    name: String,
+    label: Label,
     arguments: StreamedText,
-    /// `None` while it is held back: its id repeats another's, so it may prove to be a copy.
+    attached: Attached,
+    /// `None` while it is held back: it has no name yet, or it may prove to be a copy of another.
     block: Option<u64>,
+}
+
+pub struct FinishedCall {
+    pub block: u64,
+    pub call: ToolCall,
+    pub attached: Attached,
 }
 
 #[derive(Default)]
 pub struct Calls(Vec<Call>);
 
-/// Opens the next block, and returns its index.
-pub fn open_block(blocks: &mut u64, block_type: &str, out: &mut Out) -> u64 {
-    out.push_back(Chunk::BlockStart { index: *blocks, block_type: block_type.to_owned() });
-    *blocks += 1;
-    *blocks - 1
+pub fn is_json(text: &str) -> bool {
+    json::parse::<IgnoredAny>(text).is_ok()
+}
+
+fn too_many() -> Failure {
+    failure::malformed("it makes too many tool calls")
 }
 
 impl Calls {
@@ -55,84 +95,195 @@ impl Calls {
         out: &mut Out,
     ) -> Result<(), Failure> {
         let Function { name, arguments } = fragment.function.unwrap_or_default();
-        let (id, name) = (fragment.id.unwrap_or_default(), name.unwrap_or_default());
-        let position = match self.find(fragment.index, &id, &name) {
+        let label = Label { index: word(fragment.index), id: word(fragment.id), name: word(name) };
+        let object = arguments.map(RawValue::get).filter(|text| text.starts_with('{'));
+        let has_arguments = object.or(escaped(arguments)).is_some();
+        let position = match self.find(&label, has_arguments) {
             Some(position) => position,
-            None if self.0.len() == MOST_CALLS => {
-                return Err(failure::malformed("it makes too many tool calls"));
-            }
-            None if id.is_empty() && name.is_empty() && escaped(arguments).is_none() => {
-                return Ok(());
-            }
+            None if self.0.len() == MOST_CALLS => return Err(too_many()),
+            None if label.id.is_empty() && label.name.is_empty() && !has_arguments => return Ok(()),
             None => {
-                let repeats = !id.is_empty() && self.0.iter().any(|call| call.id == id);
-                let block = (!repeats).then(|| open_block(blocks, "tool-call", out));
-                self.0.push(Call { wire_index: fragment.index, block, ..Call::default() });
+                self.0.push(Call::default());
                 self.0.len() - 1
             }
         };
-        let call = &mut self.0[position];
-        for (kept, offered) in [(&mut call.id, id), (&mut call.name, name)] {
-            if kept.is_empty() {
-                *kept = offered;
-            }
-        }
-        let arguments_delta = match arguments.map(RawValue::get) {
-            Some(object) if object.starts_with('{') => call.arguments.push(object.to_owned()),
-            _ => call.arguments.push_escaped(escaped(arguments).unwrap_or_default())?,
+        let (earlier, [call, ..]) = self.0.split_at_mut(position) else { return Ok(()) };
+        call.label.add(label)?;
+        attach(
+            &mut call.attached,
+            [
+                ("extra_content", fragment.extra_content),
+                ("provider_specific_fields", fragment.provider_specific_fields),
+                ("thought_signature", fragment.thought_signature),
+            ],
+        );
+        let mut arguments_delta = match object {
+            Some(object) => call.arguments.push(object.to_owned()),
+            None => call.arguments.push_escaped(escaped(arguments).unwrap_or_default())?,
         };
+        let Label { id, name, .. } = &call.label;
+        let repeats_id = || !id.is_empty() && earlier.iter().any(|other| other.label.id == *id);
+        if call.block.is_none() && !is_blank(name) && !repeats_id() {
+            call.block = Some(open_block(blocks, "tool-call", out));
+            call.arguments.so_far().clone_into(&mut arguments_delta);
+        }
         if let Some(index) = call.block {
-            let name = (!call.name.is_empty()).then(|| call.name.clone());
-            out.push_back(Chunk::ToolCallDelta {
-                index,
-                id: call.id.clone(),
-                name,
-                arguments_delta,
-            });
+            let (id, name) = (id.clone(), Some(name.clone()));
+            out.push_back(Chunk::ToolCallDelta { index, id, name, arguments_delta });
         }
         Ok(())
     }
 
-    fn find(&self, index: Option<i64>, id: &str, name: &str) -> Option<usize> {
-        let latest = |matches: &dyn Fn(&Call) -> bool| self.0.iter().rposition(matches);
-        match index {
-            None => latest(&|call| id.is_empty() || call.id == id),
-            Some(_) => latest(&|call| call.wire_index == index && !id.is_empty() && call.id == id)
-                .or_else(|| {
-                    // A new id starts a new call only together with a name.
-                    latest(&|call| call.wire_index == index)
-                        .filter(|&at| id.is_empty() || name.is_empty() || self.0[at].id.is_empty())
-                }),
-        }
+    /// The call that a fragment continues, or `None` if it starts one.
+    fn find(&self, new: &Label, has_arguments: bool) -> Option<usize> {
+        let latest =
+            |matches: &dyn Fn(&Label) -> bool| self.0.iter().rposition(|call| matches(&call.label));
+        let same_id = |old: &Label| !new.id.is_empty() && old.id == new.id;
+        let same_place = |old: &Label| new.index.is_empty() || old.index == new.index;
+        let position = latest(&|old| same_place(old) && same_id(old))
+            .or_else(|| latest(&same_place))
+            // Some servers number a call's fragments, not the calls.
+            .or_else(|| latest(&same_id).filter(|_| new.name.is_empty()))?;
+        let Call { label: old, arguments, .. } = &self.0[position];
+        let is_other_id = !new.id.is_empty() && !old.id.is_empty() && old.id != new.id;
+        let starts_call = if new.name.is_empty() {
+            // Ids change in mid-call on some servers, while others send a call's id first and alone.
+            is_other_id && !has_arguments && is_json(arguments.so_far())
+        } else {
+            let is_other_name = !old.name.is_empty() && old.name != new.name;
+            is_other_id || (is_other_name && !arguments.so_far().is_empty())
+        };
+        (!starts_call).then_some(position)
     }
 
-    /// Each call's block, with ids made unique and copies dropped.
-    pub fn finish(&mut self, blocks: &mut u64, cut_off: bool, out: &mut Out) -> Vec<(u64, Block)> {
-        let mut finished: Vec<(u64, ToolCall)> = Vec::new();
-        for Call { id, name, mut arguments, block, .. } in self.0.drain(..) {
-            let mut call = ToolCall { id, name, arguments: arguments.finish() };
-            if !cut_off && call.arguments.trim().is_empty() {
-                call.arguments = "{}".to_owned();
-            }
-            if block.is_none() && finished.iter().any(|(_, earlier)| *earlier == call) {
-                continue;
-            }
-            if call.id.is_empty() || finished.iter().any(|(_, earlier)| earlier.id == call.id) {
-                call.id = new_call_id();
-            }
-            let index = block.unwrap_or_else(|| {
-                let index = open_block(blocks, "tool-call", out);
-                let ToolCall { id, name, arguments } = call.clone();
-                out.push_back(Chunk::ToolCallDelta {
-                    index,
-                    id,
-                    name: Some(name),
-                    arguments_delta: arguments,
-                });
-                index
-            });
-            finished.push((index, call));
+    /// The calls in the order of their blocks, with ids made unique and copies dropped.
+    pub fn finish(
+        &mut self,
+        blocks: &mut u64,
+        cut_off: bool,
+        out: &mut Out,
+    ) -> Result<Vec<FinishedCall>, Failure> {
+        let mut finished: Vec<FinishedCall> = Vec::new();
+        let (calls, any_nameless) = self.take_named();
+        if calls.is_empty() && any_nameless && !cut_off {
+            return Err(failure::nameless_call());
         }
-        finished.into_iter().map(|(index, call)| (index, Block::ToolCall(call))).collect()
+        for Call { label: Label { id, name, .. }, mut arguments, mut attached, mut block } in calls
+        {
+            let text = arguments.finish();
+            for arguments in if cut_off { vec![text] } else { untangle(text) } {
+                let mut call = ToolCall { id: id.clone(), name: name.clone(), arguments };
+                if finished.len() == MOST_CALLS {
+                    return Err(too_many());
+                }
+                if block.is_none() && finished.iter().any(|earlier| earlier.call == call) {
+                    continue;
+                }
+                if id.is_empty() || finished.iter().any(|earlier| earlier.call.id == id) {
+                    call.id = new_call_id();
+                }
+                let block = block.take().unwrap_or_else(|| {
+                    let index = open_block(blocks, "tool-call", out);
+                    let ToolCall { id, name, arguments: arguments_delta } = call.clone();
+                    out.push_back(Chunk::ToolCallDelta {
+                        index,
+                        id,
+                        name: Some(name),
+                        arguments_delta,
+                    });
+                    index
+                });
+                finished.push(FinishedCall {
+                    block,
+                    call,
+                    attached: std::mem::take(&mut attached),
+                });
+            }
+        }
+        finished.sort_by_key(|call| call.block);
+        Ok(finished)
     }
+
+    /// Also says whether arguments came that belong to no named call.
+    fn take_named(&mut self) -> (Vec<Call>, bool) {
+        let (mut named, mut any_nameless) = (Vec::<Call>::new(), false);
+        let mut last_is_open = false;
+        for mut call in self.0.drain(..) {
+            match named.last_mut() {
+                _ if !is_blank(&call.label.name) => {
+                    last_is_open = !is_json(call.arguments.so_far());
+                    named.push(call);
+                }
+                // The rest of that call, sent under a new index.
+                Some(last) if last_is_open => drop(last.arguments.push(call.arguments.finish())),
+                _ => any_nameless |= !is_blank(call.arguments.so_far()),
+            }
+        }
+        (named, any_nameless)
+    }
+}
+
+impl Label {
+    /// Keeps the first index and id. A name may come whole, in pieces, or as all of it so far.
+    fn add(&mut self, new: Self) -> Result<(), Failure> {
+        for (kept, offered) in [(&mut self.index, new.index), (&mut self.id, new.id)] {
+            if kept.is_empty() {
+                *kept = offered;
+            }
+        }
+        let rest = new.name.strip_prefix(&self.name).unwrap_or(&new.name);
+        self.name.push_str(rest);
+        if self.name.len() > MOST_NAME_BYTES {
+            return Err(failure::malformed("a tool's name is too long"));
+        }
+        Ok(())
+    }
+}
+
+/// The arguments of each call that `text` holds. Mostly it is one JSON object. But servers also send
+/// `{}` as a placeholder, all the arguments again at the end, each fragment with all the earlier ones
+/// in front, several calls of one tool under one label, and the object encoded twice.
+fn untangle(text: String) -> Vec<String> {
+    let values = serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>();
+    let Ok(mut values) =
+        values.map(|value| value.map(RawValue::get)).collect::<Result<Vec<_>, _>>()
+    else {
+        return vec![last_of_growing(&text).unwrap_or(&text).to_owned()];
+    };
+    let is_only_one = values.len() == 1;
+    values.retain(|value| !matches!(*value, "{}" | "null" | "\"\""));
+    values.dedup();
+    match values[..] {
+        [] => vec!["{}".to_owned()],
+        [only] => match json::parse::<String>(only) {
+            Ok(inner) if inner.starts_with('{') && is_json(&inner) => vec![inner],
+            _ if is_only_one => vec![text],
+            _ => vec![only.to_owned()],
+        },
+        _ if values.iter().all(|value| value.starts_with('{')) => {
+            values.into_iter().map(str::to_owned).collect()
+        }
+        _ => vec![text],
+    }
+}
+
+/// The whole object at the end of `text`, if all that comes before it are beginnings of it.
+fn last_of_growing(text: &str) -> Option<&str> {
+    /// Each try reads the rest of the text.
+    const MOST_TRIES: usize = 64;
+    let starts = text.rmatch_indices('{').take(MOST_TRIES).map(|(at, _)| text.split_at(at));
+    let (mut before, whole) = starts.into_iter().find(|(_, rest)| is_json(rest))?;
+    // A call that was cut short after a nested object, as in `{"a":{"a":1}`, would pass as well.
+    if before.trim_end().ends_with(':') && before.matches('{').count() == 1 {
+        return None;
+    }
+    while !before.is_empty() {
+        let shared = before.bytes().zip(whole.bytes()).take_while(|(a, b)| a == b).count();
+        // What the two share may reach into the next beginning, which opens with a brace.
+        let next = (1..=shared)
+            .rev()
+            .find(|&at| matches!(before.as_bytes().get(at), None | Some(b'{')))?;
+        before = &before[next..];
+    }
+    Some(whole)
 }

@@ -1,32 +1,41 @@
-use std::borrow::Cow;
-
 use dsh_storage::json;
-use dsh_storage::model::{Block, Chunk, Failure, FinishReason, Usage};
+use dsh_storage::model::{Block, Chunk, Failure, Usage};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 use super::REPLAY_KIND;
-use super::calls::{Calls, Fragment, open_block};
-use crate::wire::decode::{self, Finish, Out, totalled};
+use super::calls::{Attached, Calls, Fragment, Function, attach, is_json};
+use super::details::Details;
+use super::inline::{InlineReasoning, Kind};
+use crate::wire::counts::Counts;
+use crate::wire::decode::{self, Finish, Out, open_block};
+use crate::wire::ending::{Ending, Substance};
 use crate::wire::failure::{self, malformed};
-use crate::wire::text::{StreamedText, escaped};
+use crate::wire::text::{StreamedText, escaped, word};
 
 #[derive(Deserialize)]
 struct Event<'a> {
     #[serde(borrow)]
     choices: Option<Vec<Choice<'a>>>,
-    usage: Option<&'a RawValue>,
-    error: Option<IgnoredAny>,
+    error: Option<&'a RawValue>,
+    usage: Option<IgnoredAny>,
+    x_groq: Option<IgnoredAny>,
+    timings: Option<IgnoredAny>,
+    #[serde(rename = "usageMetadata")]
+    usage_metadata: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
 struct Choice<'a> {
     #[serde(borrow)]
     delta: Option<Delta<'a>>,
-    finish_reason: Option<Cow<'a, str>>,
+    /// In place of deltas, from a gateway that only pretends to stream.
+    message: Option<&'a RawValue>,
+    finish_reason: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
+    usage: Option<IgnoredAny>,
 }
 
 /// Text may hold half a surrogate pair, so it stays raw.
@@ -36,44 +45,75 @@ struct Delta<'a> {
     content: Option<&'a RawValue>,
     reasoning_content: Option<&'a RawValue>,
     reasoning: Option<&'a RawValue>,
+    reasoning_text: Option<&'a RawValue>,
     reasoning_details: Option<&'a RawValue>,
     refusal: Option<&'a RawValue>,
     tool_calls: Option<Vec<Fragment<'a>>>,
+    function_call: Option<Function<'a>>,
+    extra_content: Option<&'a RawValue>,
+    reasoning_opaque: Option<&'a RawValue>,
+    encrypted_content: Option<&'a RawValue>,
 }
 
-/// One of a list in place of `content`.
+/// One of a list in place of `content`, or of the reasoning's details.
 #[derive(Deserialize)]
 struct ContentPart<'a> {
     #[serde(borrow)]
     text: Option<&'a RawValue>,
+    summary: Option<&'a RawValue>,
     thinking: Option<&'a RawValue>,
+    signature: Option<&'a RawValue>,
 }
 
-/// The protocol has no block boundaries: there is one block of each kind, open until the end.
 #[derive(Default)]
 struct Lane {
     block: Option<u64>,
     text: StreamedText,
 }
 
-#[derive(Clone, Copy)]
-enum Kind {
-    Text,
-    Reasoning,
+/// The protocol has no block boundaries: there is one block of each kind, open until the end.
+#[derive(Default)]
+struct Lanes {
+    blocks: u64,
+    text: Lane,
+    reasoning: Lane,
+}
+
+impl Lanes {
+    fn say(&mut self, kind: Kind, text: String, out: &mut Out) {
+        let (lane, block_type) = match kind {
+            Kind::Text => (&mut self.text, "text"),
+            Kind::Reasoning => (&mut self.reasoning, "reasoning"),
+        };
+        let index =
+            *lane.block.get_or_insert_with(|| open_block(&mut self.blocks, block_type, out));
+        let text = lane.text.push(text);
+        out.push_back(match kind {
+            Kind::Text => Chunk::TextDelta { index, text },
+            Kind::Reasoning => Chunk::ReasoningDelta { index, text },
+        });
+    }
 }
 
 #[derive(Default)]
 pub struct Decoder {
     model: String,
-    blocks: u64,
-    text: Lane,
-    reasoning: Lane,
+    lanes: Lanes,
+    inline: InlineReasoning,
+    /// The member that the reasoning came in, which is where the server takes it back.
     reasoning_field: Option<&'static str>,
-    reasoning_details: Vec<Value>,
+    reasoning_signature: Option<String>,
+    details: Details,
+    attached: Attached,
     calls: Calls,
     refusal: StreamedText,
-    finish_reason: Option<String>,
-    usage: Option<Usage>,
+    finish_word: Option<String>,
+    counts: Counts,
+}
+
+fn parts(list: Option<&RawValue>) -> serde_json::Result<Vec<ContentPart<'_>>> {
+    let list = list.map(RawValue::get).filter(|list| list.starts_with('['));
+    list.map_or(Ok(Vec::new()), serde_json::from_str)
 }
 
 impl Decoder {
@@ -81,217 +121,183 @@ impl Decoder {
         Self { model: model.to_owned(), ..Self::default() }
     }
 
-    fn say(&mut self, kind: Kind, escaped: &str, out: &mut Out) -> Result<(), Failure> {
-        let (lane, block_type) = match kind {
-            Kind::Text => (&mut self.text, "text"),
-            Kind::Reasoning => (&mut self.reasoning, "reasoning"),
-        };
-        let index =
-            *lane.block.get_or_insert_with(|| open_block(&mut self.blocks, block_type, out));
-        let text = lane.text.push_escaped(escaped)?;
-        out.push_back(match kind {
-            Kind::Text => Chunk::TextDelta { index, text },
-            Kind::Reasoning => Chunk::ReasoningDelta { index, text },
-        });
+    fn think(&mut self, text: Option<&RawValue>, out: &mut Out) -> Result<(), Failure> {
+        if let Some(text) = escaped(text) {
+            let text = self.lanes.reasoning.text.unescape(text)?;
+            self.lanes.say(Kind::Reasoning, text, out);
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, text: Option<&RawValue>, out: &mut Out) -> Result<(), Failure> {
+        if let Some(text) = escaped(text) {
+            let text = self.lanes.text.text.unescape(text)?;
+            self.inline.push(text, &mut |kind, text| self.lanes.say(kind, text, out));
+        }
         Ok(())
     }
 
     /// Takes a string, or a list of parts.
-    fn say_content(
-        &mut self,
-        kind: Kind,
-        content: Option<&RawValue>,
-        out: &mut Out,
-    ) -> Result<(), Failure> {
-        let Some(list) = content.map(RawValue::get).filter(|content| content.starts_with('['))
-        else {
-            return escaped(content).map_or(Ok(()), |text| self.say(kind, text, out));
-        };
-        for part in serde_json::from_str::<Vec<ContentPart<'_>>>(list).map_err(malformed)? {
-            // Thinking nests one level, and no deeper.
-            if matches!(kind, Kind::Text) {
-                self.say_content(Kind::Reasoning, part.thinking, out)?;
+    fn content(&mut self, content: Option<&RawValue>, out: &mut Out) -> Result<(), Failure> {
+        self.write(content, out)?;
+        for part in parts(content).map_err(malformed)? {
+            if part.thinking.is_some() {
+                self.reasoning_field = Some("content");
+                let signature = Some(word(part.signature)).filter(|signed| !signed.is_empty());
+                self.reasoning_signature = signature.or(self.reasoning_signature.take());
             }
-            escaped(part.text).map_or(Ok(()), |text| self.say(kind, text, out))?;
+            self.think(part.thinking, out)?;
+            for thought in parts(part.thinking).map_err(malformed)? {
+                self.think(thought.text, out)?;
+            }
+            self.write(part.text, out)?;
         }
         Ok(())
     }
 
     fn delta(&mut self, delta: Delta<'_>, out: &mut Out) -> Result<(), Failure> {
-        let fields =
-            [("reasoning_content", delta.reasoning_content), ("reasoning", delta.reasoning)];
-        match fields.into_iter().find_map(|(field, value)| Some((field, escaped(value)?))) {
-            Some((field, text)) => {
-                self.reasoning_field = Some(field);
-                self.say(Kind::Reasoning, text, out)?;
+        let fields = [
+            ("reasoning_content", delta.reasoning_content),
+            ("reasoning", delta.reasoning),
+            ("reasoning_text", delta.reasoning_text),
+        ];
+        if let Some((field, text)) = fields.into_iter().find(|(_, text)| escaped(*text).is_some()) {
+            self.reasoning_field = Some(field);
+            self.think(text, out)?;
+        } else {
+            for detail in parts(delta.reasoning_details).unwrap_or_default() {
+                self.think(detail.text.or(detail.summary), out)?;
             }
-            None => self.say_content(Kind::Reasoning, delta.reasoning_details, out)?,
         }
         if let Some(details) = delta.reasoning_details {
-            json::parse::<Vec<Value>>(details.get())
-                .unwrap_or_default()
-                .into_iter()
-                .for_each(|detail| self.keep_detail(detail));
+            let details: Vec<Value> = json::parse(details.get()).unwrap_or_default();
+            details.into_iter().for_each(|detail| self.details.push(detail));
         }
-        self.say_content(Kind::Text, delta.content, out)?;
+        attach(
+            &mut self.attached,
+            [
+                ("extra_content", delta.extra_content),
+                ("reasoning_opaque", delta.reasoning_opaque),
+                ("encrypted_content", delta.encrypted_content),
+            ],
+        );
+        self.content(delta.content, out)?;
         if let Some(refusal) = escaped(delta.refusal) {
             self.refusal.push_escaped(refusal)?;
         }
-        delta
-            .tool_calls
+        // Servers that send both forms of a call send the same call in each.
+        let fragments = delta.tool_calls.filter(|fragments| !fragments.is_empty());
+        let fragments =
+            fragments.unwrap_or_else(|| Vec::from_iter(delta.function_call.map(Into::into)));
+        fragments
             .into_iter()
-            .flatten()
-            .try_for_each(|fragment| self.calls.push(fragment, &mut self.blocks, out))
-    }
-
-    /// Joins the fragments of each detail, which must go back whole with its signature.
-    fn keep_detail(&mut self, detail: Value) {
-        let continues = |last: &&mut Value| {
-            last["type"] == detail["type"]
-                && last["index"] == detail["index"]
-                && detail["type"] != "reasoning.encrypted"
-        };
-        let (Some(Value::Object(last)), Value::Object(fields)) =
-            (self.reasoning_details.last_mut().filter(continues), &detail)
-        else {
-            return self.reasoning_details.push(detail);
-        };
-        for (key, value) in fields {
-            match (last.entry(key).or_insert(Value::Null), value) {
-                (Value::String(kept), Value::String(more))
-                    if matches!(&key[..], "text" | "summary" | "signature") =>
-                {
-                    kept.push_str(more)
-                }
-                (kept @ Value::Null, _) => *kept = value.clone(),
-                _ => {}
-            }
-        }
+            .try_for_each(|part| self.calls.push(part, &mut self.lanes.blocks, out))
     }
 
     fn finish(&mut self, out: &mut Out) -> Result<Finish, Failure> {
-        let (refusal, word) = (self.refusal.finish(), self.finish_reason.take());
-        match word.as_deref() {
-            _ if !refusal.is_empty() => return Err(failure::refused(&refusal)),
-            None | Some("stop" | "tool_calls" | "length") => {}
-            Some("content_filter") => return Err(failure::refused("")),
-            Some(word) => {
-                let is_servers = matches!(word, "error" | "insufficient_system_resource");
-                let code = if is_servers {
-                    failure::SERVER.to_owned()
-                } else {
-                    crate::wire::portable_name(word).to_uppercase()
-                };
-                return Err(Failure::new(
-                    code,
-                    format!("the provider stopped with the reason {word:?}"),
-                ));
-            }
+        self.inline.flush(&mut |kind, text| self.lanes.say(kind, text, out));
+        let refusal = self.refusal.finish();
+        if !refusal.is_empty() {
+            return Err(failure::refused(&refusal));
         }
-        let cut_off = word.as_deref() == Some("length");
-        let mut blocks = self.calls.finish(&mut self.blocks, cut_off, out);
-        let is_whole = |(_, block): &(u64, Block)| matches!(block, Block::ToolCall(call) if json::parse::<IgnoredAny>(&call.arguments).is_ok());
-        let reason = match word {
-            _ if cut_off => FinishReason::MaxTokens,
-            _ if self.blocks == 0 => return Err(failure::empty()),
-            None if !blocks.iter().all(is_whole) => return Err(failure::closed()),
-            _ if blocks.is_empty() => FinishReason::Stop,
-            _ => FinishReason::ToolCalls,
-        };
-        blocks.extend(self.text.block.map(|index| (index, Block::text(self.text.text.finish()))));
-        blocks.extend(
-            self.reasoning
-                .block
-                .map(|index| (index, Block::Reasoning { text: self.reasoning.text.finish() })),
-        );
+        let word = self.finish_word.as_deref().unwrap_or("stop");
+        let ending = Ending::check(word, "")?;
+        let Lanes { blocks, text, reasoning } = &mut self.lanes;
+        let calls = self.calls.finish(blocks, ending == Ending::CutOff, out)?;
+        if self.finish_word.is_none() && !calls.iter().all(|made| is_json(&made.call.arguments)) {
+            return Err(failure::closed());
+        }
+        let (mut blocks, on_calls): (Vec<_>, Vec<Attached>) = calls
+            .into_iter()
+            .map(|made| ((made.block, Block::ToolCall(made.call)), made.attached))
+            .unzip();
+        blocks.extend(text.block.map(|index| (index, Block::text(text.text.finish()))));
+        let thought = |index| (index, Block::Reasoning { text: reasoning.text.finish() });
+        blocks.extend(reasoning.block.map(thought));
         blocks.sort_by_key(|(index, _)| *index);
-        out.extend(
-            blocks.into_iter().map(|(index, block)| Chunk::BlockEnd { index, block: block.into() }),
-        );
+        let mut substance = Substance::default();
+        blocks.into_iter().for_each(|(index, block)| substance.end_block(index, block, out));
 
-        let mut response = json!({"kind": REPLAY_KIND, "version": 1, "model": self.model});
-        if let Some(field) = self.reasoning_field {
-            response["reasoningField"] = field.into();
+        let on_answer = std::mem::take(&mut self.attached);
+        Ok(Finish::new(substance.reason(ending)?, REPLAY_KIND, &self.model, word)
+            .keeping("reasoningField", self.reasoning_field)
+            .keeping("reasoningSignature", self.reasoning_signature.take())
+            .keeping("reasoningDetails", std::mem::take(&mut self.details.0))
+            .keeping("attached", Some(on_answer).filter(|members| !members.is_empty()))
+            .keeping(
+                "attachedToCalls",
+                Some(on_calls).filter(|calls| calls.iter().any(|members| !members.is_empty())),
+            ))
+    }
+
+    fn choice(&mut self, choice: Choice<'_>, out: &mut Out) -> Result<(), Failure> {
+        match (choice.delta, choice.message) {
+            (Some(delta), _) => self.delta(delta, out)?,
+            (None, Some(whole)) if self.lanes.blocks == 0 => {
+                self.delta(serde_json::from_str(whole.get()).map_err(malformed)?, out)?
+            }
+            _ => {}
         }
-        if !self.reasoning_details.is_empty() {
-            response["reasoningDetails"] = std::mem::take(&mut self.reasoning_details).into();
+        let new = word(choice.finish_reason);
+        // A later `stop` must not pass a cut-off answer as whole.
+        let is_open = |earlier: &str| Ending::of(earlier) == Ending::Whole;
+        if !matches!(&new[..], "" | "null") && self.finish_word.as_deref().is_none_or(is_open) {
+            self.finish_word = Some(new);
         }
-        Ok(Finish { reason, replay_state: json!({"response": response}) })
+        Ok(())
     }
 }
 
-fn read_usage(usage: &Value) -> Option<Usage> {
-    let (prompt, completion) =
-        (usage["prompt_tokens"].as_u64(), usage["completion_tokens"].as_u64());
-    let cache_read_tokens = usage["prompt_tokens_details"]["cached_tokens"]
-        .as_u64()
-        .or(usage["prompt_cache_hit_tokens"].as_u64());
-    let cache_write_tokens = usage["prompt_tokens_details"]["cache_write_tokens"].as_u64();
-    let reasoning_tokens = usage["completion_tokens_details"]["reasoning_tokens"].as_u64();
-    // Some providers leave reasoning out of the completion, which shows in their total.
-    let with_reasoning = completion
-        .zip(reasoning_tokens)
-        .map(|(completion, reasoning)| completion.saturating_add(reasoning));
-    let adds_up = |output: &u64| {
-        prompt.map(|prompt| prompt.saturating_add(*output)) == usage["total_tokens"].as_u64()
-    };
-    let uncached = |prompt| {
-        [cache_read_tokens, cache_write_tokens]
-            .into_iter()
-            .flatten()
-            .fold(prompt, u64::saturating_sub)
-    };
-    totalled(Usage {
-        input_tokens: prompt.map(uncached),
-        output_tokens: with_reasoning.filter(adds_up).or(completion),
-        cache_read_tokens,
-        cache_write_tokens,
-        reasoning_tokens,
-        total_tokens: None,
-    })
+/// Some servers put an empty `error` in every chunk.
+fn is_report(error: &&RawValue) -> bool {
+    !matches!(error.get(), "{}" | "\"\"" | "false")
 }
 
 impl decode::Decoder for Decoder {
     fn event(&mut self, name: &str, data: &str, out: &mut Out) -> Result<Option<Finish>, Failure> {
-        match (name, data.trim_ascii()) {
-            ("error", _) => return Err(failure::classify(None, data)),
-            ("ping", _) | (_, "") => return Ok(None),
-            (_, "[DONE]") => return self.finish(out).map(Some),
-            _ => {}
+        if data == "[DONE]" {
+            return self.finish(out).map(Some);
         }
-        let event: Event<'_> = serde_json::from_str(data).map_err(malformed)?;
-        if let Some(usage) =
-            event.usage.and_then(|usage| read_usage(&json::parse(usage.get()).ok()?))
+        let event: Event<'_> = match serde_json::from_str(data) {
+            Ok(event) => event,
+            // The protocol's own events have no name.
+            Err(_) if name != "message" => return Ok(None),
+            Err(error) => return Err(malformed(error)),
+        };
+        // Only one answer is ever asked for.
+        let choice = event.choices.into_iter().flatten().next();
+        let in_choice = choice.as_ref().and_then(|choice| choice.usage);
+        if event
+            .usage
+            .or(in_choice)
+            .or(event.x_groq)
+            .or(event.timings)
+            .or(event.usage_metadata)
+            .is_some()
         {
-            self.usage = Some(usage);
+            self.counts.note(&json::parse(data).unwrap_or_default());
         }
-        if event.error.is_some() {
+        if event.error.filter(is_report).is_some() {
             return Err(failure::classify(None, data));
         }
-        // Only one answer is ever asked for.
-        let Some(choice) = event.choices.into_iter().flatten().next() else { return Ok(None) };
-        if let Some(error) = choice.error {
-            return Err(failure::classify(None, error.get()));
-        }
-        choice.delta.map_or(Ok(()), |delta| self.delta(delta, out))?;
-        if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) {
-            // A later `stop` must not pass a cut-off answer as whole.
-            if self
-                .finish_reason
-                .as_deref()
-                .is_none_or(|earlier| matches!(earlier, "stop" | "tool_calls"))
-            {
-                self.finish_reason = Some(reason.into_owned());
+        match choice {
+            Some(Choice { error: Some(error), .. }) if is_report(&error) => {
+                return Err(failure::classify(None, error.get()));
             }
+            Some(choice) => self.choice(choice, out)?,
+            None if name == "message" && failure::is_bare_error(data) => {
+                return Err(failure::classify(None, data));
+            }
+            None => {}
         }
         Ok(None)
     }
 
     fn end(&mut self, out: &mut Out) -> Result<Finish, Failure> {
-        if self.finish_reason.is_some() { self.finish(out) } else { Err(failure::closed()) }
+        if self.finish_word.is_some() { self.finish(out) } else { Err(failure::closed()) }
     }
 
     fn usage(&self) -> Option<Usage> {
-        self.usage.clone()
+        self.counts.usage()
     }
 }

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::REPLAY_KIND;
 use crate::wire::decode::{self, Finish, Out, totalled};
+use crate::wire::ending::{Ending, Substance};
 use crate::wire::failure::{self, malformed};
 use crate::wire::text::{StreamedText, escaped};
 
@@ -94,6 +95,7 @@ pub struct Decoder {
     replay_blocks: Vec<Value>,
     redacted: Vec<Value>,
     call_ids: Vec<String>,
+    substance: Substance,
     stop: Value,
     usage: Usage,
 }
@@ -203,7 +205,7 @@ impl Decoder {
             (Kind::Call(call), arguments) if arguments.is_empty() => Block::ToolCall(call),
             (Kind::Call(call), arguments) => Block::ToolCall(ToolCall { arguments, ..call }),
         };
-        out.push_back(Chunk::BlockEnd { index, block: block.into() });
+        self.substance.end_block(index, block, out);
         Ok(())
     }
 
@@ -222,45 +224,29 @@ impl Decoder {
 
     fn finish(&mut self, out: &mut Out) -> Result<Finish, Failure> {
         let word = self.stop["stop_reason"].as_str().unwrap_or("end_turn").to_owned();
-        let reason = match &word[..] {
-            "max_tokens" | "model_context_window_exceeded" => FinishReason::MaxTokens,
-            "refusal" => {
-                return Err(failure::refused(
-                    self.stop["stop_details"]["explanation"].as_str().unwrap_or_default(),
-                ));
-            }
-            "end_turn" | "tool_use" if self.replay_blocks.is_empty() => {
-                return Err(failure::empty());
-            }
-            "end_turn" | "tool_use" | "stop_sequence" | "pause_turn"
-                if self.call_ids.is_empty() =>
-            {
-                FinishReason::Stop
-            }
-            "end_turn" | "tool_use" | "stop_sequence" | "pause_turn" => FinishReason::ToolCalls,
-            _ => return Err(malformed(format_args!("the stop reason {word:?} is unknown"))),
-        };
+        let explanation = self.stop["stop_details"]["explanation"].as_str().unwrap_or_default();
+        let ending = Ending::check(&word, explanation)?;
         let open: Vec<u64> = self
             .slots
             .iter()
             .filter(|(_, slot)| matches!(slot, Slot::Open(_)))
             .map(|(index, _)| *index)
             .collect();
-        if !open.is_empty() && reason != FinishReason::MaxTokens {
+        if !open.is_empty() && ending != Ending::CutOff {
             return Err(malformed("a block was left open"));
         }
         open.into_iter().try_for_each(|index| self.end_block(index, out))?;
-        let mut response = json!({"kind": REPLAY_KIND, "version": 1, "model": self.model});
-        if word == "pause_turn" {
-            response["stopReason"] = word.into();
-        }
-        if !self.redacted.is_empty() {
-            response["redacted"] = std::mem::take(&mut self.redacted).into();
-        }
-        Ok(Finish {
-            reason,
-            replay_state: json!({"response": response, "blocks": self.replay_blocks}),
-        })
+        let reason = match self.substance.reason(ending) {
+            // A stop string that matched at once would do so again.
+            Err(_) if word == "stop_sequence" && self.replay_blocks.is_empty() => {
+                FinishReason::Stop
+            }
+            reason => reason?,
+        };
+        let mut finish = Finish::new(reason, REPLAY_KIND, &self.model, &word)
+            .keeping("redacted", std::mem::take(&mut self.redacted));
+        finish.replay_state["blocks"] = std::mem::take(&mut self.replay_blocks).into();
+        Ok(finish)
     }
 }
 
@@ -286,14 +272,22 @@ impl OpenBlock {
 
 impl decode::Decoder for Decoder {
     fn event(&mut self, name: &str, data: &str, out: &mut Out) -> Result<Option<Finish>, Failure> {
-        match (name, data) {
-            ("error", _) => return Err(failure::classify(None, data)),
-            ("ping", _) | (_, "") => return Ok(None),
-            (_, "[DONE]") => return Err(failure::closed()),
-            _ => {}
+        if data == "[DONE]" {
+            return Err(failure::closed());
         }
-        let event: Event<'_> = serde_json::from_str(data).map_err(malformed)?;
-        if name != "message" && name != event.kind && event.kind != "error" {
+        let is_ours =
+            |kind: &str| kind.starts_with("message_") || kind.starts_with("content_block_");
+        let event: Event<'_> = match serde_json::from_str(data) {
+            Ok(event) => event,
+            // An event that we do not know may use our members' names for other things.
+            Err(error) if name == "message" => match json::parse::<Value>(data) {
+                Ok(event) if !event["type"].as_str().is_some_and(is_ours) => return Ok(None),
+                _ => return Err(malformed(error)),
+            },
+            Err(error) if is_ours(name) => return Err(malformed(error)),
+            Err(_) => return Ok(None),
+        };
+        if name != event.kind && is_ours(name) && event.kind != "error" {
             return Err(malformed("an event's name differs from its type"));
         }
         let whole = || json::parse::<Value>(data).map_err(malformed);
@@ -314,12 +308,16 @@ impl decode::Decoder for Decoder {
             ("message_start", ..) => self.note_usage(&whole()?["message"]["usage"]),
             ("message_delta", ..) => {
                 let mut event = whole()?;
+                self.note_usage(&event["delta"]["usage"]);
                 self.note_usage(&event["usage"]);
                 if event["delta"]["stop_reason"].is_string() {
                     self.stop = event["delta"].take();
                 }
             }
-            ("message_stop", ..) => return self.finish(out).map(Some),
+            ("message_stop", ..) => {
+                self.note_usage(&whole()?["usage"]);
+                return self.finish(out).map(Some);
+            }
             ("error", ..) => return Err(failure::classify(None, data)),
             ("", ..) if !whole()?["error"].is_null() => return Err(failure::classify(None, data)),
             _ => {}

@@ -1,8 +1,8 @@
-//! The events of a model's answer, in either protocol.
+//! The events of a model's answer, in any of the protocols.
 
 use serde_json::{Value, json};
 
-use super::{Chat, Messages, Protocol, Reply, Step};
+use super::{Chat, Messages, Protocol, Reply, Responses, Step};
 
 pub struct Answer {
     protocol: Protocol,
@@ -18,7 +18,7 @@ impl Answer {
             Messages => answer.event(
                 json!({"type": "message_start", "message": {"usage": {"input_tokens": 10}}}),
             ),
-            Chat => answer,
+            Chat | Responses => answer,
         }
     }
 
@@ -40,7 +40,7 @@ impl Answer {
             .finish()
     }
 
-    fn event(mut self, data: Value) -> Self {
+    pub fn event(mut self, data: Value) -> Self {
         let name = data["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default();
         self.steps.push(Step::Send(format!("{name}data: {data}\n\n").into()));
         self
@@ -66,7 +66,29 @@ impl Answer {
             .event(json!({"type": "content_block_stop", "index": index}))
     }
 
+    /// An item of Responses, whose deltas are events named after `lane`.
+    fn item(
+        mut self,
+        item: Value,
+        lane: &str,
+        pieces: impl IntoIterator<Item: AsRef<str>>,
+    ) -> Self {
+        let index = self.blocks;
+        self.blocks += 1;
+        let edge = |edge| json!({"type": format!("response.output_item.{edge}"), "output_index": index, "item": item});
+        let delta = |text: &str| json!({"type": format!("response.{lane}.delta"), "output_index": index, "delta": text});
+        let deltas = pieces.into_iter().map(|text| delta(text.as_ref()));
+        [edge("added")].into_iter().chain(deltas).chain([edge("done")]).fold(self, Self::event)
+    }
+
     pub fn text(self, pieces: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        if self.protocol == Responses {
+            return self.item(
+                json!({"type": "message", "phase": "commentary"}),
+                "output_text",
+                pieces,
+            );
+        }
         let piece =
             |text: &str| (json!({"type": "text_delta", "text": text}), json!({"content": text}));
         self.block(
@@ -76,13 +98,25 @@ impl Answer {
     }
 
     pub fn reasoning(self, pieces: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.signed_reasoning(pieces, "signed")
+    }
+
+    pub fn signed_reasoning(
+        self,
+        pieces: impl IntoIterator<Item: AsRef<str>>,
+        signature: &str,
+    ) -> Self {
+        if self.protocol == Responses {
+            let item = json!({"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": signature});
+            return self.item(item, "reasoning_summary_text", pieces);
+        }
         let piece = |text: &str| {
             (
                 json!({"type": "thinking_delta", "thinking": text}),
                 json!({"reasoning_content": text}),
             )
         };
-        let signature = (json!({"type": "signature_delta", "signature": "signed"}), json!({}));
+        let signature = (json!({"type": "signature_delta", "signature": signature}), json!({}));
         self.block(
             json!({"type": "thinking", "thinking": ""}),
             pieces.into_iter().map(|text| piece(text.as_ref())).chain([signature]),
@@ -91,6 +125,10 @@ impl Answer {
 
     pub fn call(mut self, id: &str, name: &str, arguments: &str) -> Self {
         self.called = true;
+        if self.protocol == Responses {
+            let item = json!({"type": "function_call", "call_id": id, "name": name});
+            return self.item(item, "function_call_arguments", [arguments]);
+        }
         let fragment = json!({"index": self.blocks, "id": id, "function": {"name": name, "arguments": arguments}});
         let piece = (
             json!({"type": "input_json_delta", "partial_json": arguments}),
@@ -108,6 +146,14 @@ impl Answer {
     }
 
     pub fn end(self, messages_reason: &str, chat_reason: &str) -> Reply {
+        if self.protocol == Responses {
+            let kind =
+                if chat_reason == "length" { "response.incomplete" } else { "response.completed" };
+            let usage = json!({"input_tokens": 10, "output_tokens": 5});
+            let response =
+                json!({"incomplete_details": {"reason": "max_output_tokens"}, "usage": usage});
+            return self.event(json!({"type": kind, "response": response})).unfinished();
+        }
         if self.protocol == Chat {
             let usage = json!({"prompt_tokens": 10, "completion_tokens": 5});
             let ended =

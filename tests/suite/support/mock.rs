@@ -23,7 +23,7 @@ use tokio::task::AbortHandle;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 
-use super::{Answer, Chat, Messages, Protocol};
+use super::{Answer, Chat, Messages, Protocol, Responses};
 
 #[derive(Clone)]
 pub enum Step {
@@ -184,10 +184,12 @@ impl Mock {
     fn answer(&self, head: Parts, body: &[u8]) -> Response<Body> {
         let Parts { uri, version, headers, extensions, .. } = head;
         let ConnectInfo(peer) = *extensions.get::<ConnectInfo<SocketAddr>>().unwrap();
-        let (protocol, body) = (
-            if uri.path().ends_with("/messages") { Messages } else { Chat },
-            serde_json::from_slice(body).unwrap_or_default(),
-        );
+        let protocol = match uri.path().rsplit('/').next() {
+            Some("messages") => Messages,
+            Some("responses") => Responses,
+            _ => Chat,
+        };
+        let body = serde_json::from_slice(body).unwrap_or_default();
         let mut state = self.state.lock();
         let reply =
             state.improvise.as_ref().map(|improvise| improvise(protocol, &body)).unwrap_or_else(

@@ -13,7 +13,7 @@ pub use mock::{Mock, Reply, Step};
 pub use process::{Dsh, KEY, Output, TOKEN};
 pub use viewer::Viewer;
 
-pub use dsh::provider::Protocol::{self, Chat, Messages};
+pub use dsh::provider::Protocol::{self, Chat, Messages, Responses};
 
 /// No test waits longer than this for anything.
 pub const PATIENCE: Duration = Duration::from_secs(60);

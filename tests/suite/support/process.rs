@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::{Chat, Mock, PATIENCE, Protocol, Viewer, text};
+use super::{Mock, PATIENCE, Protocol, Viewer, text};
 
 pub const TOKEN: &str = "test-token";
 pub const KEY: &str = "sk-test-secret-key";
@@ -83,7 +83,11 @@ impl Dsh {
             "--model",
             "m",
             "--protocol",
-            if self.protocol == Chat { "chat" } else { "messages" },
+            match self.protocol {
+                Protocol::Chat => "chat",
+                Protocol::Messages => "messages",
+                Protocol::Responses => "responses",
+            },
         ]
     }
 
