@@ -69,7 +69,7 @@ impl Retries {
 
 /// `chance` is from 0 to 1.
 fn delay_ms(earlier_retries: u32, failure: &Failure, chance: f64) -> Option<u64> {
-    if !RETRIED.contains(&failure.code.as_str()) {
+    if !failure.should_retry.unwrap_or_else(|| RETRIED.contains(&failure.code.as_str())) {
         return None;
     }
     if let Some(asked) =

@@ -1,11 +1,13 @@
-//! Presets, and how they, the config file and the command line add up to a set of providers.
+//! How the presets, the config file and the command line add up to a set of providers.
 
 use std::collections::BTreeMap;
 
+use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
 use super::Config;
 use super::variables::from_environment;
+use crate::wire::known::Preset;
 use crate::wire::{Dialect, Protocol};
 
 /// The built-in provider that is not a model.
@@ -32,8 +34,8 @@ pub struct ProviderConfig {
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelChoice {
-    /// A preset (deepseek, anthropic, openai, openrouter, ollama, llamacpp, vllm, demo) or a
-    /// provider from the config file
+    /// A preset (deepseek, anthropic, openai, azure, gemini, mistral, groq, openrouter, ollama,
+    /// lmstudio, llamacpp, vllm, demo) or a provider from the config file
     #[arg(long, value_name = "NAME", conflicts_with = "base_url")]
     pub provider: Option<String>,
     /// The model's name, passed on unchecked
@@ -47,64 +49,29 @@ pub struct ModelChoice {
     pub protocol: Option<Protocol>,
 }
 
-fn presets() -> BTreeMap<String, ProviderConfig> {
-    use Dialect::{Anthropic, DeepSeek, Generic, Local, OpenAi, OpenRouter};
-    use Protocol::{Chat, Messages};
-    let table: [(_, _, _, _, _, &[&str]); 7] = [
-        (
-            "deepseek",
-            "https://api.deepseek.com",
-            Chat,
-            DeepSeek,
-            Some("DEEPSEEK_API_KEY"),
-            &["deepseek-flash", "deepseek-v4-pro"],
-        ),
-        (
-            "anthropic",
-            "https://api.anthropic.com",
-            Messages,
-            Anthropic,
-            Some("ANTHROPIC_API_KEY"),
-            &[],
-        ),
-        ("openai", "https://api.openai.com/v1", Chat, OpenAi, Some("OPENAI_API_KEY"), &[]),
-        (
-            "openrouter",
-            "https://openrouter.ai/api/v1",
-            Chat,
-            OpenRouter,
-            Some("OPENROUTER_API_KEY"),
-            &[],
-        ),
-        ("ollama", "http://localhost:11434/v1", Chat, Generic, None, &[]),
-        ("llamacpp", "http://localhost:8080/v1", Chat, Local, None, &["default"]),
-        ("vllm", "http://localhost:8000/v1", Chat, Local, None, &[]),
-    ];
-    let preset =
-        |(name, url, protocol, dialect, key, models): (&str, &str, _, _, Option<&str>, &[&str])| {
-            let config = ProviderConfig {
-                base_url: Some(url.to_owned()),
-                protocol: Some(protocol),
-                dialect: Some(dialect),
-                api_key_env: key.map(str::to_owned),
-                models: models.iter().map(|model| (*model).to_owned()).collect(),
-                ..ProviderConfig::default()
-            };
-            (name.to_owned(), config)
-        };
-    table.into_iter().map(preset).collect()
+/// A preset's base URL, unless that depends on a variable which is not set.
+fn base_url_of(preset: &Preset) -> Option<String> {
+    let Some(variable) = &preset.origin else { return Some(preset.base_url.clone()) };
+    let mut url = Url::parse(&from_environment(variable)?).ok().filter(Url::has_host)?;
+    url.set_path(preset.base_url.splitn(4, '/').last()?);
+    Some(url.into())
 }
 
 impl ProviderConfig {
-    fn or(self, preset: Self) -> Self {
+    fn or(self, preset: &Preset) -> Self {
+        let host = self.base_url.as_ref().and_then(|url| Url::parse(url.trim()).ok());
+        let is_elsewhere =
+            host.is_some_and(|url| !preset.serves(url.host_str().unwrap_or_default(), url.port()));
+        let protocol =
+            preset.protocol_elsewhere.filter(|_| is_elsewhere).unwrap_or(preset.protocol);
         Self {
-            base_url: self.base_url.or(preset.base_url),
-            protocol: self.protocol.or(preset.protocol),
-            dialect: self.dialect.or(preset.dialect),
-            api_key_env: self.api_key_env.or(preset.api_key_env),
+            base_url: self.base_url.or_else(|| base_url_of(preset)),
+            protocol: self.protocol.or(Some(protocol)),
+            dialect: self.dialect.or(Some(preset.dialect)),
+            api_key_env: self.api_key_env.or_else(|| preset.key.clone()),
             headers_env: self.headers_env,
-            models: if self.models.is_empty() { preset.models } else { self.models },
-            max_tokens: self.max_tokens.or(preset.max_tokens),
+            models: if self.models.is_empty() { preset.models.clone() } else { self.models },
+            max_tokens: self.max_tokens,
         }
     }
 
@@ -150,10 +117,13 @@ impl Config {
 
     /// The presets and the file's providers, with the default model first in its list.
     pub fn provider_configs(&self) -> BTreeMap<String, ProviderConfig> {
-        let mut all = presets();
-        for (name, config) in &self.providers {
-            let preset = all.remove(name).unwrap_or_default();
-            all.insert(name.clone(), config.clone().or(preset));
+        let mut all = self.providers.clone();
+        for (name, preset) in Preset::all() {
+            let is_named = all.contains_key(name) || name == self.default_provider();
+            let config = all.remove(name).unwrap_or_default().or(preset);
+            if is_named || config.base_url.is_some() {
+                all.insert(name.clone(), config);
+            }
         }
         if let (Some(default), Some(model)) = (all.get_mut(self.default_provider()), &self.model) {
             default.models.retain(|listed| listed != model);

@@ -30,6 +30,8 @@ const REQUEST_ID_HEADERS: [&str; 5] =
 #[derive(Debug, Default)]
 pub(crate) struct Credentials {
     pub key: Option<SecretString>,
+    /// The header for the key, if not the protocol's own.
+    pub key_header: Option<String>,
     /// They replace any of the same name that the protocol would send.
     pub headers: HeaderMap,
     /// A variable that the config names and that is not set, so no call can be made.
@@ -57,6 +59,7 @@ impl Endpoint {
         let (mut url, base) = (base_url.clone(), base_url.path().trim_end_matches('/'));
         url.set_path(&match protocol {
             Protocol::Chat => format!("{base}/chat/completions"),
+            Protocol::Responses => format!("{base}/responses"),
             Protocol::Messages => {
                 format!("{}/v1/messages", base.strip_suffix("/v1").unwrap_or(base))
             }
@@ -89,7 +92,10 @@ impl Endpoint {
         let annotate = self.annotator(response.headers());
         if !response.status().is_success() {
             let status = response.status().as_u16();
-            let mut failure = failure::classify(Some(status), &error_body(response, idle).await);
+            let advice = response.headers().get("x-should-retry");
+            let should_retry = advice.and_then(|advice| advice.to_str().ok()?.parse().ok());
+            let failure = failure::classify(Some(status), &error_body(response, idle).await);
+            let mut failure = Failure { should_retry, ..failure };
             if (300..400).contains(&status) {
                 failure.message =
                     "the provider redirected the request, which is refused; correct its base URL"
@@ -120,14 +126,15 @@ impl Endpoint {
             .header(CONTENT_TYPE, "application/json")
             .header(CONTENT_LENGTH, body.len())
             .header(ACCEPT, "text/event-stream");
-        match self.protocol {
-            Protocol::Messages => request = request.header("anthropic-version", "2023-06-01"),
-            Protocol::Chat => {}
+        let is_messages = self.protocol == Protocol::Messages;
+        if is_messages {
+            request = request.header("anthropic-version", "2023-06-01");
         }
         if let Some(key) = self.credentials.key.as_ref().map(ExposeSecret::expose_secret) {
-            let (name, value) = match self.protocol {
-                Protocol::Messages => ("x-api-key", key.to_owned()),
-                Protocol::Chat => (AUTHORIZATION.as_str(), format!("Bearer {key}")),
+            let (name, value) = match &self.credentials.key_header {
+                _ if is_messages => ("x-api-key", key.to_owned()),
+                Some(name) => (&name[..], key.to_owned()),
+                None => (AUTHORIZATION.as_str(), format!("Bearer {key}")),
             };
             let mut value = HeaderValue::try_from(value).map_err(|_| {
                 Failure::new(
@@ -160,7 +167,9 @@ impl Endpoint {
         move |failure| {
             failure.message = redact(&failure.message, &redactor);
             failure.request_id = request_id.as_deref().map(|id| redact(id, &redactor));
-            failure.provider_retry_after_ms = retry_after.map(Into::into);
+            if let Some(delay) = retry_after {
+                failure.provider_retry_after_ms = Some(delay.into());
+            }
         }
     }
 }
@@ -202,10 +211,11 @@ async fn error_body(mut response: Response, idle: Duration) -> String {
 
 /// The URL is left out, since it may hold credentials.
 fn transport(error: reqwest::Error) -> Failure {
-    Failure::new(
-        failure::TRANSPORT,
-        format!("the connection to the provider failed: {}", causes(&error.without_url())),
-    )
+    let cause = causes(&error.without_url());
+    // The TLS library's error is wrapped in ways that hide its type. A certificate stays bad.
+    let should_retry = cause.contains("invalid peer certificate").then_some(false);
+    let message = format!("the connection to the provider failed: {cause}");
+    Failure { should_retry, ..Failure::new(failure::TRANSPORT, message) }
 }
 
 fn causes(error: &dyn Error) -> String {

@@ -10,10 +10,12 @@ use parking_lot::{Mutex, RwLock};
 use reqwest::Url;
 
 use super::endpoint::Credentials;
-use super::{Dialect, Endpoint, Provider, failure};
+use super::{Endpoint, Provider, failure};
 use crate::config::variables::{self, Variables, from_environment};
 use crate::config::{Config, DEMO, ProviderConfig};
 use crate::redact::Redactor;
+use crate::wire::Facts;
+use crate::wire::known::Preset;
 
 #[derive(Default)]
 pub(crate) struct Providers {
@@ -60,10 +62,11 @@ impl Providers {
         variables: Variables<'_>,
     ) -> anyhow::Result<Provider> {
         let redactor = &self.redactor;
-        let base_url = config
-            .base_url
-            .as_deref()
-            .with_context(|| format!("provider {name:?} needs a base_url"))?;
+        let base_url = config.base_url.as_deref().with_context(|| {
+            let variable = Preset::all().get(name).and_then(|preset| preset.origin.as_ref());
+            let other_way = variable.map(|name| format!(", or {name} in the environment"));
+            format!("provider {name:?} needs a base_url{}", other_way.unwrap_or_default())
+        })?;
         let base_url =
             Url::parse(base_url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base_url = base_url.with_context(|| {
@@ -74,23 +77,21 @@ impl Providers {
             .variables()
             .filter_map(|name| variables(name))
             .for_each(|value| redactor.add_header(&value));
+        let protocol = config.protocol.unwrap_or_default();
+        let (host, port) = (base_url.host_str().unwrap_or_default(), base_url.port());
+        let at_host = || Preset::all().values().find(|preset| preset.serves(host, port));
+        let dialect = config.dialect.or_else(|| Some(at_host()?.dialect)).unwrap_or_default();
         let credentials = Credentials {
+            key_header: Facts::of(protocol, dialect, "", &[]).key_header,
             key: config.api_key_env.as_deref().and_then(variables).map(Into::into),
             headers: variables::headers(&config.headers_env, variables)
                 .with_context(|| format!("provider {name:?} cannot be used"))?,
             missing_variable: config.variables().find(|name| variables(name).is_none()).cloned(),
         };
-        let endpoint = Endpoint::new(
-            &base_url,
-            config.protocol.unwrap_or_default(),
-            credentials,
-            redactor.clone(),
-        );
+        let endpoint = Endpoint::new(&base_url, protocol, credentials, redactor.clone());
         Ok(Provider {
             name: name.to_owned(),
-            dialect: config
-                .dialect
-                .unwrap_or_else(|| Dialect::of_host(base_url.host_str().unwrap_or_default())),
+            dialect,
             models: config.models.clone(),
             max_tokens: config.max_tokens,
             endpoint: Some(endpoint),

@@ -559,6 +559,28 @@ export interface components {
             /** Format: int64 */
             turn: number;
         };
+        /** @description How requests differ from what the log shows. It holds until the next `request/header`. */
+        Adjustment: {
+            images: components["schemas"]["ImagePlace"][];
+            /** @enum {string} */
+            kind: "images";
+        } | {
+            ids: string[];
+            /** @enum {string} */
+            kind: "messages";
+            provider: string;
+        } | {
+            /** @enum {string} */
+            kind: "signatures";
+        } | {
+            /** @enum {string} */
+            kind: "tools";
+            names: string[];
+        } | {
+            /** @enum {string} */
+            kind: "remedy";
+            name: string;
+        };
         /** @description Why a call failed. Programs act on the code; the message is for people. */
         ApiError: {
             code: components["schemas"]["ErrorCode"];
@@ -1010,7 +1032,7 @@ export interface components {
          * @description The `type` of an [`Event`], without its data.
          * @enum {string}
          */
-        EventType: "turn/start" | "turn/end" | "step/start" | "step/end" | "agent/inbox/spliced" | "system/message" | "user/message" | "request/header" | "request/context" | "assistant/message" | "assistant/attempt" | "llm/retry" | "llm/retry-started" | "tool/call" | "tool/result" | "session/title" | "session/end-seed" | "developer/message" | "image/offload" | "compaction/start" | "compaction/summary" | "compaction/end" | "compaction/prune";
+        EventType: "turn/start" | "turn/end" | "step/start" | "step/end" | "agent/inbox/spliced" | "system/message" | "user/message" | "request/header" | "request/context" | "assistant/message" | "assistant/attempt" | "llm/retry" | "llm/retry-started" | "request/notice" | "tool/call" | "tool/result" | "session/title" | "session/end-seed" | "developer/message" | "image/offload" | "compaction/start" | "compaction/summary" | "compaction/end" | "compaction/prune";
         /**
          * @description Who runs a tool call.
          * @enum {string}
@@ -1134,6 +1156,11 @@ export interface components {
             time: number;
             /** @enum {string} */
             type: "image/offload";
+        };
+        /** @description A message's id, and which of its images is meant, counting from 0. */
+        ImagePlace: {
+            index: number;
+            message: string;
         };
         /**
          * @description Says which option, if any, would let the log in.
@@ -1268,7 +1295,7 @@ export interface components {
             items: components["schemas"]["Info"][];
             nextCursor?: string;
         };
-        LoggedEvent: components["schemas"]["TurnStartEvent"] | components["schemas"]["TurnEndEvent"] | components["schemas"]["StepStartEvent"] | components["schemas"]["StepEndEvent"] | components["schemas"]["SpliceEvent"] | components["schemas"]["SystemMessageEvent"] | components["schemas"]["UserMessageEvent"] | components["schemas"]["RequestHeaderEvent"] | components["schemas"]["RequestContextEvent"] | components["schemas"]["AssistantMessageEvent"] | components["schemas"]["AssistantAttemptEvent"] | components["schemas"]["RetryEvent"] | components["schemas"]["RetryStartedEvent"] | components["schemas"]["ToolCallEvent"] | components["schemas"]["ToolResultEvent"] | components["schemas"]["TitleEvent"] | components["schemas"]["EndSeedEvent"] | components["schemas"]["DeveloperMessageEvent"] | components["schemas"]["ImageOffloadEvent"] | components["schemas"]["SummaryStartEvent"] | components["schemas"]["SummaryEvent"] | components["schemas"]["SummaryEndEvent"] | components["schemas"]["PruneEvent"] | components["schemas"]["UnknownEvent"];
+        LoggedEvent: components["schemas"]["TurnStartEvent"] | components["schemas"]["TurnEndEvent"] | components["schemas"]["StepStartEvent"] | components["schemas"]["StepEndEvent"] | components["schemas"]["SpliceEvent"] | components["schemas"]["SystemMessageEvent"] | components["schemas"]["UserMessageEvent"] | components["schemas"]["RequestHeaderEvent"] | components["schemas"]["RequestContextEvent"] | components["schemas"]["AssistantMessageEvent"] | components["schemas"]["AssistantAttemptEvent"] | components["schemas"]["RetryEvent"] | components["schemas"]["RetryStartedEvent"] | components["schemas"]["NoticeEvent"] | components["schemas"]["ToolCallEvent"] | components["schemas"]["ToolResultEvent"] | components["schemas"]["TitleEvent"] | components["schemas"]["EndSeedEvent"] | components["schemas"]["DeveloperMessageEvent"] | components["schemas"]["ImageOffloadEvent"] | components["schemas"]["SummaryStartEvent"] | components["schemas"]["SummaryEvent"] | components["schemas"]["SummaryEndEvent"] | components["schemas"]["PruneEvent"] | components["schemas"]["UnknownEvent"];
         Message: {
             content: components["schemas"]["Block"][];
             id: string;
@@ -1333,6 +1360,39 @@ export interface components {
         };
         /** @enum {string} */
         Needs: "result" | "approval";
+        /** @description The model was not sent all that the log shows, or its answer ended in an unknown way. */
+        Notice: {
+            adjustment?: components["schemas"]["Adjustment"] | null;
+            /** @description `LEFT_OUT`, `ADJUSTED`, `CONTEXT_TRUNCATED` or `UNKNOWN_FINISH`. The set is open. */
+            code: string;
+            /** @description For the user. */
+            message: string;
+            /** Format: int64 */
+            step: number;
+            /** Format: int64 */
+            turn: number;
+        };
+        /** @description Ours alone, so it is marked as one that other readers may ignore. */
+        NoticeEvent: {
+            /** @description Ours alone, so it is marked as one that other readers may ignore. */
+            data: components["schemas"]["Notice"];
+            /**
+             * Format: int64
+             * @description Counts a session's events from 0.
+             */
+            seq: number;
+            /** @description The earlier events that this one answers or replaces. Upstream may give `[first, last]`. */
+            sourceEventSeqs?: unknown[];
+            /** @description On a message: `"append"`, or `{"op":"replace","startSeq":…,"endSeq":…}`. */
+            surfaceOp?: unknown;
+            /**
+             * Format: int64
+             * @description Unix milliseconds.
+             */
+            time: number;
+            /** @enum {string} */
+            type: "request/notice";
+        };
         /** @description A message's seq, and which of its images are meant, counting from 0. */
         OffloadTarget: {
             imageIndexes: number[];
@@ -1359,7 +1419,7 @@ export interface components {
             sessionId: string;
         };
         /** @enum {string} */
-        Protocol: "messages" | "chat";
+        Protocol: "messages" | "chat" | "responses";
         ProviderInfo: {
             /** @description The first is the default. Other names are passed on too. */
             models: string[];
@@ -1838,12 +1898,12 @@ export interface components {
             jsonl: number;
             /**
              * Format: int64
-             * @description Prompts, tool results and the structure of the log.
+             * @description Prompts, tool lists, tool results and the structure of the log.
              */
             otherEvents: number;
             /**
              * Format: int64
-             * @description Attachments, system prompts and tool lists.
+             * @description Attachments and settings.
              */
             shared: number;
             /**
@@ -1875,7 +1935,7 @@ export interface components {
             damagedSessions: number;
             /**
              * Format: int64
-             * @description Indexes, free pages and the unused ends of pages.
+             * @description Indexes, free pages, the unused ends of pages, and the dead members of packs.
              */
             databaseOverhead: number;
             /**

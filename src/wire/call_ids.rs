@@ -7,9 +7,10 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use dsh_storage::model::{Block, Chunk, Message, ToolCall};
+use dsh_storage::model::{Block, Chunk, ToolCall};
 use serde_json::{Map, Value};
 
+use super::facts::CallIds;
 use super::portable_name;
 
 /// The member of a replay state's `response` that maps logged ids to the provider's own.
@@ -74,35 +75,49 @@ impl LoggedIds {
 }
 
 /// Chooses the id that each call of a history is sent under.
-pub(super) struct SentIds<'a> {
-    model: &'a str,
+pub(super) struct SentIds {
+    form: CallIds,
     sent: HashSet<String>,
     /// Never goes back, so the search for a free id ends.
-    suffix: u64,
+    serial: u64,
 }
 
-impl<'a> SentIds<'a> {
-    pub fn new(model: &'a str) -> Self {
-        Self { model, sent: HashSet::new(), suffix: 1 }
+impl SentIds {
+    pub fn new(form: CallIds) -> Self {
+        Self { form, sent: HashSet::new(), serial: 0 }
     }
 
     /// A model gets its own ids back as it gave them, repeats included. Another model's are made
-    /// portable and unique, as the strictest providers require.
-    pub fn for_call(&mut self, message: &Message, call: &ToolCall) -> String {
-        let source = &message.source;
-        if let Some(state) = &source.replay_state
-            && source.model.as_deref() == Some(self.model)
-            && !call.id.is_empty()
+    /// unique, in the form that this one needs. `replay_state` is null for those.
+    pub fn for_call(&mut self, replay_state: &Value, call: &ToolCall) -> String {
+        let own = replay_state["response"][PROVIDER_IDS][&call.id].as_str().unwrap_or(&call.id);
+        let is_nine = own.len() == 9 && own.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        // An id of the model's own answer may be one that we made up, which Mistral would refuse.
+        if !replay_state.is_null() && !own.is_empty() && (is_nine || self.form != CallIds::Mistral)
         {
-            let own = state["response"][PROVIDER_IDS][&call.id].as_str().unwrap_or(&call.id);
             self.sent.insert(own.to_owned());
             return own.to_owned();
         }
-        let mut id = portable_name(&call.id);
+        let portable = portable_name(&call.id);
+        let mut id = match self.form {
+            // Chat allows 40 characters.
+            CallIds::Portable => format!("{portable:.40}"),
+            CallIds::Mistral if is_nine => own.to_owned(),
+            CallIds::Mistral | CallIds::Kimi => self.next(&portable, call),
+        };
         while !self.sent.insert(id.clone()) {
-            self.suffix += 1;
-            id = format!("{:.28}_{}", portable_name(&call.id), self.suffix);
+            id = self.next(&portable, call);
         }
         id
+    }
+
+    fn next(&mut self, portable: &str, call: &ToolCall) -> String {
+        let serial = self.serial;
+        self.serial += 1;
+        match self.form {
+            CallIds::Portable => format!("{portable:.28}_{}", serial + 2),
+            CallIds::Mistral => format!("c{serial:08}"),
+            CallIds::Kimi => format!("functions.{}:{serial}", portable_name(&call.name)),
+        }
     }
 }

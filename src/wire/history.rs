@@ -1,20 +1,20 @@
 //! Mends whatever a log shows the model into a history that any provider accepts: it starts and
 //! ends with the user, no turn is empty, and each call is answered once, right after it is made.
 
-use std::sync::Arc;
-
 use dsh_storage::model::{Block, Message, Role, ToolCall};
 use dsh_storage::{ContentId, json};
 use serde_json::{Map, Value};
 
 use super::call_ids::SentIds;
-use super::{Images, portable_name};
+use super::{Facts, Images, Request, portable_name};
 
 pub(super) enum Turn<'a> {
     User(Vec<Part>),
     /// It has text, calls, or both.
     Assistant {
         message: &'a Message,
+        /// What the adapter kept for the model, or null if another model or adapter wrote it.
+        replay_state: &'a Value,
         calls: Vec<Call>,
     },
 }
@@ -28,6 +28,21 @@ pub(super) enum Part {
 pub struct Image {
     pub media_type: &'static str,
     pub base64: String,
+}
+
+impl Image {
+    pub(super) fn data_url(&self) -> String {
+        format!("data:{};base64,{}", self.media_type, self.base64)
+    }
+}
+
+/// The parts as one string, if all are text. Every server takes that.
+pub(super) fn only_text(parts: &[Part]) -> Option<String> {
+    let texts: Option<Vec<&str>> = parts
+        .iter()
+        .map(|part| if let Part::Text(text) = part { Some(&text[..]) } else { None })
+        .collect();
+    Some(texts?.join("\n\n"))
 }
 
 /// A tool call together with its result.
@@ -47,19 +62,20 @@ pub(super) fn is_blank(text: &str) -> bool {
 
 /// The adapter's state for a message, provided that `model` wrote it through this kind of adapter.
 /// Signatures mean nothing to any other model, which would refuse them.
-pub(super) fn replay_state<'a>(message: &'a Message, model: &str, kind: &str) -> Option<&'a Value> {
-    let state = message.source.replay_state.as_ref()?;
-    (message.source.model.as_deref() == Some(model) && state["response"]["kind"] == kind)
-        .then_some(state)
+fn replay_state<'a>(message: &'a Message, model: &str, kind: &str) -> &'a Value {
+    let is_own = |state: &&Value| {
+        message.source.model.as_deref() == Some(model) && state["response"]["kind"] == kind
+    };
+    message.source.replay_state.as_ref().filter(is_own).unwrap_or(&Value::Null)
 }
 
-/// `model` is the one that the history will be sent to.
 pub(super) fn mend<'a>(
-    messages: &'a [Arc<Message>],
-    model: &str,
+    Request { messages, model, .. }: &'a Request,
+    replay_kind: &str,
+    facts: &Facts,
     images: Images<'_>,
 ) -> Vec<Turn<'a>> {
-    let (mut turns, mut ids) = (Vec::new(), SentIds::new(model));
+    let (mut turns, mut ids) = (Vec::new(), SentIds::new(facts.call_ids));
     for (position, message) in messages.iter().enumerate() {
         match message.role {
             // A result goes with its call, and one without a call has no place.
@@ -75,11 +91,12 @@ pub(super) fn mend<'a>(
                     .iter()
                     .take_while(|later| later.role != Role::Assistant);
                 let mut results: Vec<_> = later.filter(|later| later.role == Role::Tool).collect();
+                let replay_state = replay_state(message, model, replay_kind);
                 let answered = |call: &ToolCall| {
                     let result = results
                         .iter()
                         .position(|result| result.tool_call_id.as_ref() == Some(&call.id));
-                    let id = ids.for_call(message, call);
+                    let id = ids.for_call(replay_state, call);
                     mend_call(call, id, result.map(|at| &**results.remove(at)), images)
                 };
                 let calls: Vec<_> = message.tool_calls().map(answered).collect();
@@ -88,7 +105,7 @@ pub(super) fn mend<'a>(
                     .iter()
                     .any(|block| matches!(block, Block::Text { text } if !is_blank(text)));
                 if has_text || !calls.is_empty() {
-                    turns.push(Turn::Assistant { message, calls });
+                    turns.push(Turn::Assistant { message, replay_state, calls });
                 }
             }
         }

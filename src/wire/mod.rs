@@ -3,11 +3,18 @@
 
 mod call_ids;
 mod chat;
+mod classify;
+mod counts;
 mod decode;
+mod ending;
+mod facts;
 pub mod failure;
 mod guard;
 mod history;
+pub(crate) mod known;
 mod messages;
+mod responses;
+mod schema;
 mod text;
 
 use std::sync::Arc;
@@ -21,6 +28,8 @@ use utoipa::ToSchema;
 
 pub(crate) use call_ids::LoggedIds;
 pub use decode::decode;
+pub(crate) use ending::unknown_word;
+pub(crate) use facts::Facts;
 pub(crate) use guard::silent_for;
 pub use history::Image;
 
@@ -37,9 +46,11 @@ pub enum Protocol {
     /// OpenAI's Chat Completions
     #[default]
     Chat,
+    /// OpenAI's Responses
+    Responses,
 }
 
-/// How a provider spells reasoning settings, and what it wants back of earlier reasoning.
+/// Which kind of server a provider is. `known.toml` says what follows from that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Dialect {
@@ -49,20 +60,14 @@ pub enum Dialect {
     Anthropic,
     OpenAi,
     OpenRouter,
+    Azure,
+    Gemini,
+    Mistral,
+    Groq,
+    Ollama,
+    LmStudio,
     /// llama.cpp and vLLM, which apply the model's own chat template.
     Local,
-}
-
-impl Dialect {
-    pub fn of_host(host: &str) -> Self {
-        match host {
-            "api.deepseek.com" => Self::DeepSeek,
-            "api.anthropic.com" => Self::Anthropic,
-            "api.openai.com" => Self::OpenAi,
-            "openrouter.ai" => Self::OpenRouter,
-            _ => Self::Generic,
-        }
-    }
 }
 
 /// A tool that the model may call.
@@ -108,29 +113,8 @@ pub struct Request {
     pub reasoning_effort: Option<String>,
     pub temperature: Option<f64>,
     pub max_tokens: Option<u64>,
-}
-
-/// How much a request asks the model to reason.
-enum Reasoning<'a> {
-    ProvidersDefault,
-    Off,
-    Effort(&'a str),
-}
-
-impl Request {
-    fn reasoning(&self) -> Reasoning<'_> {
-        match self.reasoning_effort.as_deref() {
-            None => Reasoning::ProvidersDefault,
-            Some("none" | "off") => Reasoning::Off,
-            Some(effort) => Reasoning::Effort(effort),
-        }
-    }
-
-    /// DeepSeek's models demand their reasoning back, whoever hosts them.
-    fn demands_reasoning(&self, dialect: Dialect) -> bool {
-        dialect == Dialect::DeepSeek
-            || (dialect == Dialect::Generic && self.model.starts_with("deepseek"))
-    }
+    /// The names of the remedies in `known.toml` that earlier refusals have called for.
+    pub remedies: Vec<String>,
 }
 
 /// Gives an image as it is to be sent, or `None` if it is not to be had.
@@ -143,13 +127,27 @@ pub fn encode(
     request: &Request,
     images: Images<'_>,
 ) -> Value {
-    let turns = history::mend(&request.messages, &request.model, images);
+    let facts = &Facts::of(protocol, dialect, &request.model, &request.remedies);
+    let turns = |replay_kind| history::mend(request, replay_kind, facts, images);
+    let mend = |tool: &ToolSpec| ToolSpec {
+        name: tool.name.clone(),
+        description: tool.description.clone(),
+        parameters: schema::mend(&tool.parameters, facts),
+    };
+    let tools: Vec<_> = request.tools.iter().map(mend).collect();
     let mut body = match protocol {
-        Protocol::Messages => messages::body(request, dialect, turns),
-        Protocol::Chat => chat::body(request, dialect, turns),
+        Protocol::Messages => messages::body(request, facts, turns(messages::REPLAY_KIND), &tools),
+        Protocol::Chat => chat::body(request, facts, turns(chat::REPLAY_KIND), &tools),
+        Protocol::Responses => {
+            responses::body(request, facts, turns(responses::REPLAY_KIND), &tools)
+        }
     };
     body["stream"] = true.into();
-    if let Some(temperature) = request.temperature {
+    if facts.caches {
+        // Here at the top, it marks the last block, so each step reuses all of the one before.
+        body["cache_control"] = serde_json::json!({"type": "ephemeral"});
+    }
+    if let Some(temperature) = facts.temperature(request) {
         body["temperature"] = temperature.into();
     }
     body

@@ -7,7 +7,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn an_answer_is_the_same_for_every_viewer_and_after_a_kill_and_continues_in_another_store() {
-    for protocol in [Messages, Chat] {
+    for protocol in [Messages, Chat, Responses] {
         let (mut dsh, mut early) = start(protocol, "").await;
         let words = |count| (0..count).map(|n| [" word", "世界", "😀", "\n\""][n % 4]);
         let (reply, gate) =
@@ -48,13 +48,9 @@ async fn an_answer_is_the_same_for_every_viewer_and_after_a_kill_and_continues_i
             json!({"turn": 2, "reason": {"kind": "completed"}})
         );
         let request = other.mock.last_body();
-        let sent = request["messages"][1].to_string();
+        let sent = request.get("messages").unwrap_or(&request["input"])[1].to_string();
         assert!(
-            sent.contains(if protocol == Chat {
-                "reasoning_content"
-            } else {
-                r#""signature":"signed""#
-            }),
+            sent.contains(if protocol == Chat { "reasoning_content" } else { r#":"signed""# }),
             "{sent}"
         );
         assert_eq!(request["tools"].as_array().unwrap().len(), 1);
@@ -253,7 +249,7 @@ async fn settings_change_between_turns_and_are_logged() {
 
 #[tokio::test]
 async fn images_are_checked_sent_served_and_kept_out_of_the_log() {
-    for protocol in [Messages, Chat] {
+    for protocol in [Messages, Chat, Responses] {
         let (dsh, mut viewer) = start(protocol, "").await;
         let image = |media_type: &str, data: &str| json!({"sessionId": "s", "content": [{"type": "image", "mediaType": media_type, "data": data}]});
         for (media_type, data) in

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::adapters::{assembled, decode};
 use crate::generate::{log, seeded};
-use crate::support::{Answer, Chat, Messages, Protocol, provided};
+use crate::support::{Answer, Chat, Messages, Protocol, Responses, provided};
 
 fn is_said(text: &Value) -> bool {
     text.as_str().is_some_and(|text| !text.trim().is_empty())
@@ -26,10 +26,32 @@ fn is_name(name: &Value) -> bool {
 }
 
 pub fn check(protocol: Protocol, body: &Value) {
-    let messages = body["messages"].as_array().unwrap();
-    let is_valid =
-        if protocol == Messages { are_valid_messages(messages) } else { is_valid_chat(messages) };
-    assert!(is_valid, "{}", body["messages"]);
+    assert!(is_valid(protocol, body), "{body}");
+}
+
+pub fn is_valid(protocol: Protocol, body: &Value) -> bool {
+    match protocol {
+        Messages => are_valid_messages(body["messages"].as_array().unwrap()),
+        Chat => is_valid_chat(body["messages"].as_array().unwrap()),
+        Responses => are_valid_items(body["input"].as_array().unwrap()),
+    }
+}
+
+fn are_valid_items(items: &[Value]) -> bool {
+    let mut unanswered = Vec::new();
+    let is_valid = |(at, item): (usize, &Value)| match item["type"].as_str().unwrap() {
+        "message" => {
+            item["content"][0].is_object() && (item["role"] != "user" || unanswered.is_empty())
+        }
+        "reasoning" => items.get(at + 1).is_some_and(|next| next["role"] != "user"),
+        "function_call" => {
+            unanswered.push(item["call_id"].clone());
+            is_name(&item["name"]) && is_said(&item["call_id"]) && is_said(&item["arguments"])
+        }
+        "function_call_output" => !unanswered.is_empty() && unanswered.remove(0) == item["call_id"],
+        _ => false,
+    };
+    items.iter().enumerate().all(is_valid) && unanswered.is_empty() && items[0]["role"] == "user"
 }
 
 fn are_valid_messages(messages: &[Value]) -> bool {
@@ -90,8 +112,8 @@ fn is_valid_chat(messages: &[Value]) -> bool {
             };
             (is_said(&message["content"]) || !calls.is_empty())
                 && calls.iter().all(|call| {
-                    is_name(&call["id"])
-                        && ids.insert(call["id"].to_string())
+                    let is_kimis = call["id"].as_str().unwrap().starts_with("functions.");
+                    (is_kimis || is_name(&call["id"]) && ids.insert(call["id"].to_string()))
                         && is_name(&call["function"]["name"])
                         && is_object(&call["function"]["arguments"])
                 })
@@ -125,7 +147,9 @@ fn check_log(log: impl std::io::Read, model: &str) {
                 ..Request::default()
             };
             check(Messages, &encode(Messages, Dialect::Anthropic, &request, &|_| None));
-            check(Chat, &encode(Chat, Dialect::OpenAi, &request, &|_| None));
+            for protocol in [Chat, Responses] {
+                check(protocol, &encode(protocol, Dialect::OpenAi, &request, &|_| None));
+            }
         }
     }
 }
@@ -162,7 +186,8 @@ fn replayed(protocol: Protocol, dialect: Dialect, model: &str, body: &[u8]) -> V
         messages: messages.map(Arc::new).to_vec(),
         ..Request::default()
     };
-    encode(protocol, dialect, &request, &|_| None)["messages"][1].take()
+    let mut body = encode(protocol, dialect, &request, &|_| None);
+    if protocol == Responses { body["input"].take() } else { body["messages"][1].take() }
 }
 
 #[test]
@@ -221,7 +246,167 @@ fn ids_that_collide_again_once_shortened_still_come_out_unique() {
     };
     let ids = [long.clone(), format!("{long}_2"), long.clone(), format!("{long}_3"), long];
     let request = Request { messages: ids.map(answer).to_vec(), ..Request::default() };
-    for protocol in [Messages, Chat] {
+    for protocol in [Messages, Chat, Responses] {
         check(protocol, &encode(protocol, Dialect::Generic, &request, &|_| None));
+    }
+}
+
+#[test]
+fn what_a_model_attached_goes_back_to_it_as_it_came() {
+    let chat = |model, delta: Value| {
+        let body = Answer::new(Chat).event(json!({"choices": [{"delta": delta}]})).finish().bytes();
+        replayed(Chat, Dialect::Generic, model, &body)
+    };
+    let signed = json!({"google": {"thought_signature": "x"}});
+    let function = json!({"name": "ls", "arguments": "{}"});
+    let call = json!({"id": "functions.ls:0", "type": "function", "function": function, "extra_content": signed});
+    let thinking = json!({"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]});
+    for turn in [
+        json!({"role": "assistant", "content": "", "tool_calls": [call]}),
+        json!({"role": "assistant", "content": "Yes.", "extra_content": signed}),
+        json!({"role": "assistant", "content": [thinking, {"type": "text", "text": "Yes."}]}),
+    ] {
+        assert_eq!(chat("m", turn.clone()), turn);
+        let other = chat("other", turn).to_string();
+        assert!(
+            ["google", "Hm.", "functions.ls"].iter().all(|own| !other.contains(own)),
+            "{other}"
+        );
+    }
+    let plain = json!({"tool_calls": [{"id": "toolu_1", "function": function}]});
+    assert_eq!(chat("kimi-k2", plain.clone())["tool_calls"][0]["id"], "functions.ls:0");
+    assert_eq!(chat("devstral", plain)["tool_calls"][0]["id"], "c00000000");
+    assert_eq!(chat("deepseek-flash", json!({"content": "Yes."}))["reasoning_content"], "");
+
+    let body = Answer::new(Responses)
+        .reasoning(["Hm."])
+        .text(["Yes."])
+        .call("c", "ls", "{}")
+        .finish()
+        .bytes();
+    let own = replayed(Responses, Dialect::OpenAi, "m", &body);
+    assert_eq!(
+        [&own[1]["encrypted_content"], &own[2]["phase"], &own[3]["call_id"], &own[4]["call_id"]],
+        ["signed", "commentary", "c", "c"]
+    );
+    assert!(!replayed(Responses, Dialect::OpenAi, "other", &body).to_string().contains("signed"));
+}
+
+#[test]
+fn settings_are_sent_in_a_form_that_the_model_takes() {
+    use Dialect::*;
+    let thinking = |kind: &str| json!({"type": kind});
+    let summarised = json!({"type": "adaptive", "display": "summarized"});
+    for (protocol, dialect, model, effort, expected) in [
+        (Messages, Anthropic, "claude-opus-5-6", None, json!({"thinking": summarised})),
+        (
+            Messages,
+            Anthropic,
+            "claude-opus-5-5",
+            Some("none"),
+            json!({"thinking": summarised, "output_config": {"effort": "low"}}),
+        ),
+        (
+            Messages,
+            Anthropic,
+            "claude-opus-5",
+            Some("none"),
+            json!({"thinking": thinking("disabled")}),
+        ),
+        (Messages, Anthropic, "claude-opus-4-7", None, json!({})),
+        (Messages, Anthropic, "claude-sonnet-4-6", None, json!({"temperature": 1.0})),
+        (
+            Messages,
+            Anthropic,
+            "claude-sonnet-4-6",
+            Some("xhigh"),
+            json!({"thinking": summarised, "output_config": {"effort": "high"}}),
+        ),
+        (
+            Messages,
+            Anthropic,
+            "claude-sonnet-4-20250514",
+            Some("low"),
+            json!({"thinking": {"type": "enabled", "budget_tokens": 2048}}),
+        ),
+        (Messages, Anthropic, "claude-3-5-haiku-latest", Some("low"), json!({"temperature": 1.0})),
+        (
+            Messages,
+            DeepSeek,
+            "claude-opus-4-5",
+            Some("max"),
+            json!({"thinking": thinking("enabled"), "output_config": {"effort": "max"}, "temperature": 1.5}),
+        ),
+        (
+            Responses,
+            OpenAi,
+            "gpt-5",
+            Some("none"),
+            json!({"reasoning": {"effort": "minimal", "summary": "auto"}}),
+        ),
+        (Responses, OpenAi, "gpt-5.4", None, json!({"temperature": 1.5})),
+        (
+            Responses,
+            OpenAi,
+            "gpt-5.6-luna",
+            Some("none"),
+            json!({"reasoning": {"effort": "none"}, "temperature": 1.5}),
+        ),
+        (Responses, Azure, "gpt-4.1", Some("high"), json!({"temperature": 1.5})),
+        (Chat, OpenAi, "o3", Some("max"), json!({"reasoning_effort": "high"})),
+        (
+            Chat,
+            OpenRouter,
+            "anthropic/claude-opus-4.7",
+            Some("none"),
+            json!({"reasoning": {"enabled": false}}),
+        ),
+        (
+            Chat,
+            Gemini,
+            "gemini-2.5-pro",
+            Some("none"),
+            json!({"reasoning_effort": "low", "temperature": 1.5}),
+        ),
+        (Chat, Groq, "llama-3.3-70b", Some("low"), json!({"temperature": 1.5})),
+        (
+            Chat,
+            Mistral,
+            "magistral-small-latest",
+            Some("low"),
+            json!({"reasoning_effort": "high", "temperature": 1.5}),
+        ),
+        (
+            Chat,
+            Ollama,
+            "qwen3",
+            Some("minimal"),
+            json!({"reasoning_effort": "low", "temperature": 1.5}),
+        ),
+        (
+            Chat,
+            Local,
+            "default",
+            Some("low"),
+            json!({"reasoning_effort": "low", "temperature": 1.5,
+            "chat_template_kwargs": {"enable_thinking": true, "reasoning_effort": "low"}}),
+        ),
+    ] {
+        let request = Request {
+            model: model.to_owned(),
+            reasoning_effort: effort.map(str::to_owned),
+            temperature: Some(1.5),
+            ..Request::default()
+        };
+        let mut body = encode(protocol, dialect, &request, &|_| None);
+        assert_eq!(
+            body.get("cache_control").is_some(),
+            matches!(dialect, Anthropic | OpenRouter),
+            "{model}"
+        );
+        let is_setting =
+            |name: &str| ["think", "reason", "temp", "output_c"].iter().any(|it| name.contains(it));
+        body.as_object_mut().unwrap().retain(|name, _| is_setting(name));
+        assert_eq!(body, expected, "{model}");
     }
 }

@@ -221,12 +221,12 @@ async fn a_provider_with_an_untrusted_or_wrongly_named_certificate_is_sent_nothi
         [(&unknown, HOST, "UnknownIssuer"), (&trusted, "other.invalid", "not valid for name")]
     {
         let provider = issuer.provider(host, Version::HTTP_2).await;
-        let dsh = serve(Chat, provider, &trusted, 1, "limits.retries = 0").await;
+        let dsh = serve(Chat, provider, &trusted, 1, "").await;
         let mut viewer = new_session(&dsh, "s").await;
         dsh.prompt("s", "Go.").await;
         let reason = viewer.turn_end().await;
         assert_eq!(reason["error"]["code"], "TRANSPORT", "{reason}");
         assert!(reason["error"]["message"].as_str().unwrap().contains(cause), "{reason}");
-        assert_eq!(dsh.mock.received().len(), 0);
+        assert_eq!((dsh.mock.received().len(), of_type(&viewer.events, "llm/retry").len()), (0, 0));
     }
 }

@@ -8,7 +8,7 @@ fn result(call_id: &str, said: &str) -> Value {
 
 #[tokio::test]
 async fn parallel_calls_wait_for_their_results_and_a_reconnecting_viewer_sees_which() {
-    for protocol in [Messages, Chat] {
+    for protocol in [Messages, Chat, Responses] {
         let (dsh, mut viewer) = start(protocol, "").await;
         dsh.mock
             .script([Answer::calling(protocol, &[("a", "ls", r#"{"dir":1}"#), ("b", "ls", "")])]);
@@ -72,7 +72,7 @@ async fn each_way_for_a_call_to_go_wrong_ends_in_a_result_that_explains_itself()
 
 #[tokio::test]
 async fn a_call_cut_off_by_the_output_cap_or_a_broken_stream_never_runs() {
-    for protocol in [Messages, Chat] {
+    for protocol in [Messages, Chat, Responses] {
         let (dsh, mut viewer) = start(protocol, "limits.retries = 0").await;
         let calls =
             || Answer::new(protocol).call("whole", "ls", "{}").call("cut", "ls", r#"{"dir":"#);
@@ -123,8 +123,12 @@ async fn a_cancel_or_a_crash_closes_waiting_calls_and_the_next_turn_is_valid() {
     crate::history::check(Chat, &dsh.mock.last_body());
 }
 
-/// The id of each call in a request, in either protocol.
+/// The id of each call in a request, in any protocol.
 fn sent_call_ids(body: &Value) -> Vec<&str> {
+    if let Some(items) = body["input"].as_array() {
+        let calls = items.iter().filter(|item| item["type"] == "function_call");
+        return calls.filter_map(|call| call["call_id"].as_str()).collect();
+    }
     let messages = body["messages"].as_array().unwrap().iter();
     let parts = messages.flat_map(|message| [&message["tool_calls"], &message["content"]]);
     parts.filter_map(Value::as_array).flatten().filter_map(|part| part["id"].as_str()).collect()
@@ -132,7 +136,7 @@ fn sent_call_ids(body: &Value) -> Vec<&str> {
 
 #[tokio::test]
 async fn a_repeated_result_never_lands_on_a_later_call_with_the_providers_same_id() {
-    for protocol in [Messages, Chat] {
+    for protocol in [Messages, Chat, Responses] {
         let (mut dsh, mut viewer) = start(protocol, "").await;
         let call = || Answer::calling(protocol, &[("call_0", "ls", "{}")]);
         dsh.mock.script([call(), call(), Answer::saying(protocol, "Done."), call()]);

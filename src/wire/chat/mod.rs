@@ -1,6 +1,8 @@
 //! The Chat Completions protocol.
 
 mod calls;
+mod details;
+mod inline;
 mod request;
 mod response;
 
@@ -8,4 +10,4 @@ pub(super) use request::body;
 pub(super) use response::Decoder;
 
 /// Marks this adapter's replay state.
-const REPLAY_KIND: &str = "chat-completions";
+pub(super) const REPLAY_KIND: &str = "chat-completions";

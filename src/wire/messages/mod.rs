@@ -8,4 +8,4 @@ pub(super) use response::Decoder;
 
 /// Marks this adapter's replay state. Upstream's has the same name and shape, so signatures keep
 /// working when a session moves either way.
-const REPLAY_KIND: &str = "deepseek-messages";
+pub(super) const REPLAY_KIND: &str = "deepseek-messages";

@@ -1,39 +1,60 @@
 use dsh_storage::model::{Block, Message};
 use serde_json::{Value, json};
 
-use super::REPLAY_KIND;
-use crate::wire::history::{Call, Image, Part, Turn, is_blank, replay_state};
-use crate::wire::{Dialect, Reasoning, Request, with};
+use crate::wire::facts::{Demand, Reasoning, Thinking, UnsignedThinking};
+use crate::wire::history::{Call, Image, Part, Turn, is_blank};
+use crate::wire::{Facts, Request, ToolSpec, with};
 
-pub fn body(request: &Request, dialect: Dialect, turns: Vec<Turn<'_>>) -> Value {
-    // The protocol has no default. Reasoning counts towards the cap, so DeepSeek's is generous.
-    let max_tokens = request.max_tokens.unwrap_or(match dialect {
-        Dialect::DeepSeek => 64_000,
-        Dialect::Anthropic => 32_000,
-        _ => 8192,
-    });
+/// The protocol allows no smaller budget for thinking.
+const LEAST_BUDGET: u64 = 1024;
+
+pub fn body(request: &Request, facts: &Facts, turns: Vec<Turn<'_>>, tools: &[ToolSpec]) -> Value {
+    let max_tokens = request.max_tokens.unwrap_or(facts.default_cap);
     let mut body = json!({"model": request.model, "max_tokens": max_tokens});
     if !is_blank(&request.system) {
         body["system"] = request.system.as_str().into();
     }
-    body["messages"] = messages(request, dialect, turns);
-    if !request.tools.is_empty() {
-        let tools = request.tools.iter();
-        body["tools"] = tools.map(|tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters})).collect();
+    body["messages"] = messages(facts, turns);
+    if !tools.is_empty() {
+        let tool = |ToolSpec { name, description, parameters }: &ToolSpec| json!({"name": name, "description": description, "input_schema": parameters});
+        body["tools"] = tools.iter().map(tool).collect();
     }
-    match request.reasoning() {
-        Reasoning::ProvidersDefault => {}
-        Reasoning::Off => body["thinking"] = json!({"type": "disabled"}),
-        Reasoning::Effort(effort) => {
-            body["thinking"] = json!({"type": if request.demands_reasoning(dialect) { "enabled" } else { "adaptive" }});
-            body["output_config"] = json!({"effort": effort});
+    let reasoning = facts.reasoning(request);
+    match (facts.thinking, reasoning) {
+        (_, Reasoning::Off) => body["thinking"] = json!({"type": "disabled"}),
+        _ if !facts.will_reason(request) => {}
+        (Thinking::Budget, Reasoning::Effort(effort)) if max_tokens > LEAST_BUDGET => {
+            body["thinking"] =
+                json!({"type": "enabled", "budget_tokens": budget(effort, max_tokens)})
         }
+        (Thinking::Budget, _) => {}
+        (Thinking::Enabled, _) => body["thinking"] = json!({"type": "enabled"}),
+        (Thinking::Adaptive, _) if facts.summarises == Some(true) => {
+            body["thinking"] = json!({"type": "adaptive", "display": "summarized"})
+        }
+        (Thinking::Adaptive, _) => body["thinking"] = json!({"type": "adaptive"}),
+    }
+    if let Reasoning::Effort(effort) = reasoning
+        && facts.thinking != Thinking::Budget
+    {
+        body["output_config"] = json!({"effort": effort});
     }
     body
 }
 
+/// Thinking counts towards the cap, so a quarter of that is left for the answer.
+fn budget(effort: &str, max_tokens: u64) -> u64 {
+    let wanted = match effort {
+        "minimal" | "low" => 2048,
+        "medium" => 8192,
+        "high" => 16_384,
+        _ => 32_768,
+    };
+    wanted.min(max_tokens / 4 * 3).max(LEAST_BUDGET)
+}
+
 /// Roles must alternate, so neighbours of one role are merged.
-fn messages(request: &Request, dialect: Dialect, turns: Vec<Turn<'_>>) -> Value {
+fn messages(facts: &Facts, turns: Vec<Turn<'_>>) -> Value {
     let mut messages: Vec<(&str, Vec<Value>)> = Vec::new();
     let mut add = |role, blocks: Vec<Value>| match messages.last_mut() {
         Some((last, content)) if *last == role => content.extend(blocks),
@@ -43,8 +64,8 @@ fn messages(request: &Request, dialect: Dialect, turns: Vec<Turn<'_>>) -> Value 
     for turn in turns {
         match turn {
             Turn::User(parts) => add("user", parts.into_iter().map(part).collect()),
-            Turn::Assistant { message, calls } => {
-                add("assistant", assistant(message, &calls, request, dialect));
+            Turn::Assistant { message, replay_state, calls } => {
+                add("assistant", assistant(message, replay_state, &calls, facts));
                 add("user", calls.into_iter().map(result).collect());
             }
         }
@@ -70,9 +91,8 @@ fn result(call: Call) -> Value {
     with(block, "content", call.result.into_iter().map(part).collect::<Value>())
 }
 
-fn assistant(message: &Message, calls: &[Call], request: &Request, dialect: Dialect) -> Vec<Value> {
-    let state = replay_state(message, &request.model, REPLAY_KIND).unwrap_or(&Value::Null);
-    let demanded = request.demands_reasoning(dialect);
+fn assistant(message: &Message, state: &Value, calls: &[Call], facts: &Facts) -> Vec<Value> {
+    let demanded = facts.demands_reasoning == Demand::Always;
     let mut redacted = state["response"]["redacted"].as_array().into_iter().flatten().peekable();
     let (mut blocks, mut next_call) = (Vec::new(), calls.iter());
     for (position, block) in message.content.iter().enumerate() {
@@ -84,9 +104,9 @@ fn assistant(message: &Message, calls: &[Call], request: &Request, dialect: Dial
         blocks.extend(match block {
             Block::Text { text } if !is_blank(text) => Some(json!({"type": "text", "text": text})),
             Block::Reasoning { text } => match state["blocks"][position]["signature"].as_str() {
-                Some("") if dialect == Dialect::Anthropic => None,
+                Some("") if facts.unsigned_thinking == UnsignedThinking::Never => None,
                 Some(signature) => Some(json!({"type": "thinking", "thinking": text, "signature": signature})),
-                None => (dialect == Dialect::DeepSeek).then(|| json!({"type": "thinking", "thinking": text})),
+                None => (facts.unsigned_thinking == UnsignedThinking::Always).then(|| json!({"type": "thinking", "thinking": text})),
             },
             Block::ToolCall(_) => next_call.next().map(|call| json!({"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments.1})),
             _ => None,
