@@ -1,6 +1,7 @@
 //! The agent loop, which decides what a session does next. One task holds a session while it has
 //! work; an idle session costs nothing.
 
+mod fit;
 mod holder;
 mod plan;
 mod retry;

@@ -6,17 +6,20 @@ use dsh_storage::log::{
     Event, HeaderReason, ModelConfig, RequestContext, RequestHeader, RequestSetup,
 };
 use dsh_storage::view::Journal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Settings;
 use crate::mcp::McpTool;
 use crate::provider::Providers;
-use crate::wire::Request;
+use crate::wire::{Dialect, Facts, Protocol, Request, encode};
 
 pub(super) struct Plan {
     /// Everything but the history.
     pub request: Request,
     pub mcp_tools: Vec<Arc<McpTool>>,
+    pub facts: Facts,
+    protocol: Protocol,
+    dialect: Dialect,
     /// The settings that the rest of the header cannot tell from defaults.
     chosen: Settings,
 }
@@ -33,6 +36,8 @@ impl Plan {
         // An unknown provider fails when it is called, like any other attempt.
         let provider = providers.get_for(session_id, &name).ok();
         let default_model = || provider.as_ref()?.models.first().cloned();
+        let (protocol, dialect) =
+            provider.as_ref().map(|it| (it.protocol(), it.dialect)).unwrap_or_default();
         let request = Request {
             session_id: session_id.to_owned(),
             provider: name,
@@ -54,7 +59,13 @@ impl Plan {
             max_tokens: chosen.max_tokens.or(provider.and_then(|provider| provider.max_tokens)),
             ..Request::default()
         };
-        Self { request, mcp_tools, chosen }
+        let facts = Facts::of(protocol, dialect, &request.model, &[]);
+        Self { request, mcp_tools, facts, protocol, dialect, chosen }
+    }
+
+    /// The body that `request` would have, without its images.
+    pub fn encode(&self, request: &Request) -> Value {
+        encode(self.protocol, self.dialect, request, &|_| None)
     }
 
     /// Writes the request's header and context, unless the log's latest still hold.

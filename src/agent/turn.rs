@@ -8,11 +8,12 @@ use dsh_storage::view::{Inbox, Settled, TurnEnd};
 use futures_util::FutureExt;
 
 use super::Models;
+use super::fit::{self, Trials};
 use super::plan::Plan;
 use super::retry::Retries;
 use super::runner::Runner;
 use crate::ApiError;
-use crate::wire::{Request, failure};
+use crate::wire::{Request, failure, unknown_word};
 
 const OVERFLOW_ADVICE: &str = "The conversation no longer fits the model's context window. Start a new \
     session, fork this one at an earlier turn, or choose a model with a larger window.";
@@ -123,9 +124,11 @@ impl Runner<'_> {
     /// Makes attempts until one gives an answer, or it is no use trying again.
     async fn call_model(&mut self, models: &Arc<Models>, plan: &Plan) -> Result<Next, ApiError> {
         let mut retries = Retries::new(self.agents.limits.retries);
+        let mut trials = Trials::default();
+        fit::keep_known_limits(plan, self.recorder.journal());
         loop {
-            let stream = self.attempt(models, plan).await?;
-            let mut failure = match self.settle(plan, &stream) {
+            let stream = self.attempt(models, trials.request(plan, self.recorder.state())).await?;
+            let mut failure = match self.settle(plan, &stream, &mut trials) {
                 Ok(next) => return Ok(next),
                 Err(failure) => failure,
             };
@@ -136,9 +139,13 @@ impl Runner<'_> {
                 request_id = failure.request_id,
                 "attempt failed"
             );
+            if trials.try_another(plan, self.recorder.state(), &failure) {
+                continue;
+            }
             let Some(delay) =
                 retries.schedule(self.recorder.journal(), &plan.request.provider, &failure)
             else {
+                trials.give_up(plan, self.recorder.journal(), &failure);
                 if failure.code == failure::CONTEXT_WINDOW_EXCEEDED {
                     failure.message =
                         format!("{OVERFLOW_ADVICE} The provider said: {}", failure.message);
@@ -158,13 +165,8 @@ impl Runner<'_> {
     async fn attempt(
         &mut self,
         models: &Arc<Models>,
-        plan: &Plan,
+        request: Request,
     ) -> Result<Vec<Record>, ApiError> {
-        let surface = self.recorder.state().surface().iter();
-        let request = Request {
-            messages: surface.map(|(_, message)| Arc::clone(message)).collect(),
-            ..plan.request.clone()
-        };
         let models = models.clone();
         let opening = async move { models.chain.open(request).await };
         let started =
@@ -181,7 +183,12 @@ impl Runner<'_> {
         }
     }
 
-    fn settle(&mut self, plan: &Plan, stream: &[Record]) -> Result<Next, Failure> {
+    fn settle(
+        &mut self,
+        plan: &Plan,
+        stream: &[Record],
+        trials: &mut Trials,
+    ) -> Result<Next, Failure> {
         // Assembling from the records gives the same message as doing so live, at no cost a token.
         let assembler = assemble(stream);
         let Request { provider, model, .. } = &plan.request;
@@ -211,6 +218,17 @@ impl Runner<'_> {
         let was_stopped = assembler.finish().is_none();
         let interrupted = was_stopped && message.is_some();
         let usage = assembler.usage().filter(|_| message.is_some());
+        if let Some(message) = &message {
+            let journal = self.recorder.journal();
+            trials.log(journal);
+            fit::tell_of_truncation(plan, journal, usage);
+            if let Some(word) = message.source.replay_state.as_ref().and_then(unknown_word) {
+                let told = format!(
+                    "The provider ended this answer with {word:?}, so it may not be whole."
+                );
+                fit::write_notice(journal, "UNKNOWN_FINISH", told, None);
+            }
+        }
         self.recorder.settle(&Settled { message: message.as_ref(), interrupted, usage, stream });
         let outcome = AttemptOutcome::of(message.is_some(), was_stopped).name();
         self.agents.hub.metrics.attempts.get_or_create(&[("outcome", outcome)]).inc();

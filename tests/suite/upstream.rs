@@ -42,7 +42,7 @@ fn plain_home(dsh: &Dsh, name: &str) -> std::path::PathBuf {
     home
 }
 
-/// Session `s`, with a tool call, a retry, a cancel, changed settings and two crash repairs.
+/// Session `s`, with a tool call, a notice, a retry, a cancel, changed settings and two crash repairs.
 async fn eventful_session() -> Dsh {
     let (mut dsh, mut viewer) = start(Messages, "").await;
     dsh.mock.script([
@@ -51,6 +51,7 @@ async fn eventful_session() -> Dsh {
             .call("c1", "ls", "{}")
             .call("c2", "missing", "{}")
             .finish(),
+        Reply::raw(400, "This image is not taken."),
         Reply::raw(529, "").header("retry-after-ms", "5"),
         Answer::saying(Messages, "After a retry."),
         Answer::stalling(Messages, "Until cancelled"),
