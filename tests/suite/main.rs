@@ -27,6 +27,7 @@ mod old_files;
 mod overload;
 mod presets;
 mod providers;
+mod proxies;
 mod recorded;
 mod secrets;
 mod soak;
