@@ -15,6 +15,10 @@ use super::spool::Spool;
 use super::{LeftOut, Parcel, left_out};
 use crate::ContentId;
 
+/// A larger entry needs ZIP64, which readers that stream do not expect of a small one. This is under
+/// 4 GiB by more than deflate can add.
+const ZIP32_BYTES: u64 = 4000 << 20;
+
 fn safe_id(id: &str) -> String {
     id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
@@ -56,7 +60,8 @@ impl<W: Write> ZipWriter<W> {
     pub fn add(&mut self, mut parcel: Parcel) -> io::Result<()> {
         let folder = self.new_folder(parcel.id());
         let name = format!("{folder}{}", log_name(parcel.header.version));
-        self.zip.start_file(name, options().large_file(true))?;
+        let is_large = parcel.log.end - parcel.log.start > ZIP32_BYTES;
+        self.zip.start_file(name, options().large_file(is_large))?;
         io::copy(&mut parcel.spool.read(parcel.log)?, &mut self.zip)?;
         if !parcel.extras.is_empty() {
             self.zip.start_file(format!("{folder}{EXTRAS_NAME}"), options())?;
