@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
-use super::lines::{ZSTD_MAGIC, too_large};
+use super::lines::too_large;
 use super::reports::Notes;
+use super::window::{Decoder, WIDE_WINDOW_LOG, ZSTD_MAGIC};
 use crate::limits;
 
 /// Decompresses what can be trusted into a temporary file, and says what could not.
@@ -12,24 +13,23 @@ pub(super) fn rescue(input: impl Read + Seek, notes: &mut Notes) -> io::Result<F
     let (mut compressed, mut plain) = (BufReader::new(input), tempfile::tempfile()?);
     let len = compressed.seek(SeekFrom::End(0))?;
     compressed.rewind()?;
-    let mut context = zstd::zstd_safe::DCtx::create();
+    let mut decoder = Decoder::new(compressed, WIDE_WINDOW_LOG)?;
     let mut start = 0;
     while start < len {
         let kept = plain.stream_position()?;
-        let frame = zstd::Decoder::with_context(&mut compressed, &mut context).single_frame();
-        let outcome = io::copy(&mut frame.take(limits::DECOMPRESSED_BYTES + 1 - kept), &mut plain);
+        let room = limits::DECOMPRESSED_BYTES + 1 - kept;
+        let outcome = io::copy(&mut decoder.frame()?.take(room), &mut plain);
         if plain.stream_position()? > limits::DECOMPRESSED_BYTES {
             return Err(io::Error::other(too_large()));
         }
         let Err(error) = outcome else {
-            start = compressed.stream_position()?;
+            start = decoder.input.stream_position()?;
             continue;
         };
         if error.raw_os_error().is_some() {
             return Err(error);
         }
-        context = zstd::zstd_safe::DCtx::create();
-        let next = next_frame(&mut compressed, start + 1)?;
+        let next = next_frame(&mut decoder.input, start + 1)?;
         if next.is_none() && error.kind() == io::ErrorKind::UnexpectedEof {
             notes.push(format!("torn tail: the file ends inside the zstd frame at byte {start}"));
             break;

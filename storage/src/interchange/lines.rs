@@ -7,14 +7,12 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use super::heavy;
 use super::spool::Spool;
 use super::weight::parse_bounded;
+use super::window::{Decoder, LIGHT_WINDOW_LOG, WIDE_WINDOW_LOG};
 use super::{FailureCode, Problem};
 use crate::limits;
 use crate::log::{Envelope, LineError};
 
-pub(super) const ZSTD_MAGIC: [u8; 4] = [0x28, 0xB5, 0x2F, 0xFD];
-/// A zstd decoder holds a window of its output. This is 8 MiB, the most that levels up to 19 use;
-/// `--long` and `--ultra` use up to 128 MiB.
-const LIGHT_WINDOW_LOG: u32 = 23;
+const COMPRESSED_BUFFER_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Container {
@@ -75,9 +73,10 @@ impl<'a> Lines<'a> {
         let is_light = fits_light_window(&frame_header)?;
         let input = io::Cursor::new(frame_header).chain(input);
         if is_light {
-            return Ok(Self { compressed: true, ..Self::plain(light_decoder(input)?) });
+            let decoder = decoder(input, LIGHT_WINDOW_LOG)?;
+            return Ok(Self { compressed: true, ..Self::plain(decoder) });
         }
-        let decoder = zstd::Decoder::new(spooled(input)?)?;
+        let decoder = decoder(spooled(input)?, WIDE_WINDOW_LOG)?;
         Ok(Self { compressed: true, _window_permit: Some(heavy::permit()), ..Self::plain(decoder) })
     }
 
@@ -149,10 +148,12 @@ impl<'a> Lines<'a> {
                 self.input = Box::new(io::empty());
                 Ok(true)
             }
-            Err(error) if self.compressed => Err(Problem {
-                code: FailureCode::Damaged,
-                message: format!("bad zstd frame: {error}"),
-            }),
+            Err(error) if self.compressed && error.kind() != io::ErrorKind::OutOfMemory => {
+                Err(Problem {
+                    code: FailureCode::Damaged,
+                    message: format!("bad zstd frame: {error}"),
+                })
+            }
             Err(error) => Err(error.into()),
         }
     }
@@ -176,15 +177,15 @@ impl<'a> Lines<'a> {
     }
 }
 
-fn light_decoder<'a>(input: impl Read + 'a) -> io::Result<impl Read + 'a> {
-    let mut decoder = zstd::Decoder::new(input)?;
-    decoder.window_log_max(LIGHT_WINDOW_LOG)?;
-    Ok(decoder)
+fn decoder<R: Read>(input: R, window_log: u32) -> io::Result<Decoder<BufReader<R>>> {
+    Decoder::new(BufReader::with_capacity(COMPRESSED_BUFFER_BYTES, input), window_log)
 }
 
 /// A decoder refuses a window that is too wide as soon as it has read the frame's header.
 fn fits_light_window(frame_header: &[u8]) -> io::Result<bool> {
-    Ok(match light_decoder(frame_header)?.read(&mut [0]) {
+    let mut decoder = zstd::Decoder::new(frame_header)?;
+    decoder.window_log_max(LIGHT_WINDOW_LOG)?;
+    Ok(match decoder.read(&mut [0]) {
         Ok(_) => true,
         Err(error) => error.kind() == io::ErrorKind::UnexpectedEof,
     })

@@ -25,6 +25,7 @@ mod sources;
 mod spool;
 mod waiting;
 mod weight;
+mod window;
 mod zip_reader;
 mod zip_writer;
 

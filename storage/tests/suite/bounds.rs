@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use dsh_storage::interchange::{ImportOptions, Status};
+use dsh_storage::interchange::{FailureCode, ImportOptions, Status};
 use dsh_storage::limits;
 use dsh_storage::log::Header;
 
@@ -48,14 +48,40 @@ fn lines_around_the_length_at_which_imports_take_turns_come_back_the_same() {
     assert_eq!(scratch.import(&log)[0].status, Status::Unchanged);
 }
 
+/// One frame whose size is not known beforehand, as `zstd --long` makes of a pipe.
+fn with_window(window_log: u32, text: &str) -> Vec<u8> {
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
+    encoder.window_log(window_log).unwrap();
+    encoder.include_checksum(true).unwrap();
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
 #[test]
 fn a_file_compressed_with_a_wide_window_is_still_read() {
-    let (log, scratch) = (sample_log(), Scratch::new());
-    let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
-    encoder.window_log(27).unwrap();
-    encoder.write_all(log.as_bytes()).unwrap();
-    scratch.import(encoder.finish().unwrap());
-    assert_eq!(scratch.export("s"), log);
+    let log = sample_log();
+    let (first, rest) = log.split_at(log.len() / 2);
+    let wide_later = [with_window(20, first), with_window(30, rest)].concat();
+    for input in [with_window(27, &log), with_window(30, &log), with_window(31, &log), wide_later] {
+        for salvage in [false, true] {
+            let scratch = Scratch::new();
+            scratch.import_with(ImportOptions { salvage, ..ImportOptions::default() }, &input);
+            assert_eq!(scratch.export("s"), log);
+        }
+    }
+}
+
+#[test]
+fn a_frame_that_outgrows_the_window_we_hold_is_refused_but_not_as_damaged() {
+    let blank_lines = (" ".repeat(100_000) + "\n").repeat(90);
+    let outgrown = [with_window(20, &header("s")), with_window(30, &blank_lines)].concat();
+    // The header of a frame that is one window of 1 GiB.
+    let declared = vec![0x28, 0xB5, 0x2F, 0xFD, 0xA0, 0, 0, 0, 0x40, 0, 0, 0];
+    for (input, cause) in [(outgrown, "more than 8 MiB"), (declared, "more than 128 MiB")] {
+        let outcome = Scratch::new().import(input).remove(0);
+        assert_eq!(outcome.code, Some(FailureCode::Other), "{outcome:?}");
+        assert!(outcome.error.unwrap().contains(cause));
+    }
 }
 
 #[test]
