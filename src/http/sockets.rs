@@ -89,6 +89,15 @@ fn accept(
     Ok(response)
 }
 
+/// The codes of RFC 6455, section 7.4.1.
+fn close_for(error: &tungstenite::Error) -> (CloseCode, &'static str) {
+    match error {
+        tungstenite::Error::Capacity(_) => (CloseCode::Size, "the message is too large"),
+        tungstenite::Error::Utf8(_) => (CloseCode::Invalid, "the text is not valid UTF-8"),
+        _ => (CloseCode::Protocol, "the frame breaks the WebSocket protocol"),
+    }
+}
+
 struct Viewer<'a> {
     api: &'a Api,
     outbox: Outbox<'a>,
@@ -137,12 +146,13 @@ impl<'a> Viewer<'a> {
                 }
                 Input::Received(message) => {
                     missed = 0;
-                    let Ok(message) = message? else {
-                        return self
-                            .close(CloseCode::Size, "the message is malformed or too large")
-                            .await;
-                    };
-                    self.receive(message).await?;
+                    match message? {
+                        Ok(message) => self.receive(message).await?,
+                        Err(error) => {
+                            let (code, reason) = close_for(&error);
+                            return self.close(code, reason).await;
+                        }
+                    }
                 }
                 Input::Heartbeat if missed == MISSED_HEARTBEATS => return None,
                 Input::Heartbeat => {

@@ -6,6 +6,7 @@ mod adapters;
 mod backups;
 mod browser;
 mod clients;
+mod close_codes;
 mod commands;
 mod connections;
 mod conversation;
