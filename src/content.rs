@@ -13,7 +13,8 @@ pub enum ContentPart {
         text: String,
     },
     Image {
-        /// `image/png`, `image/jpeg`, `image/webp` or `image/gif`.
+        /// `image/png`, `image/jpeg`, `image/webp` or `image/gif`. If the data is another of these,
+        /// its true type is used.
         #[serde(rename = "mediaType")]
         media_type: String,
         /// Base64.
@@ -87,8 +88,8 @@ impl Content {
                         limits::IMAGES_PER_MESSAGE
                     )));
                 }
-                ContentPart::Image { media_type, data, name } => {
-                    let (block, bytes) = images::check(&media_type, &data, name)?;
+                ContentPart::Image { data, name, .. } => {
+                    let (block, bytes) = images::check(&data, name)?;
                     content.blocks.push(block);
                     content.attachments.push(bytes);
                 }

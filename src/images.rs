@@ -18,12 +18,9 @@ pub fn media_type(bytes: &[u8]) -> Option<&'static str> {
     }
 }
 
-/// The block that names an image, and its bytes.
-pub fn check(
-    claimed_type: &str,
-    base64: &str,
-    name: Option<String>,
-) -> Result<(Block, Vec<u8>), ApiError> {
+/// The block that names an image, and its bytes. Senders guess the type from a file's name, so it is
+/// read from the bytes instead.
+pub fn check(base64: &str, name: Option<String>) -> Result<(Block, Vec<u8>), ApiError> {
     let bad = |message: &str| ErrorCode::BadRequest.because(message);
     if base64.len() / 4 * 3 > limits::IMAGE_BYTES + 2 {
         return Err(ErrorCode::TooLarge
@@ -33,9 +30,6 @@ pub fn check(
     let (Some(found), Ok(size)) = (media_type(&bytes), imagesize::blob_size(&bytes)) else {
         return Err(bad("an image is not a PNG, JPEG, WebP or GIF file"));
     };
-    if found != claimed_type {
-        return Err(bad(&format!("an image is {found}, but its mediaType says {claimed_type:?}")));
-    }
     let sides = 1..=limits::IMAGE_SIDE_PIXELS;
     if !sides.contains(&size.width) || !sides.contains(&size.height) {
         return Err(bad(&format!("each side of an image must be 1 to {} pixels", sides.end())));

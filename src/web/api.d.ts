@@ -908,7 +908,10 @@ export interface components {
         } | {
             /** @description Base64. */
             data: string;
-            /** @description `image/png`, `image/jpeg`, `image/webp` or `image/gif`. */
+            /**
+             * @description `image/png`, `image/jpeg`, `image/webp` or `image/gif`. If the data is another of these,
+             *     its true type is used.
+             */
             mediaType: string;
             name?: string | null;
             /** @enum {string} */

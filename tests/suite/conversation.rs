@@ -252,16 +252,15 @@ async fn images_are_checked_sent_served_and_kept_out_of_the_log() {
     for protocol in [Messages, Chat, Responses] {
         let (dsh, mut viewer) = start(protocol, "").await;
         let image = |media_type: &str, data: &str| json!({"sessionId": "s", "content": [{"type": "image", "mediaType": media_type, "data": data}]});
-        for (media_type, data) in
-            [("image/jpeg", PIXEL), ("image/png", "!"), ("image/png", "PHN2Zy8+")]
-        {
+        for (media_type, data) in [("image/png", "!"), ("image/png", "PHN2Zy8+")] {
             assert_eq!(
                 dsh.refusal("session.prompt", image(media_type, data)).await,
                 "400 bad-request"
             );
         }
         dsh.mock.script([Answer::calling(protocol, &[("c", "ls", "{}")])]);
-        dsh.ok("session.prompt", image("image/png", PIXEL)).await;
+        // It is stored, sent and served under its true type.
+        dsh.ok("session.prompt", image("image/jpeg", PIXEL)).await;
         let attachment = viewer.event("user/message").await["content"][0]["attachment"].take();
         viewer.event("tool/call").await;
         let mut result = image("image/png", PIXEL);
