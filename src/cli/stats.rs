@@ -32,6 +32,13 @@ pub async fn run(global: &Global, id: Option<&str>, out: &mut Terminal) -> anyho
         return Ok(out.json_line(&figures)?);
     }
     totals(out, &figures.stats.totals)?;
+    for (heading, share) in [("own", &figures.stats.own), ("inherited", &figures.stats.inherited)] {
+        if let Some(share) = share {
+            out.styled(Style::Bold, &format!("\n{heading}\n"))?;
+            figure(out, "turns, steps", format_args!("{}, {}", share.turns, share.steps))?;
+            tokens(out, share)?;
+        }
+    }
     storage(out, &figures.storage.unwrap_or_default(), None)?;
     Ok(attempts(out, &figures.stats.attempts)?)
 }
@@ -61,6 +68,11 @@ fn totals(out: &mut Terminal, totals: &Totals) -> io::Result<()> {
         duration(totals.first_text_ms.checked_div(totals.first_text_steps)),
     )?;
     figure(out, "tokens a second", speed.as_deref().unwrap_or("-"))?;
+    tokens(out, totals)?;
+    figure(out, "deltas", totals.deltas)
+}
+
+fn tokens(out: &mut Terminal, totals: &Totals) -> io::Result<()> {
     figure(
         out,
         "tokens in, out",
@@ -70,8 +82,7 @@ fn totals(out: &mut Terminal, totals: &Totals) -> io::Result<()> {
         out,
         "cache read, written",
         format_args!("{}, {}", totals.cache_read_tokens, totals.cache_write_tokens),
-    )?;
-    figure(out, "deltas", totals.deltas)
+    )
 }
 
 fn storage(out: &mut Terminal, usage: &Usage, overhead: Option<u64>) -> io::Result<()> {

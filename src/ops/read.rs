@@ -135,7 +135,7 @@ impl Method for Replay {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct SessionStats {
     pub session_id: String,
-    /// Count only events from this seq on, and leave storage out.
+    /// Count only events from this seq on, and leave `storage`, `own` and `inherited` out.
     pub from_seq: Option<u64>,
 }
 

@@ -1683,6 +1683,8 @@ export interface components {
             firstTextMs: number;
             /** Format: int64 */
             firstTextSteps: number;
+            /** @description For a fork, the part that it took over from its parent. */
+            inherited?: components["schemas"]["Totals"];
             /** Format: int64 */
             inputTokens: number;
             /**
@@ -1697,6 +1699,8 @@ export interface components {
             llmMs: number;
             /** Format: int64 */
             outputTokens: number;
+            /** @description For a fork, the part of the totals that is its own. */
+            own?: components["schemas"]["Totals"];
             sessionId: string;
             /** Format: int64 */
             steps: number;
@@ -1720,7 +1724,7 @@ export interface components {
         SessionStats: {
             /**
              * Format: int64
-             * @description Count only events from this seq on, and leave storage out.
+             * @description Count only events from this seq on, and leave `storage`, `own` and `inherited` out.
              */
             fromSeq?: number | null;
             sessionId: string;
@@ -1823,6 +1827,8 @@ export interface components {
             firstTextMs: number;
             /** Format: int64 */
             firstTextSteps: number;
+            /** @description For a fork, the part that it took over from its parent. */
+            inherited?: components["schemas"]["Totals"];
             /** Format: int64 */
             inputTokens: number;
             /**
@@ -1832,6 +1838,8 @@ export interface components {
             llmMs: number;
             /** Format: int64 */
             outputTokens: number;
+            /** @description For a fork, the part of the totals that is its own. */
+            own?: components["schemas"]["Totals"];
             /** Format: int64 */
             steps: number;
             /** Format: int64 */

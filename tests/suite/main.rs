@@ -14,6 +14,7 @@ mod crashes;
 mod disk;
 mod errors;
 mod faults;
+mod fork_figures;
 #[path = "../../storage/tests/suite/generate.rs"]
 mod generate;
 mod generated;

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use super::segments::Loaded;
 use super::{Result, Session, Store, StoreError};
 use crate::codec::Streams;
-use crate::view::{Event, Reader, Stats, Totals};
+use crate::view::{Entry, Event, Reader, Stats, Totals};
 
 /// Stored bytes by what they hold, and the size of the same as JSONL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -62,15 +62,13 @@ pub struct StoreStats {
 /// A session, read once.
 struct Measured {
     stats: Stats,
-    /// Leaves out what was inherited.
-    own: Totals,
     jsonl: u64,
 }
 
 impl Session<'_> {
     /// The session's figures, and the size of the segments that it reads, shared or not.
     pub fn stats(&self) -> Result<(Stats, Usage)> {
-        let Measured { stats, jsonl, .. } = self.measure()?;
+        let Measured { stats, jsonl } = self.measure()?;
         let mut usage = Usage { jsonl, ..Usage::default() };
         let mut seq = 0;
         while let Some((strand, seqs)) = self.part_at(seq) {
@@ -87,23 +85,26 @@ impl Session<'_> {
     fn measure(&self) -> Result<Measured> {
         let (mut cursor, mut reader) =
             (self.cursor(Streams::Include), Reader::new(Streams::Include));
-        let (mut stats, mut inherited) = (Stats::default(), Totals::default());
         let (mut seq, mut jsonl) = (0, self.header_line().len() as u64 + 1);
-        let seed_length = self.header()?.seed_length;
+        // Older formats give the length of what was inherited, and newer ones mark its end.
+        let seed_length = self.header()?.seed_length.unwrap_or(0);
+        let mut stats = Stats::default();
+        let mut count = |entry: Entry| {
+            stats.push(&entry);
+            if entry.seq < seed_length
+                || matches!(entry.event, Event::EndSeed(end) if end.inherited)
+            {
+                stats.inherited = Some(stats.totals.clone());
+            }
+        };
         while seq < self.info().events {
             let row = cursor.row(seq)?;
-            reader.push(&row, |entry| {
-                if matches!(entry.event, Event::EndSeed(seed) if seed.inherited)
-                    || seed_length == Some(entry.seq)
-                {
-                    inherited = stats.totals.clone();
-                }
-                stats.push(&entry);
-            });
+            reader.push(&row, &mut count);
             (seq, jsonl) = (row.end(), jsonl + row.line.len() as u64 + 1);
         }
-        reader.flush(|entry| stats.push(&entry));
-        Ok(Measured { own: stats.totals.less(&inherited), stats, jsonl })
+        reader.flush(count);
+        stats.own = stats.inherited.as_ref().map(|inherited| stats.totals.less(inherited));
+        Ok(Measured { stats, jsonl })
     }
 }
 
@@ -112,7 +113,8 @@ impl Store {
     pub fn stats(&self) -> Result<StoreStats> {
         let ids = self.ids_in_stored_order()?;
         let measure = |id: &String| {
-            self.session(id)?.measure().map(|measured| (measured.own, measured.jsonl))
+            let Measured { stats, jsonl } = self.session(id)?.measure()?;
+            Ok((stats.own.unwrap_or(stats.totals), jsonl))
         };
         let mut stats = StoreStats::default();
         for outcome in ids.par_iter().map(measure).collect::<Vec<_>>() {

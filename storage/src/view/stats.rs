@@ -78,6 +78,14 @@ pub struct AttemptStats {
 pub struct Stats {
     #[serde(flatten)]
     pub totals: Totals,
+    /// For a fork, the part of the totals that is its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub own: Option<Totals>,
+    /// For a fork, the part that it took over from its parent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub inherited: Option<Totals>,
     pub attempts: Vec<AttemptStats>,
     #[serde(skip)]
     step: Step,
