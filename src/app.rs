@@ -75,9 +75,10 @@ impl Service {
     }
 
     /// Ends every running turn as interrupted, with all of its tokens saved. Prompts that are
-    /// waiting stay so.
+    /// waiting stay so. MCP servers that are child processes are then ended.
     pub async fn stop(&self) {
         self.ops.agents.stop().await;
+        self.ops.mcp.stop().await;
     }
 }
 
@@ -90,8 +91,9 @@ fn operations(
 ) -> Arc<Operations> {
     let metrics = Arc::new(Metrics::default());
     let hub = Arc::new(Hub::new(store.clone(), metrics.clone(), runtimes));
+    let mcp = models.as_ref().map(|models| models.mcp.clone()).unwrap_or_default();
     let agents =
         Agents::new(hub.clone(), providers.clone(), models, config.limits, config.timeouts);
     let owner_key = uuid::Uuid::new_v4().to_string();
-    Arc::new(Operations { store, hub, agents, providers, metrics, owner_key })
+    Arc::new(Operations { store, hub, agents, providers, mcp, metrics, owner_key })
 }

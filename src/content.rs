@@ -54,47 +54,93 @@ impl Content {
 
     /// An oversized result is cut rather than refused: the tool has run, and must not run again.
     pub fn of_result(parts: Vec<ContentPart>) -> Result<Self, ApiError> {
-        let (mut content, cut) = Self::within(parts, limits::TOOL_RESULT_BYTES)?;
+        let (content, cut) = Self::within(parts, limits::TOOL_RESULT_BYTES)?;
+        Ok(content.noting_cut(cut))
+    }
+
+    /// For a tool that cannot be told to send its result again. A part that would be refused
+    /// becomes a note, and the rest is kept.
+    pub fn of_any_result(parts: Vec<ContentPart>) -> Self {
+        let (mut content, mut budget) =
+            (Self::default(), TextBudget::of(limits::TOOL_RESULT_BYTES));
+        for part in parts {
+            let text = match part {
+                ContentPart::Text { text } => text,
+                ContentPart::Image { data, name, .. } => match content.add_image(&data, name) {
+                    Ok(()) => continue,
+                    Err(error) => format!("[An image was left out: {}.]", error.message),
+                },
+            };
+            let text = budget.fit(text);
+            // Each image still to come may need a block, and another for the text after it.
+            let is_crowded =
+                content.blocks.len() + 2 * limits::IMAGES_PER_MESSAGE + 2 >= limits::CONTENT_PARTS;
+            match content.blocks.last_mut() {
+                _ if text.is_empty() => {}
+                Some(Block::Text { text: last }) if is_crowded => last.extend(["\n", &text]),
+                _ => content.blocks.push(Block::Text { text }),
+            }
+        }
+        content.noting_cut(budget.cut)
+    }
+
+    fn noting_cut(mut self, cut: usize) -> Self {
         if cut > 0 {
             let limit = limits::TOOL_RESULT_BYTES >> 10;
-            content.blocks.push(Block::text(format!(
+            self.blocks.push(Block::text(format!(
                 "[The result was truncated at {limit} KiB; {cut} more bytes were left out.]"
             )));
         }
-        Ok(content)
+        self
     }
 
     /// Keeps up to `room` bytes of text, and says how many more there were.
-    fn within(parts: Vec<ContentPart>, mut room: usize) -> Result<(Self, usize), ApiError> {
+    fn within(parts: Vec<ContentPart>, room: usize) -> Result<(Self, usize), ApiError> {
         if parts.len() > limits::CONTENT_PARTS {
             return Err(ErrorCode::TooLarge
                 .because(format!("a message may have {} parts", limits::CONTENT_PARTS)));
         }
-        let (mut content, mut cut) = (Self::default(), 0);
+        let (mut content, mut budget) = (Self::default(), TextBudget::of(room));
         for part in parts {
             match part {
-                ContentPart::Text { mut text } => {
-                    let kept = text.floor_char_boundary(room);
-                    room = room.saturating_sub(text.len());
-                    cut += text.len() - kept;
-                    text.truncate(kept);
+                ContentPart::Text { text } => {
+                    let text = budget.fit(text);
                     content.blocks.extend((!text.is_empty()).then_some(Block::Text { text }));
                 }
-                ContentPart::Image { .. }
-                    if content.attachments.len() == limits::IMAGES_PER_MESSAGE =>
-                {
-                    return Err(ErrorCode::TooLarge.because(format!(
-                        "a message may hold {} images",
-                        limits::IMAGES_PER_MESSAGE
-                    )));
-                }
-                ContentPart::Image { data, name, .. } => {
-                    let (block, bytes) = images::check(&data, name)?;
-                    content.blocks.push(block);
-                    content.attachments.push(bytes);
-                }
+                ContentPart::Image { data, name, .. } => content.add_image(&data, name)?,
             }
         }
-        Ok((content, cut))
+        Ok((content, budget.cut))
+    }
+
+    fn add_image(&mut self, base64: &str, name: Option<String>) -> Result<(), ApiError> {
+        if self.attachments.len() == limits::IMAGES_PER_MESSAGE {
+            return Err(ErrorCode::TooLarge
+                .because(format!("a message may hold {} images", limits::IMAGES_PER_MESSAGE)));
+        }
+        let (block, bytes) = images::check(base64, name)?;
+        self.blocks.push(block);
+        self.attachments.push(bytes);
+        Ok(())
+    }
+}
+
+/// How many more bytes of text a message may take, and how many did not fit.
+struct TextBudget {
+    room: usize,
+    cut: usize,
+}
+
+impl TextBudget {
+    fn of(room: usize) -> Self {
+        Self { room, cut: 0 }
+    }
+
+    fn fit(&mut self, mut text: String) -> String {
+        let kept = text.floor_char_boundary(self.room);
+        self.room = self.room.saturating_sub(text.len());
+        self.cut += text.len() - kept;
+        text.truncate(kept);
+        text
     }
 }

@@ -40,6 +40,8 @@ pub struct McpConfig {
     pub token_env: Option<String>,
     /// Further headers for `url`, each with the variable that holds its value.
     pub headers_env: BTreeMap<String, String>,
+    /// The tools to offer, by the server's own names. Absent means all of them.
+    pub tools: Option<Vec<String>>,
     /// Tools that run without approval; `"*"` is all of them.
     pub allow: Vec<String>,
 }

@@ -1,23 +1,50 @@
 //! Opens a connection to an MCP server, over HTTP or to a child process.
 
-use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, bail};
-use rmcp::ServiceExt;
-use rmcp::service::{RoleClient, RunningService};
+use anyhow::{anyhow, bail};
+use rmcp::ClientHandler;
+use rmcp::model::{ProtocolVersion, SubscriptionFilter};
+use rmcp::service::{
+    ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, NotificationContext, RoleClient,
+    RunningService, serve_client_with_lifecycle_and_ct,
+};
+use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess};
 
 use super::bounded::Bounded;
+use super::child;
+use super::http::HttpClient;
+use super::thread::Shutdown;
 use crate::config::McpConfig;
 use crate::config::variables::{self, from_environment};
 use crate::outgoing::http_client;
 use crate::redact::Redactor;
 
-/// A child gets only these of our variables, so that it cannot hand a provider's key to a model.
-const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR", "TERM"];
+const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
-pub(super) type Connection = RunningService<RoleClient, ()>;
+pub(super) type Connection = RunningService<RoleClient, Doubt>;
+
+/// Raised when a server's tools may have changed, or the server may have gone.
+#[derive(Clone)]
+pub(super) struct Doubt(Arc<dyn Fn() + Send + Sync>);
+
+impl Doubt {
+    pub fn new(on_raise: impl Fn() + Send + Sync + 'static) -> Self {
+        Self(Arc::new(on_raise))
+    }
+
+    pub fn raise(&self) {
+        self.0()
+    }
+}
+
+impl ClientHandler for Doubt {
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.raise();
+    }
+}
 
 fn secret_variables(config: &McpConfig) -> impl Iterator<Item = &String> {
     config.token_env.iter().chain(config.headers_env.values())
@@ -48,42 +75,78 @@ pub(super) fn register_secrets(config: &McpConfig, redactor: &Redactor) {
     }
 }
 
-pub(super) async fn connect(config: &McpConfig) -> anyhow::Result<Connection> {
-    match &config.url {
-        Some(url) => over_http(url, config).await,
-        None => to_child(config).await,
-    }
+/// Tries `initialize`, and then the `server/discover` that replaced it in revision 2026-07-28. rmcp
+/// can try them the other way round, but many older servers exit or fall silent at the newer one.
+pub(super) async fn connect(
+    config: &McpConfig,
+    doubt: Doubt,
+    shutdown: &Shutdown,
+) -> anyhow::Result<Connection> {
+    let open = async |mode| {
+        let (doubt, stop) = (doubt.clone(), shutdown.begun.child_token());
+        anyhow::Ok(match &config.url {
+            Some(url) => {
+                let transport = Bounded::new(over_http(url, config, doubt.clone())?);
+                serve_client_with_lifecycle_and_ct(doubt, transport, mode, stop).await
+            }
+            None => {
+                let transport = Bounded::new(child::start(config, shutdown)?);
+                serve_client_with_lifecycle_and_ct(doubt, transport, mode, stop).await
+            }
+        })
+    };
+    let connection = match open(ClientLifecycleMode::Initialize).await? {
+        Ok(connection) => connection,
+        Err(ClientInitializeError::Cancelled) => bail!("the service is stopping"),
+        Err(older) => {
+            let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
+            let opened = open(ClientLifecycleMode::Discover { preferred_versions }).await?;
+            opened.map_err(|newer| anyhow!("{older}; and as revision 2026-07-28: {newer}"))?
+        }
+    };
+    // The cache would answer for a server that has gone.
+    connection.set_response_cache_config(ClientCacheConfig::disabled()).await;
+    Ok(connection)
 }
 
-async fn over_http(url: &str, config: &McpConfig) -> anyhow::Result<Connection> {
+fn over_http(
+    url: &str,
+    config: &McpConfig,
+    doubt: Doubt,
+) -> anyhow::Result<StreamableHttpClientTransport<HttpClient>> {
     if let Some(missing) = secret_variables(config).find(|name| from_environment(name).is_none()) {
         bail!("{missing} is not set");
     }
     let headers = variables::headers(&config.headers_env, &from_environment)?;
-    let mut options = StreamableHttpClientTransportConfig::with_uri(url).custom_headers(
-        headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect(),
-    );
+    let mut options = StreamableHttpClientTransportConfig::with_uri(url)
+        .custom_headers(headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect())
+        // A call that waited for its turn here would use up its timeout.
+        .max_concurrent_requests(usize::MAX);
     options.auth_header = config.token_env.as_deref().and_then(from_environment);
-    let transport =
-        StreamableHttpClientTransport::with_client(http_client(&url.parse()?)?, options);
-    Ok(().serve(Bounded::new(transport)).await?)
+    let client = HttpClient { client: http_client(&url.parse()?)?, doubt };
+    Ok(StreamableHttpClientTransport::with_client(client, options))
 }
 
-async fn to_child(config: &McpConfig) -> anyhow::Result<Connection> {
-    let mut command = tokio::process::Command::new(config.command.as_deref().unwrap_or_default());
-    let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-    // In a group of its own, it is spared the Ctrl-C that only cancels an answer.
-    command
-        .args(&config.args)
-        .env_clear()
-        .envs(inherited)
-        .envs(&config.env)
-        .process_group(0)
-        .kill_on_drop(true);
-    // Its log may hold conversation text, which ours must not.
-    let (child, _) = TokioChildProcess::builder(command)
-        .stderr(Stdio::null())
-        .spawn()
-        .context("its command cannot be run")?;
-    Ok(().serve(Bounded::new(child)).await?)
+/// Since revision 2026-07-28, a server announces changes only to those who listen. Never returns.
+pub(super) async fn watch_tool_list(connection: &Connection) {
+    let must_listen = connection.peer_info().is_some_and(|info| {
+        let tools = info.capabilities.tools.as_ref();
+        !info.protocol_version.has_initialize()
+            && tools.is_some_and(|tools| tools.list_changed == Some(true))
+    });
+    if !must_listen {
+        return std::future::pending().await;
+    }
+    loop {
+        let filter = SubscriptionFilter::builder().tools_list_changed().build();
+        if let Ok(mut changes) = connection.listen(filter).await {
+            // The list may have changed while nobody listened.
+            connection.service().raise();
+            while let Ok(Some(_)) = changes.next().await {
+                connection.service().raise();
+            }
+            connection.service().raise();
+        }
+        tokio::time::sleep(LISTEN_AGAIN_AFTER).await;
+    }
 }

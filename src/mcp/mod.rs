@@ -1,43 +1,65 @@
 //! The tools that the service runs itself, from the MCP servers that the config file names.
 
 mod bounded;
+mod child;
 mod connect;
+mod events;
+mod http;
+mod messages;
+mod names;
+mod results;
 mod server;
 mod thread;
+mod tool;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-pub use server::McpTool;
+pub use tool::McpTool;
 
 use crate::config::McpConfig;
 use crate::redact::Redactor;
 use server::Server;
-use thread::PacedThread;
+use thread::{PacedThread, Shutdown};
 
-#[derive(Default)]
-pub struct McpServers(Vec<(Arc<Server>, PacedThread)>);
+#[derive(Clone, Default)]
+pub struct McpServers {
+    servers: Arc<[(Arc<Server>, PacedThread)]>,
+    shutdown: Shutdown,
+}
 
 impl McpServers {
     pub fn new(
         configs: &BTreeMap<String, McpConfig>,
         redactor: &Arc<Redactor>,
     ) -> std::io::Result<Self> {
+        let shutdown = Shutdown::default();
         let start = |(name, config): (&String, _)| {
-            let thread = PacedThread::start()?;
-            Ok((Server::new(name, config, redactor, thread.runtime.clone()), thread))
+            let thread = PacedThread::start(shutdown.clone())?;
+            Ok((Server::new(name, config, redactor, &thread), thread))
         };
-        configs.iter().map(start).collect::<Result<_, _>>().map(Self)
+        let servers = configs.iter().map(start).collect::<std::io::Result<_>>()?;
+        Ok(Self { servers, shutdown })
     }
 
     /// The tools to offer in a turn. A server that is slow to connect is left out.
     pub async fn tools(&self) -> Vec<Arc<McpTool>> {
-        let mut tools = join_all(self.0.iter().map(|(server, _)| server.tools())).await.concat();
-        // Providers refuse a list with two of one name, which shortening could cause.
-        let mut names = HashSet::new();
-        tools.retain(|tool| names.insert(tool.spec.name.clone()));
-        tools
+        let lists = join_all(self.servers.iter().map(|(server, _)| server.tools())).await;
+        names::told_apart(lists.concat())
+    }
+
+    /// Has each server list its tools again, in the background, since not all announce changes.
+    pub fn refresh(&self) {
+        for (server, _) in self.servers.iter() {
+            server.refresh();
+        }
+    }
+
+    /// Ends the connections for good, and waits until the child processes have gone.
+    pub async fn stop(&self) {
+        self.shutdown.begun.cancel();
+        self.shutdown.finished().await;
     }
 }

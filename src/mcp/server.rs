@@ -1,36 +1,42 @@
-//! One MCP server and its tools. It is connected to in the background, so one that hangs delays only
-//! the turns that start in its first seconds.
+//! One MCP server and its list of tools. It is connected to in the background, so one that hangs
+//! delays only the turns that start in its first seconds.
 
-use std::sync::{Arc, Weak};
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use rmcp::model::{CallToolRequestParams, ContentBlock, Tool};
-use serde_json::{Map, Value};
+use rmcp::ServiceError;
+use rmcp::model::Tool;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::connect::{Connection, connect, register_secrets};
+use super::connect::{Connection, Doubt, connect, register_secrets, watch_tool_list};
+use super::thread::{PacedThread, Shutdown};
+use super::tool::{McpTool, is_among};
 use crate::config::McpConfig;
-use crate::content::{Content, ContentPart};
 use crate::redact::Redactor;
-use crate::wire::{ToolSpec, portable_name};
-use dsh_storage::view::settings::MCP_TOOL_PREFIX;
 
-const CONNECT_WITHIN: Duration = Duration::from_secs(30);
-const RETRY_AFTER: Duration = Duration::from_secs(60);
-/// How long turns wait for the first connection, and for a later one, counted from its start.
+const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+/// A server that is down is left alone for this long, and for twice as long after each failure.
+const FIRST_RETRY_AFTER: Duration = Duration::from_secs(2);
+const LAST_RETRY_AFTER: Duration = Duration::from_secs(60);
+/// How long turns wait for the first connection, a later one and a new list, from the start of each.
 const FIRST_WAIT: Duration = Duration::from_millis(4500);
 const LATER_WAIT: Duration = Duration::from_millis(100);
+const REFRESH_WAIT: Duration = Duration::from_millis(500);
+/// Bounds what a flood of changes, or of new sessions, costs the server.
+const BETWEEN_REFRESHES: Duration = Duration::from_millis(100);
 const LOGGED_ERROR_CHARS: usize = 2000;
 
 pub(super) struct Server {
-    name: String,
-    config: McpConfig,
-    redactor: Arc<Redactor>,
+    pub name: String,
+    pub config: McpConfig,
+    pub redactor: Arc<Redactor>,
     /// Where its connection runs.
     runtime: Handle,
+    shutdown: Shutdown,
     link: watch::Sender<Link>,
 }
 
@@ -39,26 +45,23 @@ struct Link {
     stage: Stage,
     /// Still offered while a server that exited starts again. A call then waits for it.
     tools: Vec<Arc<McpTool>>,
+    /// The list may have changed since it was last asked for.
+    is_stale: bool,
+    /// Set while a list is on its way.
+    turns_wait_until: Option<Instant>,
+    /// Zero unless the last try to connect failed.
+    retry_after: Duration,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 enum Stage {
     #[default]
     Unused,
-    Connecting {
-        turns_wait_until: Instant,
-    },
+    Connecting,
     Up(Arc<Connection>),
     Down {
         since: Instant,
     },
-}
-
-pub struct McpTool {
-    pub spec: ToolSpec,
-    pub needs_approval: bool,
-    own_name: String,
-    server: Weak<Server>,
 }
 
 impl Server {
@@ -66,138 +69,189 @@ impl Server {
         name: &str,
         config: &McpConfig,
         redactor: &Arc<Redactor>,
-        runtime: Handle,
+        thread: &PacedThread,
     ) -> Arc<Self> {
         register_secrets(config, redactor);
         Arc::new(Self {
             name: name.to_owned(),
             config: config.clone(),
             redactor: redactor.clone(),
-            runtime,
+            runtime: thread.runtime.clone(),
+            shutdown: thread.shutdown.clone(),
             link: Default::default(),
         })
     }
 
     pub async fn tools(self: &Arc<Self>) -> Vec<Arc<McpTool>> {
         self.connect_if_due();
-        let stage = self.link.borrow().stage.clone();
-        if let Stage::Connecting { turns_wait_until } = stage
-            && Instant::now() < turns_wait_until
-            && timeout_at(turns_wait_until, self.connection()).await.is_err()
-        {
-            tracing::warn!(
-                server = self.name,
-                "an MCP server is slow to connect; turns go on meanwhile"
-            );
+        let mut changes = self.link.subscribe();
+        let deadline = changes.borrow().turns_wait_until;
+        if let Some(until) = deadline.filter(|until| Instant::now() < *until) {
+            let listed = changes.wait_for(|link| link.turns_wait_until.is_none());
+            let is_late = timeout_at(until, listed).await.is_err();
+            if is_late && matches!(self.link.borrow().stage, Stage::Connecting) {
+                tracing::warn!(
+                    server = self.name,
+                    "an MCP server is slow to connect; turns go on meanwhile"
+                );
+            }
         }
         self.link.borrow().tools.clone()
     }
 
     /// Waits for a connection that is being made. `None` if the server is down.
-    async fn connection(&self) -> Option<Arc<Connection>> {
+    pub async fn connection(self: &Arc<Self>) -> Option<Arc<Connection>> {
+        self.connect_if_due();
         let mut changes = self.link.subscribe();
-        let link =
-            changes.wait_for(|link| !matches!(link.stage, Stage::Connecting { .. })).await.ok()?;
+        let link = changes.wait_for(|link| !matches!(link.stage, Stage::Connecting)).await.ok()?;
         if let Stage::Up(connection) = &link.stage { Some(connection.clone()) } else { None }
+    }
+
+    /// Asks for the list of tools again, which also shows whether the server is still there.
+    pub fn refresh(&self) {
+        self.link.send_if_modified(|link| {
+            if let Stage::Up(_) = link.stage {
+                link.turns_wait_until.get_or_insert_with(|| Instant::now() + REFRESH_WAIT);
+            }
+            !std::mem::replace(&mut link.is_stale, true)
+        });
     }
 
     fn connect_if_due(self: &Arc<Self>) {
         let is_due = self.link.send_if_modified(|link| {
             let wait = match &link.stage {
+                _ if self.shutdown.begun.is_cancelled() => return false,
                 Stage::Unused => FIRST_WAIT,
                 Stage::Up(connection) if connection.is_transport_closed() => LATER_WAIT,
-                Stage::Down { since } if since.elapsed() > RETRY_AFTER => LATER_WAIT,
+                Stage::Down { since } if since.elapsed() > link.retry_after => LATER_WAIT,
                 _ => return false,
             };
-            link.stage = Stage::Connecting { turns_wait_until: Instant::now() + wait };
+            link.stage = Stage::Connecting;
+            link.turns_wait_until = Some(Instant::now() + wait);
             true
         });
         if is_due {
-            self.runtime.spawn(self.clone().connect());
+            self.runtime.spawn(self.clone().stay_connected());
         }
     }
 
-    async fn connect(self: Arc<Self>) {
-        let connecting = async {
-            let connection = connect(&self.config).await?;
-            let tools = connection.list_all_tools().await?.into_iter();
-            let tools = tools.map(|tool| Arc::new(self.mcp_tool(tool))).collect();
-            anyhow::Ok(Link { stage: Stage::Up(connection.into()), tools })
-        };
-        let outcome =
-            timeout(CONNECT_WITHIN, connecting).await.context("it did not answer").flatten();
-        self.link.send_replace(outcome.unwrap_or_else(|error| {
+    /// Ends when the server is down, or when another task has taken over after its exit.
+    async fn stay_connected(self: Arc<Self>) {
+        loop {
+            let connecting = timeout(ANSWER_WITHIN, self.connect());
+            let connection = match connecting.await.context("it did not answer").flatten() {
+                Ok(connection) => connection,
+                Err(error) => return self.give_up(&error),
+            };
+            tokio::select! {
+                () = self.refresh_until_lost(&connection) => {}
+                () = watch_tool_list(&connection) => {}
+            }
+            let is_ours = self.link.send_if_modified(|link| {
+                let is_ours = link.uses(&connection);
+                if is_ours {
+                    link.stage = Stage::Connecting;
+                }
+                is_ours
+            });
+            if !is_ours {
+                return;
+            }
+        }
+    }
+
+    async fn connect(self: &Arc<Self>) -> anyhow::Result<Arc<Connection>> {
+        let server = Arc::downgrade(self);
+        let doubt = Doubt::new(move || server.upgrade().iter().for_each(|it| it.refresh()));
+        let connection = Arc::new(connect(&self.config, doubt, &self.shutdown).await?);
+        let listed = self.list(&connection).await?;
+        for name in self.config.tools.iter().flatten() {
+            if name != "*" && listed.iter().all(|tool| tool.name != *name) {
+                tracing::warn!(
+                    server = self.name,
+                    tool = name,
+                    "an MCP server lacks a chosen tool"
+                );
+            }
+        }
+        let tools = self.offered(listed);
+        self.link.send_modify(|link| {
+            link.stage = Stage::Up(connection.clone());
+            link.tools = tools;
+            link.turns_wait_until = None;
+            link.retry_after = Duration::ZERO;
+        });
+        Ok(connection)
+    }
+
+    /// Returns when the connection has failed, or has been replaced.
+    async fn refresh_until_lost(self: &Arc<Self>, connection: &Arc<Connection>) {
+        let mut changes = self.link.subscribe();
+        loop {
+            changes.wait_for(|link| link.is_stale || !link.uses(connection)).await.ok();
+            if !changes.borrow().uses(connection) {
+                return;
+            }
+            let tools = match timeout(ANSWER_WITHIN, self.list(connection)).await {
+                Ok(Ok(listed)) => Some(self.offered(listed)),
+                Ok(Err(ServiceError::TransportClosed | ServiceError::TransportSend(_))) => return,
+                Err(_) if self.config.url.is_some() => return,
+                // A child may be busy with a long call, which starting it again would end.
+                Ok(Err(_)) | Err(_) => {
+                    tracing::warn!(
+                        server = self.name,
+                        "an MCP server did not list its tools again"
+                    );
+                    None
+                }
+            };
+            self.link.send_modify(|link| {
+                if !link.uses(connection) {
+                    return;
+                }
+                if let Some(tools) = tools {
+                    link.tools = tools;
+                }
+                if !link.is_stale {
+                    link.turns_wait_until = None;
+                }
+            });
+            sleep(BETWEEN_REFRESHES).await;
+        }
+    }
+
+    async fn list(&self, connection: &Connection) -> Result<Vec<Tool>, ServiceError> {
+        self.link.send_modify(|link| link.is_stale = false);
+        connection.list_all_tools().await
+    }
+
+    fn offered(self: &Arc<Self>, mut listed: Vec<Tool>) -> Vec<Arc<McpTool>> {
+        if let Some(chosen) = &self.config.tools {
+            listed.retain(|tool| is_among(chosen, &tool.name));
+        }
+        let mut seen = HashSet::new();
+        listed.retain(|tool| seen.insert(tool.name.clone()));
+        listed.into_iter().map(|tool| Arc::new(McpTool::new(self, tool))).collect()
+    }
+
+    fn give_up(&self, error: &anyhow::Error) {
+        if !self.shutdown.begun.is_cancelled() {
             let error = self.redactor.error(&format!("{error:#}"));
             let error = format!("{error:.LOGGED_ERROR_CHARS$}");
             tracing::warn!(server = self.name, error, "an MCP server is unavailable");
-            Link { stage: Stage::Down { since: Instant::now() }, tools: Vec::new() }
-        }));
-    }
-
-    fn mcp_tool(self: &Arc<Self>, tool: Tool) -> McpTool {
-        let is_allowed =
-            self.config.allow.iter().any(|allowed| allowed == "*" || *allowed == tool.name);
-        let mut parameters = Value::Object(Arc::unwrap_or_clone(tool.input_schema));
-        self.redactor.output_json(&mut parameters);
-        McpTool {
-            spec: ToolSpec {
-                name: portable_name(&format!("{MCP_TOOL_PREFIX}{}__{}", self.name, tool.name)),
-                description: self.redactor.output(&tool.description.unwrap_or_default()),
-                parameters,
-            },
-            needs_approval: !is_allowed,
-            own_name: tool.name.into_owned(),
-            server: Arc::downgrade(self),
         }
-    }
-}
-
-impl McpTool {
-    /// Sends the call once, and returns its content and whether that reports an error.
-    pub async fn call(&self, arguments: Map<String, Value>) -> Result<(Content, bool), String> {
-        const DOWN: &str = "its MCP server is unavailable";
-        let server = self.server.upgrade().ok_or(DOWN)?;
-        server.connect_if_due();
-        let connection = server.connection().await.ok_or(DOWN)?;
-        let request = CallToolRequestParams::new(self.own_name.clone()).with_arguments(arguments);
-        let result = connection
-            .peer()
-            .call_tool(request)
-            .await
-            .map_err(|error| server.redactor.error(&error.to_string()))?;
-        let is_error = result.is_error == Some(true);
-        let mut parts: Vec<_> = result.content.iter().map(content_part).collect();
-        if let (true, Some(structured)) = (parts.is_empty(), &result.structured_content) {
-            parts.push(ContentPart::Text { text: structured.to_string() });
-        }
-        for part in &mut parts {
-            if let ContentPart::Text { text } = part {
-                *text = if is_error {
-                    server.redactor.error(text)
-                } else {
-                    server.redactor.output(text)
-                };
+        self.link.send_modify(|link| {
+            *link = Link {
+                stage: Stage::Down { since: Instant::now() },
+                retry_after: (link.retry_after * 2).clamp(FIRST_RETRY_AFTER, LAST_RETRY_AFTER),
+                ..Link::default()
             }
-        }
-        Ok((
-            Content::of_result(parts).map_err(|error| server.redactor.error(&error.message))?,
-            is_error,
-        ))
+        });
     }
 }
 
-fn content_part(block: &ContentBlock) -> ContentPart {
-    let block = serde_json::to_value(block).unwrap_or_default();
-    let text = |value: &Value| value.as_str().map(str::to_owned);
-    let kind = block["type"].as_str().unwrap_or("unknown");
-    if let ("image", Some(media_type), Some(data)) =
-        (kind, text(&block["mimeType"]), text(&block["data"]))
-    {
-        return ContentPart::Image { media_type, data, name: None };
-    }
-    let readable =
-        [&block["text"], &block["resource"]["text"], &block["uri"]].into_iter().find_map(text);
-    ContentPart::Text {
-        text: readable.unwrap_or_else(|| format!("[{kind} content, which cannot be shown]")),
+impl Link {
+    fn uses(&self, connection: &Arc<Connection>) -> bool {
+        matches!(&self.stage, Stage::Up(current) if Arc::ptr_eq(current, connection))
     }
 }

@@ -9,6 +9,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::{Builder, Handle};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 const CHECK_EVERY: Duration = Duration::from_millis(20);
 /// A thread that has had little to do is checked less often, so that an idle service stays idle.
@@ -20,30 +21,45 @@ const BURST: Duration = Duration::from_millis(200);
 /// Bounds how long stopping waits for the thread.
 const LONGEST_REST: Duration = Duration::from_millis(500);
 
-/// Dropping it ends the connection, and the server's process if that is our child.
+/// Shared by all servers, so that their children are ended side by side.
+#[derive(Clone, Default)]
+pub(super) struct Shutdown {
+    pub begun: CancellationToken,
+    /// The tasks that end child processes.
+    pub children: TaskTracker,
+}
+
+impl Shutdown {
+    pub async fn finished(&self) {
+        self.children.close();
+        self.children.wait().await;
+    }
+}
+
+/// Dropping it begins the shutdown, and waits for the end of it.
 pub(super) struct PacedThread {
     pub runtime: Handle,
-    stop: CancellationToken,
+    pub shutdown: Shutdown,
     thread: Option<JoinHandle<()>>,
 }
 
 impl PacedThread {
-    pub fn start() -> io::Result<Self> {
+    pub fn start(shutdown: Shutdown) -> io::Result<Self> {
         // Looking at the timers after each task keeps a flood from putting the checks off.
         let runtime = Builder::new_current_thread().enable_all().event_interval(1).build()?;
-        let (handle, stop) = (runtime.handle().clone(), CancellationToken::new());
-        let pacing = stop.clone().run_until_cancelled_owned(keep_pace());
+        let (handle, ending) = (runtime.handle().clone(), shutdown.clone());
         let thread = std::thread::Builder::new().name("dsh-mcp".to_owned());
         let thread = thread.spawn(move || {
-            runtime.block_on(pacing);
+            runtime.block_on(ending.begun.run_until_cancelled(keep_pace()));
+            runtime.block_on(ending.finished());
         })?;
-        Ok(Self { runtime: handle, stop, thread: Some(thread) })
+        Ok(Self { runtime: handle, shutdown, thread: Some(thread) })
     }
 }
 
 impl Drop for PacedThread {
     fn drop(&mut self) {
-        self.stop.cancel();
+        self.shutdown.begun.cancel();
         if let Some(thread) = self.thread.take() {
             thread.join().ok();
         }

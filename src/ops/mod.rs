@@ -25,6 +25,7 @@ pub use markdown::Rendered;
 use crate::ApiError;
 use crate::agent::Agents;
 pub use crate::content::ContentPart;
+use crate::mcp::McpServers;
 use crate::metrics::Metrics;
 use crate::provider::Providers as ProviderRegistry;
 use crate::session::Hub;
@@ -37,6 +38,7 @@ pub(crate) struct Operations {
     pub hub: Arc<Hub>,
     pub agents: Arc<Agents>,
     pub providers: Arc<ProviderRegistry>,
+    pub mcp: McpServers,
     pub metrics: Arc<Metrics>,
     /// Known only to those who can read the data directory; see `provider.lend`.
     pub owner_key: String,

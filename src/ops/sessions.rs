@@ -84,6 +84,7 @@ impl Method for Create {
             .transpose()?;
         ops.store.create(Header::new(&session_id, now_ms()), settings).await?;
         ops.hub.session_added(&session_id);
+        ops.mcp.refresh();
         Ok(SessionId { session_id })
     }
 }

@@ -24,6 +24,8 @@ mod intent;
 mod layers;
 mod limits;
 mod mcp;
+mod mcp_http;
+mod mcp_results;
 mod middleware;
 mod old_files;
 mod overload;

@@ -196,6 +196,36 @@ async fn a_server_that_exited_keeps_its_tools_while_it_starts_again() {
     assert_eq!(run_scripted(&dsh, &mut viewer).await, "ran");
 }
 
+#[tokio::test]
+async fn a_child_and_its_own_children_get_sigterm_and_then_sigkill() {
+    let script = "trap 'touch warned' TERM; echo $$ > pid; while :; do sleep 0.1; done";
+    let config =
+        format!("[mcp.deaf]\ncommand = 'sh'\nargs = ['-c', 'sh -c \"$0\"; :', {script:?}]");
+    let mut dsh = Dsh::start(Chat, &config).await;
+    let pid_file = dsh.path("pid");
+    let pid = || std::fs::read_to_string(&pid_file).unwrap_or_default().trim().to_owned();
+    eventually("its start", async || !pid().is_empty()).await;
+    assert_eq!(dsh.stop("TERM").await, Some(0));
+    assert!(dsh.path("warned").exists());
+    eventually("its end", async || {
+        let ps = std::process::Command::new("ps").args(["-o", "stat=", "-p", &pid()]).output();
+        matches!(ps.unwrap().stdout.trim_ascii(), [] | [b'Z', ..])
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_child_that_announces_a_change_is_asked_for_its_tools_again() {
+    let notice = r#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#;
+    let script = format!(
+        "NOTICE = '{notice}'\nON_CALL = 'called=1; echo \"$NOTICE\"'\n\
+         AFTER_LIST = '[ -z \"$called\" ] || touch listed'"
+    );
+    let (dsh, mut viewer) = start(Chat, &scripted(&script)).await;
+    assert_eq!(run_scripted(&dsh, &mut viewer).await, "ran");
+    eventually("the second list", async || dsh.path("listed").exists()).await;
+}
+
 /// Watches a server that is being flooded, once it has used up its first burst.
 #[cfg(target_os = "linux")]
 async fn assert_flood_is_cheap(dsh: &Dsh, what: &str) {

@@ -1,0 +1,93 @@
+//! An MCP server that is our child process, from its start to its end.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use futures_util::stream::{self, Stream};
+use rmcp::service::RoleClient;
+use rmcp::transport::Transport;
+use rmcp::transport::async_rw::AsyncRwTransport;
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use tokio::io::BufReader;
+use tokio::process::{Child, ChildStdout, Command};
+use tokio::time::{sleep, timeout};
+use tokio_util::io::StreamReader;
+use tokio_util::sync::DropGuard;
+
+use super::messages::{MESSAGE_BYTES, mend, read_line};
+use super::thread::Shutdown;
+use crate::config::McpConfig;
+
+/// A child gets only these of our variables, so that it cannot hand a provider's key to a model.
+const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR", "TERM"];
+/// Its input is closed first. Each signal follows if it has not exited within the time beside it.
+const SIGNALS: [(Duration, Signal); 2] =
+    [(Duration::from_millis(500), Signal::TERM), (Duration::from_secs(2), Signal::KILL)];
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+
+/// The child is ended when the transport is dropped, or when the service stops.
+pub(super) fn start(
+    config: &McpConfig,
+    shutdown: &Shutdown,
+) -> anyhow::Result<impl Transport<RoleClient> + use<>> {
+    let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let mut child = Command::new(config.command.as_deref().unwrap_or_default())
+        .args(&config.args)
+        .env_clear()
+        .envs(inherited)
+        .envs(&config.env)
+        // In a group of its own, it is spared the Ctrl-C that only cancels an answer.
+        .process_group(0)
+        .kill_on_drop(true)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        // Its log may hold conversation text, which ours must not.
+        .stderr(Stdio::null())
+        .spawn()
+        .context("its command cannot be run")?;
+    let (output, input) = child.stdout.take().zip(child.stdin.take()).context("it has no pipes")?;
+    let unwanted = shutdown.begun.child_token();
+    let lines = StreamReader::new(Box::pin(mended_lines(output, unwanted.clone().drop_guard())));
+    shutdown.children.spawn(async move {
+        unwanted.cancelled().await;
+        end(child).await
+    });
+    Ok(AsyncRwTransport::new(lines, input).with_max_line_length(MESSAGE_BYTES))
+}
+
+/// A line that is too long passes unchanged, in pieces. rmcp then fails the call that it answers.
+fn mended_lines(
+    output: ChildStdout,
+    in_use: DropGuard,
+) -> impl Stream<Item = std::io::Result<Bytes>> {
+    stream::try_unfold((BufReader::new(output), in_use), async |(mut output, in_use)| {
+        let mut line = read_line(&mut output).await?;
+        if line.is_empty() {
+            return Ok(None);
+        }
+        if line.ends_with(b"\n") {
+            line = (mend(&line) + "\n").into_bytes();
+        }
+        Ok(Some((line.into(), (output, in_use))))
+    })
+}
+
+/// Signals go to the whole group, since the child is often a launcher such as `npx`.
+async fn end(mut child: Child) -> Option<()> {
+    let group = Pid::from_raw(child.id()?.cast_signed())?;
+    for (patience, signal) in SIGNALS {
+        let all_exited = async {
+            child.wait().await.ok();
+            while test_kill_process_group(group).is_ok() {
+                sleep(LOOK_EVERY).await;
+            }
+        };
+        if timeout(patience, all_exited).await.is_ok() {
+            break;
+        }
+        kill_process_group(group, signal).ok();
+    }
+    Some(())
+}

@@ -1,0 +1,144 @@
+//! Mends what a server sends before rmcp reads it. rmcp drops or refuses a whole message for one odd
+//! part, and so would lose the result of a tool that has run, or all of a server's tools.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use dsh_storage::json;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+
+use super::results;
+use crate::limits;
+
+/// As much as a client may send as the result of its own tool.
+pub(super) const MESSAGE_BYTES: usize = limits::BODY_BYTES;
+/// A schema must still be readable inside a message, and inside an event of the log.
+const SCHEMA_NESTING: usize = 80;
+
+pub(super) fn too_large() -> io::Error {
+    io::Error::other(format!("its message is larger than {} MiB", MESSAGE_BYTES >> 20))
+}
+
+/// The next line with its end, or as much of it as a message may hold. Empty at the end of `input`.
+pub(super) async fn read_line(input: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Vec<u8>> {
+    // A flood of short lines must let the thread's other tasks run.
+    tokio::task::coop::consume_budget().await;
+    let mut line = Vec::new();
+    input.take(MESSAGE_BYTES as u64).read_until(b'\n', &mut line).await?;
+    Ok(line)
+}
+
+/// A JSON object whose members are left as text, so that no depth or number in one spoils the others.
+#[derive(Default, Deserialize)]
+pub(super) struct Members<'a>(#[serde(borrow)] BTreeMap<String, &'a RawValue>);
+
+impl<'a> Members<'a> {
+    pub fn of(json: &'a str) -> Option<Self> {
+        serde_json::from_str(json).ok()
+    }
+
+    /// `None` for null too.
+    pub fn raw(&self, key: &str) -> Option<&'a str> {
+        self.0.get(key).map(|value| value.get()).filter(|json| *json != "null")
+    }
+
+    pub fn get<T: Deserialize<'a>>(&self, key: &str) -> Option<T> {
+        serde_json::from_str(self.raw(key)?).ok()
+    }
+
+    pub fn has_only(&self, keys: &[&str]) -> bool {
+        self.0.keys().all(|key| keys.contains(&key.as_str()))
+    }
+}
+
+pub(super) fn mend(message: &[u8]) -> String {
+    let text = String::from_utf8_lossy(message);
+    let text = json::well_formed(text.trim_start_matches('\u{feff}').trim());
+    if !text.starts_with('{') {
+        return text.into_owned();
+    }
+    match Members::of(&text) {
+        Some(members) => mend_response(&members).unwrap_or_else(|| text.to_string()),
+        None => {
+            let text = strict_json(&text);
+            Members::of(&text).and_then(|members| mend_response(&members)).unwrap_or(text)
+        }
+    }
+}
+
+/// `None` for a message that is left as it is.
+fn mend_response(message: &Members<'_>) -> Option<String> {
+    let (id, result) = (message.raw("id")?, message.raw("result")?);
+    let members = Members::of(result);
+    let mended = match &members {
+        Some(members) if results::is_tool_result(members) => results::mend(members),
+        Some(members) if members.raw("tools").is_some() => mend_tool_list(members)?,
+        Some(members) if is_of_the_protocol(members) => return None,
+        // Only a tool's handler can have given anything else.
+        _ => results::of_bare_value(result),
+    };
+    Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{mended}}}"#))
+}
+
+fn is_of_the_protocol(result: &Members<'_>) -> bool {
+    result.has_only(&["_meta", "resultType"])
+        || result.get::<String>("resultType").is_some_and(|kind| kind != "complete")
+        || ["protocolVersion", "supportedVersions"].iter().any(|key| result.raw(key).is_some())
+}
+
+/// Keeps only what we use of each tool.
+fn mend_tool_list(list: &Members<'_>) -> Option<Value> {
+    let mend_tool = |tool: &RawValue| {
+        let tool = Members::of(tool.get())?;
+        let schema = tool.get::<Value>("inputSchema");
+        let schema = schema.filter(|it| it.is_object() && nesting(it) <= SCHEMA_NESTING);
+        Some(json!({
+            "name": tool.get::<String>("name")?,
+            "description": tool.get::<String>("description"),
+            "inputSchema": schema.unwrap_or_else(|| json!({"type": "object"})),
+        }))
+    };
+    let tools: Vec<_> = list.get::<Vec<_>>("tools")?.into_iter().filter_map(mend_tool).collect();
+    let cursor = list.get::<String>("nextCursor").filter(|cursor| !cursor.is_empty());
+    Some(json!({
+        "resultType": "complete",
+        "tools": tools,
+        "nextCursor": cursor,
+        "ttlMs": 0,
+        "cacheScope": "private",
+    }))
+}
+
+fn nesting(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(nesting).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(nesting).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+/// Escapes control characters in strings, and makes null of Python's `NaN` and `Infinity`.
+fn strict_json(mut text: &str) -> String {
+    let (mut strict, mut in_string, mut is_escaped) = (String::new(), false, false);
+    while let Some(next) = text.chars().next() {
+        let after_word =
+            || ["NaN", "Infinity", "-Infinity"].iter().find_map(|w| text.strip_prefix(w));
+        if !in_string && let Some(rest) = after_word() {
+            strict += "null";
+            text = rest;
+            continue;
+        }
+        if in_string && next < ' ' {
+            strict += &format!("\\u{:04x}", u32::from(next));
+        } else {
+            strict.push(next);
+        }
+        in_string ^= next == '"' && !is_escaped;
+        is_escaped = next == '\\' && !is_escaped;
+        text = &text[next.len_utf8()..];
+    }
+    strict
+}
