@@ -37,7 +37,7 @@ impl Selection {
 
     fn select(&self, store: &Store) -> Result<Vec<Selected>, StoreError> {
         if self.all {
-            let mut sessions = store.list(None, usize::MAX)?.sessions;
+            let mut sessions = store.list_all()?;
             sessions.sort_unstable_by(|a, b| (a.created_at, &a.id).cmp(&(b.created_at, &b.id)));
             let sessions = sessions.into_iter();
             return Ok(sessions

@@ -1,5 +1,6 @@
 //! Finding sessions. Listing reads their info rows and nothing else.
 
+use std::collections::BTreeMap;
 use std::ops::{ControlFlow, RangeInclusive};
 
 use super::segments::{Found, segment_at};
@@ -86,6 +87,26 @@ impl Store {
                 ControlFlow::Continue(())
             })?;
             Ok(page)
+        })
+    }
+
+    /// Every session, by id. Damage can end a scan early without a word, and a backup must not pass for
+    /// whole then. So both indexes are read, and what they give is held to the stored count.
+    pub(crate) fn list_all(&self) -> Result<Vec<SessionInfo>> {
+        self.backend.read(|txn| {
+            let mut found = BTreeMap::new();
+            let scans = [Query::ById { prefix: "", after: None }, Query::Recent { after: None }]
+                .map(|query| {
+                    txn.list(query, &mut |info| {
+                        found.insert(info.id.clone(), info);
+                        ControlFlow::Continue(())
+                    })
+                });
+            if (found.len() as u64) < txn.session_count()? {
+                scans.into_iter().collect::<Result<()>>()?;
+                return Err(StoreError::FileDamaged("some sessions cannot be found".to_owned()));
+            }
+            Ok(found.into_values().collect())
         })
     }
 
