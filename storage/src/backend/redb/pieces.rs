@@ -29,12 +29,18 @@ pub(super) fn put_pieces(tables: &mut Tables, name: &Key, body: &[u8]) -> Result
 }
 
 pub(super) fn get_pieces(tables: &impl TableSet, name: &Key) -> Result<Option<Vec<u8>>> {
+    let framed = join_pieces(tables, name)?;
+    if framed.is_empty() { Ok(None) } else { unframe_owned(&name.0, framed).map(Some) }
+}
+
+/// The value in its frame, unchecked.
+pub(super) fn join_pieces(tables: &impl TableSet, name: &Key) -> Result<Vec<u8>> {
     let mut framed = Vec::new();
     for piece in tables.scan(name.clone().all())? {
         let (piece, repeated) = (piece?, if framed.is_empty() { 0 } else { FRAME_HEAD });
         framed.extend_from_slice(piece.bytes().get(repeated..).unwrap_or_default());
     }
-    if framed.is_empty() { Ok(None) } else { unframe_owned(&name.0, framed).map(Some) }
+    Ok(framed)
 }
 
 /// The bytes of all the values whose names start like this.

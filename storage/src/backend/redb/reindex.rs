@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::frame::unframe;
 use super::keys::{Key, Kind};
 use super::names;
+use super::pieces::join_pieces;
 use super::read::LOST_FIRST_USE;
 use super::tables::{TableSet, Tables, encode};
 use crate::backend::{Read, Result, StoreError, StoredSession, Strand};
@@ -29,6 +31,7 @@ pub(super) fn find_repairs(tables: &impl TableSet) -> Result<Vec<Repair>> {
     search.sessions()?;
     search.stray_listings()?;
     search.blob_uses()?;
+    search.misnamed_blobs()?;
     Ok(search.repairs)
 }
 
@@ -112,6 +115,30 @@ impl<T: TableSet> Search<'_, T> {
             };
             if is_stray {
                 self.repairs.push((Key(entry.key().to_vec()), None));
+            }
+        }
+        Ok(())
+    }
+
+    /// A blob whose key is damaged would pass for one that was never imported. Its checksum covers
+    /// its name, and so tells which of the missing ones it is.
+    fn misnamed_blobs(&mut self) -> Result<()> {
+        let ids = |kind: Kind| -> Result<BTreeSet<_>> {
+            let ids = self.tables.collect(kind.key().all(), |mut key| Ok(key.hash().ok()))?;
+            Ok(ids.into_iter().flatten().collect())
+        };
+        let (stored, used) = (ids(Kind::Blob)?, ids(Kind::BlobUser)?);
+        for unused in stored.difference(&used).map(|id| names::blob(*id)) {
+            let framed = join_pieces(self.tables, &unused)?;
+            let mut missing = used.difference(&stored).map(|id| names::blob(*id));
+            let Some(name) = missing.find(|name| unframe(&name.0, &framed).is_ok()) else {
+                continue;
+            };
+            for piece in self.tables.scan(unused.clone().all())? {
+                let piece = piece?;
+                let renamed = name.clone().last(&piece.key()[unused.0.len()..]);
+                self.repairs.push((renamed, Some(piece.bytes().to_vec())));
+                self.repairs.push((Key(piece.key().to_vec()), None));
             }
         }
         Ok(())
