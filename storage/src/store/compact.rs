@@ -37,7 +37,13 @@ impl Store {
                 if let Some(path) = &damaged_file {
                     tracing::warn!(path = %path.display(), "left out damaged pages, and kept the old file");
                 }
-                self.compact_sound_file(&mut upkeep, effort)?
+                self.compact_sound_file(&mut upkeep, effort).map_err(|error| match error {
+                    // Its own advice would be to compact.
+                    StoreError::FileDamaged(cause) => StoreError::damaged(format!(
+                        "{cause}; delete the sessions that `dsh verify` names, and compact again"
+                    )),
+                    other => other,
+                })?
             }
             outcome => outcome?,
         };

@@ -3,12 +3,12 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 
 use dsh_storage::codec::Effort;
-use dsh_storage::interchange::{Format, export};
+use dsh_storage::interchange::{Format, Selection, export};
 use dsh_storage::log::Header;
 use dsh_storage::view::Inbox;
-use dsh_storage::{Store, StoreError};
+use dsh_storage::{ContentId, Store, StoreError};
 
-use crate::support::{Scratch, begin_turn, noise, turn, words};
+use crate::support::{Scratch, begin_turn, image_turn, noise, turn, words};
 
 fn flip_within(file: &Path, needle: &[u8]) {
     let mut bytes = fs::read(file).unwrap();
@@ -44,6 +44,41 @@ fn a_flipped_byte_names_its_session_and_seq_and_the_session_can_be_deleted() {
     scratch.compact(Effort::Strong).unwrap();
     scratch.delete("hurt").wait().unwrap();
     assert_eq!(scratch.verify().unwrap().faults, [""; 0]);
+}
+
+#[test]
+fn a_backup_has_a_session_that_the_listing_has_lost() {
+    let scratch = two_sessions();
+    let time = scratch.session("hurt").unwrap().info().updated_at.to_be_bytes();
+    let scratch =
+        scratch.reopened_after(|file| flip_within(&file, &[&time[6..], b"hurt"].concat()));
+    assert!(scratch.list(None, 9).unwrap().sessions.iter().all(|info| info.id != "hurt"));
+    let selected = Selection { all: true, ..Selection::default() }.resolve(&scratch).unwrap();
+    assert!(selected.contains(&"hurt".to_owned()));
+}
+
+#[test]
+fn compact_finds_an_attachment_whose_key_is_damaged() {
+    let (scratch, image) = (Scratch::new(), b"an image");
+    scratch.write("s", |journal| image_turn(journal, "", image));
+    scratch.compact(Effort::Quick).unwrap();
+    let id = ContentId::of(image);
+    const BLOB_KEY: u8 = 0x22;
+    let hex = id.to_string();
+    let byte = |at: usize| u8::from_str_radix(&hex[hex.len() - 64 + 2 * at..][..2], 16).unwrap();
+    let key: Vec<_> = [BLOB_KEY].into_iter().chain((0..32).map(byte)).collect();
+    let scratch = scratch.reopened_after(|file| flip_within(&file, &key));
+    assert_eq!(scratch.attachment(id).unwrap(), None);
+    scratch.compact(Effort::Quick).unwrap();
+    assert_eq!(scratch.attachment(id).unwrap().unwrap(), image);
+}
+
+#[test]
+fn a_store_of_format_1_under_the_new_name_is_refused_with_advice() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("sessions.v2.redb"), crate::fixture::released_file()).unwrap();
+    let error = Store::open(dir.path()).err().unwrap().to_string();
+    assert!(error.contains("rename it to sessions.v1.redb"), "{error}");
 }
 
 #[test]

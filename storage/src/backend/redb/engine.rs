@@ -8,9 +8,10 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
-use redb::{CompactionMode, Database, ReadTransaction, WriteTransaction};
+use redb::{CompactionMode, Database, ReadTransaction, ReadableDatabase, WriteTransaction};
 
-use super::disk::{DataDir, Disk};
+use super::disk::{DATABASE, DataDir, Disk, FORMAT_1_DATABASE};
+use super::format1;
 use super::handle::Handle;
 use super::keys::{Kind, TableId};
 use super::panics::{drop_as_if_panicking, guarded, guarded_against_bugs};
@@ -56,6 +57,11 @@ pub(super) fn commit<T>(
 pub(super) fn rehearse_write(disk: &dyn Disk) -> Result<()> {
     guarded(|| {
         let copy = disk.open_overlaid()?;
+        // A backup of 0.1 that is restored under today's name would pass for an empty store.
+        if copy.begin_read()?.open_table(format1::SEGMENTS).is_ok() {
+            let advice = format!("{DATABASE} has format 1; rename it to {FORMAT_1_DATABASE}");
+            return Err(StoreError::Invalid(advice));
+        }
         commit(&copy, &mut Changes::default(), |tables| tables.read_last_entries())?;
         Ok(copy.close()?)
     })

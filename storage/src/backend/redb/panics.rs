@@ -56,7 +56,17 @@ fn install_hook() {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         let is_in_redb = panic.location().is_some_and(is_in_redb);
-        LAST_WAS_IN_REDB.set(is_in_redb);
+        let was_in_redb = LAST_WAS_IN_REDB.replace(is_in_redb);
+        // redb may panic again while it cleans up. Rust then aborts, so this is the last word.
+        if IS_GUARDED.get()
+            && was_in_redb
+            && panic.payload_as_str().is_some_and(|it| it.contains("cleanup"))
+        {
+            eprintln!(
+                "the database file is too damaged to be written to; save its sessions with `dsh export --all`, \
+                 or give it to `dsh import --salvage`"
+            );
+        }
         // Damage is reported as an error. A bug is worth its location and backtrace as well.
         if !(is_in_redb && IS_GUARDED.get()) {
             report(panic);
