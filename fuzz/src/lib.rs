@@ -1,4 +1,4 @@
-//! What the two adapter targets share.
+//! What the adapter targets share.
 
 use std::time::Duration;
 

@@ -310,6 +310,10 @@ fn responses_quirks_get_the_right_result() {
         (&[DELTA, r#"{"type":"keepalive"}"#, "ping", COMPLETED][..], "hi stop"),
         (&[DELTA, DONE, DELTA, COMPLETED], "ho stop"),
         (&[&only_at_the_end(call("f"))], "a:f{} tool-calls"),
+        (
+            &[&json!({"type": "response.completed", "response": {"output": [call("f"), call("g")]}}).to_string()],
+            "a:f{} new:g{} tool-calls",
+        ),
         (&[&only_at_the_end(call(""))], "a:{} EMPTY_RESPONSE"),
         (&[DELTA, &incomplete("content_filter")], "hi CONTENT_REFUSED"),
         (&[DELTA, &incomplete("steered")], "hi SERVER"),

@@ -1,6 +1,6 @@
 //! The items of an answer. A message, a piece of reasoning and a call each become one block.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use dsh_storage::model::{Block, Chunk, Failure, ToolCall};
 use serde_json::{Value, json};
@@ -55,6 +55,7 @@ struct Item {
 pub struct Items {
     items: BTreeMap<u64, Item>,
     blocks: u64,
+    call_ids: HashSet<String>,
     pub substance: Substance,
     pub refusal: String,
 }
@@ -169,7 +170,11 @@ impl Items {
             Kind::Call => {
                 let [id, name, _] = ["call_id", "name", "arguments"]
                     .map(|member| text_of(&take(member).unwrap_or_default()));
-                let id = if id.is_empty() { new_call_id() } else { id };
+                let id = if !id.is_empty() && self.call_ids.insert(id.clone()) {
+                    id
+                } else {
+                    new_call_id()
+                };
                 let arguments = if text.trim().is_empty() { "{}".to_owned() } else { text };
                 Block::ToolCall(ToolCall { id, name, arguments })
             }
