@@ -135,7 +135,10 @@ fn chat_tool_calls_are_told_apart_however_they_are_labelled() {
         (vec![bare("f", "[1]"), bare("g", "[2]")], "new:f[1] new:g[2]"),
         (vec![bare("f", A), bare("f", B)], &format!("new:f{A} new:f{B}")),
         (vec![named(0, "a", A), named(0, "a", B)], &format!("a:f{A} new:f{B}")),
-        (vec![bare("re", ""), bare("ad", ""), bare("read", "{}")], "new:read{}"),
+        (
+            ["re", "ad", "read"].map(|name| call(json!(0), Value::Null, json!(name), "")).to_vec(),
+            "new:read{}",
+        ),
         (vec![more(0, "a", "{"), named(0, "", "}"), more(1, "ghost", "")], "a:f{}"),
         (vec![named(0, "a", "{"), more(1, "a", "}")], "a:f{}"),
         (vec![named(0, "a", "{"), more(1, "", "}")], "a:f{}"),
@@ -143,6 +146,15 @@ fn chat_tool_calls_are_told_apart_however_they_are_labelled() {
         (vec![named(0, "a", A), more(0, "", A), more(0, "", "{}")], &format!("a:f{A}")),
         (vec![named(0, "a", &A[..1]), more(0, "", &A[..5]), more(0, "", A)], &format!("a:f{A}")),
         (vec![named(0, "a", &A[..5]), more(0, "", A)], &format!("a:f{}{A}", &A[..5])),
+        (vec![named(0, "a", A), named(0, "a", r#"{ "q": 1 }"#)], &format!("a:f{A}")),
+        (vec![named(0, "a", A), more(0, "", r#"{"q":1,"r":2}"#)], r#"a:f{"q":1,"r":2}"#),
+        (vec![named(0, "a", r#"{"q":{"q":{"q":1}"#)], r#"a:f{"q":{"q":{"q":1}"#),
+        (vec![bare("f", ""), bare("g", A)], &format!("new:f{{}} new:g{A}")),
+        (vec![named(0, "a", "{}"), more(1, "", A)], &format!("a:f{A}")),
+        (
+            vec![named(0, "a", ""), named(0, "b", &A[..4]), named(0, "c", &A[4..])],
+            &format!("a:f{A}"),
+        ),
         (vec![named(0, "a", &json!(A).to_string())], &format!("a:f{A}")),
         (vec![call(json!("0"), json!(7), json!("f"), "null")], "7:f{}"),
     ] {

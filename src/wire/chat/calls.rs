@@ -3,10 +3,10 @@
 use dsh_storage::json;
 use dsh_storage::model::{Chunk, Failure, ToolCall};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::arguments::{is_json, untangle};
 use crate::wire::call_ids::new_call_id;
 use crate::wire::decode::{Out, open_block};
 use crate::wire::failure;
@@ -79,10 +79,6 @@ pub struct FinishedCall {
 #[derive(Default)]
 pub struct Calls(Vec<Call>);
 
-pub fn is_json(text: &str) -> bool {
-    json::parse::<IgnoredAny>(text).is_ok()
-}
-
 fn too_many() -> Failure {
     failure::malformed("it makes too many tool calls")
 }
@@ -97,11 +93,13 @@ impl Calls {
         let Function { name, arguments } = fragment.function.unwrap_or_default();
         let label = Label { index: word(fragment.index), id: word(fragment.id), name: word(name) };
         let object = arguments.map(RawValue::get).filter(|text| text.starts_with('{'));
-        let has_arguments = object.or(escaped(arguments)).is_some();
-        let position = match self.find(&label, has_arguments) {
+        let piece = object.or(escaped(arguments)).unwrap_or_default();
+        let position = match self.find(&label, piece) {
             Some(position) => position,
             None if self.0.len() == MOST_CALLS => return Err(too_many()),
-            None if label.id.is_empty() && label.name.is_empty() && !has_arguments => return Ok(()),
+            None if label.id.is_empty() && label.name.is_empty() && piece.is_empty() => {
+                return Ok(());
+            }
             None => {
                 self.0.push(Call::default());
                 self.0.len() - 1
@@ -134,8 +132,8 @@ impl Calls {
         Ok(())
     }
 
-    /// The call that a fragment continues, or `None` if it starts one.
-    fn find(&self, new: &Label, has_arguments: bool) -> Option<usize> {
+    /// The call that a fragment continues, or `None` if it starts one. `piece` is its arguments.
+    fn find(&self, new: &Label, piece: &str) -> Option<usize> {
         let latest =
             |matches: &dyn Fn(&Label) -> bool| self.0.iter().rposition(|call| matches(&call.label));
         let same_id = |old: &Label| !new.id.is_empty() && old.id == new.id;
@@ -146,12 +144,21 @@ impl Calls {
             .or_else(|| latest(&same_id).filter(|_| new.name.is_empty()))?;
         let Call { label: old, arguments, .. } = &self.0[position];
         let is_other_id = !new.id.is_empty() && !old.id.is_empty() && old.id != new.id;
+        let so_far = arguments.so_far();
         let starts_call = if new.name.is_empty() {
             // Ids change in mid-call on some servers, while others send a call's id first and alone.
-            is_other_id && !has_arguments && is_json(arguments.so_far())
+            is_other_id && piece.is_empty() && is_json(so_far)
+        } else if old.name == new.name {
+            let goes_on = || match so_far.chars().next() {
+                None => !new.index.is_empty(),
+                Some('{') => !piece.starts_with('{') || !is_json(so_far),
+                Some(_) => false,
+            };
+            is_other_id && (piece.is_empty() || !goes_on())
         } else {
-            let is_other_name = !old.name.is_empty() && old.name != new.name;
-            is_other_id || (is_other_name && !arguments.so_far().is_empty())
+            // A name may come in pieces, but servers that give no index send whole calls.
+            let is_whole_call = new.index.is_empty() && !piece.is_empty();
+            is_other_id || (!old.name.is_empty() && (!so_far.is_empty() || is_whole_call))
         };
         (!starts_call).then_some(position)
     }
@@ -165,7 +172,7 @@ impl Calls {
     ) -> Result<Vec<FinishedCall>, Failure> {
         let mut finished: Vec<FinishedCall> = Vec::new();
         let (calls, any_nameless) = self.take_named();
-        if calls.is_empty() && any_nameless && !cut_off {
+        if any_nameless && !cut_off {
             return Err(failure::nameless_call());
         }
         for Call { label: Label { id, name, .. }, mut arguments, mut attached, mut block } in calls
@@ -211,11 +218,14 @@ impl Calls {
         for mut call in self.0.drain(..) {
             match named.last_mut() {
                 _ if !is_blank(&call.label.name) => {
-                    last_is_open = !is_json(call.arguments.so_far());
+                    let so_far = call.arguments.so_far();
+                    last_is_open = so_far == "{}" || !is_json(so_far);
                     named.push(call);
                 }
                 // The rest of that call, sent under a new index.
-                Some(last) if last_is_open => drop(last.arguments.push(call.arguments.finish())),
+                Some(last) if last_is_open && call.label.id.is_empty() => {
+                    drop(last.arguments.push(call.arguments.finish()))
+                }
                 _ => any_nameless |= !is_blank(call.arguments.so_far()),
             }
         }
@@ -238,52 +248,4 @@ impl Label {
         }
         Ok(())
     }
-}
-
-/// The arguments of each call that `text` holds. Mostly it is one JSON object. But servers also send
-/// `{}` as a placeholder, all the arguments again at the end, each fragment with all the earlier ones
-/// in front, several calls of one tool under one label, and the object encoded twice.
-fn untangle(text: String) -> Vec<String> {
-    let values = serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>();
-    let Ok(mut values) =
-        values.map(|value| value.map(RawValue::get)).collect::<Result<Vec<_>, _>>()
-    else {
-        return vec![last_of_growing(&text).unwrap_or(&text).to_owned()];
-    };
-    let is_only_one = values.len() == 1;
-    values.retain(|value| !matches!(*value, "{}" | "null" | "\"\""));
-    values.dedup();
-    match values[..] {
-        [] => vec!["{}".to_owned()],
-        [only] => match json::parse::<String>(only) {
-            Ok(inner) if inner.starts_with('{') && is_json(&inner) => vec![inner],
-            _ if is_only_one => vec![text],
-            _ => vec![only.to_owned()],
-        },
-        _ if values.iter().all(|value| value.starts_with('{')) => {
-            values.into_iter().map(str::to_owned).collect()
-        }
-        _ => vec![text],
-    }
-}
-
-/// The whole object at the end of `text`, if all that comes before it are beginnings of it.
-fn last_of_growing(text: &str) -> Option<&str> {
-    /// Each try reads the rest of the text.
-    const MOST_TRIES: usize = 64;
-    let starts = text.rmatch_indices('{').take(MOST_TRIES).map(|(at, _)| text.split_at(at));
-    let (mut before, whole) = starts.into_iter().find(|(_, rest)| is_json(rest))?;
-    // A call that was cut short after a nested object, as in `{"a":{"a":1}`, would pass as well.
-    if before.trim_end().ends_with(':') && before.matches('{').count() == 1 {
-        return None;
-    }
-    while !before.is_empty() {
-        let shared = before.bytes().zip(whole.bytes()).take_while(|(a, b)| a == b).count();
-        // What the two share may reach into the next beginning, which opens with a brace.
-        let next = (1..=shared)
-            .rev()
-            .find(|&at| matches!(before.as_bytes().get(at), None | Some(b'{')))?;
-        before = &before[next..];
-    }
-    Some(whole)
 }

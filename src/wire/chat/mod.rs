@@ -1,5 +1,6 @@
 //! The Chat Completions protocol.
 
+mod arguments;
 mod calls;
 mod details;
 mod inline;

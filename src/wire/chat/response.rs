@@ -6,7 +6,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::REPLAY_KIND;
-use super::calls::{Attached, Calls, Fragment, Function, attach, is_json};
+use super::arguments::is_json;
+use super::calls::{Attached, Calls, Fragment, Function, attach};
 use super::details::Details;
 use super::inline::{InlineReasoning, Kind};
 use crate::wire::counts::Counts;
