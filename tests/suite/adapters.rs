@@ -362,3 +362,40 @@ fn usage_is_found_wherever_a_server_puts_it() {
         );
     }
 }
+
+#[test]
+fn responses_items_are_kept_however_they_are_placed() {
+    let item = |edge: &str, item: &Value| json!({"type": format!("response.output_item.{edge}"), "output_index": 0, "item": item});
+    let call = |id: &str, arguments: &str| json!({"type": "function_call", "call_id": id, "name": "f", "arguments": arguments});
+    let (a, b, said) =
+        (call("a", "1"), call("b", "2"), json!({"type": "message", "content": [{"text": "hi"}]}));
+    let arguments = json!({"type": "response.function_call_arguments.done", "output_index": 0, "arguments": "1"});
+    for (streamed, output, expected) in [
+        (
+            vec![item("added", &a), item("done", &a), item("added", &b), item("done", &b)],
+            json!([a, b]),
+            "a:f1 b:f2",
+        ),
+        (
+            vec![item("added", &a), item("added", &b), item("done", &a), item("done", &b)],
+            json!([]),
+            "a:f1 b:f2",
+        ),
+        (
+            vec![item("done", &said), item("done", &a), item("done", &a), item("done", &b)],
+            json!([]),
+            "hi a:f1 b:f2",
+        ),
+        (vec![item("done", &a)], json!([said, a, b]), "a:f1 hi b:f2"),
+        (
+            vec![item("added", &call("a", "")), arguments, item("done", &call("a", ""))],
+            json!([]),
+            "a:f1",
+        ),
+    ] {
+        let last = json!({"type": "response.completed", "response": {"output": output}});
+        let body: String =
+            streamed.iter().chain([&last]).map(|it| events(&[&it.to_string()])).collect();
+        assert_eq!(gist(Responses, &body), format!("{expected} tool-calls"));
+    }
+}

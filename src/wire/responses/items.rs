@@ -1,6 +1,6 @@
 //! The items of an answer. A message, a piece of reasoning and a call each become one block.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use dsh_storage::model::{Block, Chunk, Failure, ToolCall};
 use serde_json::{Value, json};
@@ -50,12 +50,19 @@ struct Item {
     is_done: bool,
 }
 
-/// By their position in the output, since ids may change from one event to the next.
 #[derive(Default)]
 pub struct Items {
-    items: BTreeMap<u64, Item>,
+    /// In the order in which they began.
+    items: Vec<Item>,
+    /// The latest item at each position of the output. Ids may change from one event to the next, and
+    /// some servers give every item the same position.
+    latest: HashMap<u64, usize>,
     blocks: u64,
+    /// The item of each call that has been announced.
+    announced_calls: HashMap<String, usize>,
     call_ids: HashSet<String>,
+    /// The name and arguments of each call that has ended.
+    made_calls: HashSet<(String, String)>,
     pub substance: Substance,
     pub refusal: String,
 }
@@ -109,14 +116,43 @@ impl Item {
 }
 
 impl Items {
-    pub fn announce(&mut self, position: u64, value: Value, out: &mut Out) {
-        let item = self.items.entry(position).or_default();
-        if item.value.is_null() && value.is_object() {
-            item.value = value;
-            if Kind::of(&item.value) == Some(Kind::Call) {
-                item.say(Kind::Call, String::new(), &mut self.blocks, out);
-            }
+    fn begin(&mut self, position: u64, value: Value) -> usize {
+        self.latest.insert(position, self.items.len());
+        if let Some(id) = value["call_id"].as_str() {
+            self.announced_calls.insert(id.to_owned(), self.items.len());
         }
+        self.items.push(Item { value, ..Item::default() });
+        self.items.len() - 1
+    }
+
+    /// The item that `value` describes, if it has begun.
+    fn find(&self, position: u64, value: &Value) -> Option<usize> {
+        let is_same = |at: &usize| {
+            let Item { value: known, is_done, .. } = &self.items[*at];
+            known["type"] == value["type"] && !(*is_done && value["call_id"].is_string())
+        };
+        let by_id = value["call_id"].as_str().and_then(|id| self.announced_calls.get(id));
+        let is_same_call = |at: &&usize| !self.items[**at].is_done || self.has_made(value);
+        by_id
+            .filter(is_same_call)
+            .copied()
+            .or_else(|| self.latest.get(&position).copied().filter(is_same))
+    }
+
+    fn has_made(&self, call: &Value) -> bool {
+        self.made_calls.contains(&(text_of(&call["name"]), text_of(&call["arguments"])))
+    }
+
+    pub fn announce(&mut self, position: u64, value: Value, out: &mut Out) {
+        let at = self.begin(position, value);
+        if Kind::of(&self.items[at].value) == Some(Kind::Call) {
+            self.items[at].say(Kind::Call, String::new(), &mut self.blocks, out);
+        }
+    }
+
+    /// Whether the item at this position has had any text.
+    pub fn has_text(&self, position: u64) -> bool {
+        self.latest.get(&position).is_some_and(|at| !self.items[*at].text.so_far().is_empty())
     }
 
     /// `escaped` is a piece of a JSON string, and `part` its place in a summary.
@@ -128,11 +164,12 @@ impl Items {
         escaped: &str,
         out: &mut Out,
     ) -> Result<(), Failure> {
-        let item = self.items.entry(position).or_default();
-        if item.value.is_null() {
-            item.value = json!({"type": kind.item_type()});
-        }
-        if item.is_done || Kind::of(&item.value) != Some(kind) {
+        let value = || json!({"type": kind.item_type()});
+        let known =
+            self.latest.get(&position).filter(|at| Kind::of(&self.items[**at].value) == Some(kind));
+        let at = known.copied().unwrap_or_else(|| self.begin(position, value()));
+        let item = &mut self.items[at];
+        if item.is_done {
             return Ok(());
         }
         let mut text = item.text.unescape(escaped)?;
@@ -143,13 +180,21 @@ impl Items {
         Ok(())
     }
 
-    /// Ends an item with its whole `value`, or with null as it stands.
+    /// Ends an item with its whole `value`.
     pub fn end(&mut self, position: u64, value: Value, out: &mut Out) {
-        let item = self.items.entry(position).or_default();
+        if value.is_object() {
+            let at =
+                self.find(position, &value).unwrap_or_else(|| self.begin(position, value.clone()));
+            self.close(at, Some(value), out);
+        }
+    }
+
+    fn close(&mut self, at: usize, value: Option<Value>, out: &mut Out) {
+        let item = &mut self.items[at];
         if std::mem::replace(&mut item.is_done, true) {
             return;
         }
-        if value.is_object() && (item.block.is_none() || value["type"] == item.value["type"]) {
+        if let Some(value) = value.filter(|value| value["type"] == item.value["type"]) {
             item.value = value;
         }
         self.refusal.extend(texts(&item.value["content"], "refusal"));
@@ -175,6 +220,7 @@ impl Items {
                 } else {
                     new_call_id()
                 };
+                self.made_calls.insert((name.clone(), text.clone()));
                 let arguments = if text.trim().is_empty() { "{}".to_owned() } else { text };
                 Block::ToolCall(ToolCall { id, name, arguments })
             }
@@ -185,16 +231,39 @@ impl Items {
     /// Ends what is open, with the help of the last event's `output`, which may be empty. Returns
     /// the items to send back, in which messages and calls only stand for their blocks.
     pub fn finish(&mut self, output: Vec<Value>, out: &mut Out) -> Vec<Value> {
-        // Positions match only if it lists the same items, or the stream had none.
-        if self.items.is_empty() || self.items.keys().copied().eq(0..output.len() as u64) {
-            (0..).zip(output).for_each(|(position, value)| self.end(position, value, out));
+        let lines_up = self.items.len() == output.len()
+            && self
+                .items
+                .iter()
+                .zip(&output)
+                .all(|(item, value)| item.value["type"] == value["type"]);
+        let mut unseen = Vec::new();
+        for (at, value) in output.into_iter().enumerate() {
+            if lines_up { self.close(at, Some(value), out) } else { unseen.push(value) }
         }
-        let positions: Vec<_> = self.items.keys().copied().collect();
-        positions.into_iter().for_each(|position| self.end(position, Value::Null, out));
+        (0..self.items.len()).for_each(|at| self.close(at, None, out));
+        // An item may be in the last event alone.
+        let streamed: Vec<_> = self
+            .items
+            .iter()
+            .filter(|it| it.block.is_some())
+            .map(|it| Kind::of(&it.value))
+            .collect();
+        unseen.retain(|value| match Kind::of(value) {
+            Some(Kind::Call) => {
+                !self.has_made(value) && !self.call_ids.contains(&text_of(&value["call_id"]))
+            }
+            Some(Kind::Message) => !streamed.contains(&Some(Kind::Message)),
+            _ => self.items.is_empty(),
+        });
+        for value in unseen {
+            let at = self.begin(u64::MAX, value);
+            self.close(at, None, out);
+        }
         let has_place = |item: &Item| match Kind::of(&item.value) {
             Some(Kind::Message) => item.block.is_some(),
             _ => item.value.is_object(),
         };
-        std::mem::take(&mut self.items).into_values().filter(has_place).map(|it| it.value).collect()
+        std::mem::take(&mut self.items).into_iter().filter(has_place).map(|it| it.value).collect()
     }
 }

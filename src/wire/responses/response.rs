@@ -23,6 +23,7 @@ struct Event<'a> {
     summary_index: Option<u64>,
     #[serde(borrow)]
     delta: Option<&'a RawValue>,
+    arguments: Option<&'a RawValue>,
     item: Option<&'a RawValue>,
     response: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
@@ -136,6 +137,14 @@ impl Decoder {
             }
             "output_item.done" => {
                 self.items.end(event.output_index.unwrap_or(self.position), parse(event.item)?, out)
+            }
+            "function_call_arguments.done" => {
+                let position = event.output_index.unwrap_or(self.position);
+                if let Some(whole) =
+                    escaped(event.arguments).filter(|_| !self.items.has_text(position))
+                {
+                    self.items.add_delta(position, Kind::Call, None, whole, out)?;
+                }
             }
             "refusal.delta" => {
                 self.refusal.push_escaped(escaped(event.delta).unwrap_or_default())?;
