@@ -67,16 +67,22 @@ impl Counts {
     }
 
     pub fn usage(&self) -> Option<Usage> {
-        let cached = [self.cache_read, self.cache_write].into_iter().flatten();
+        let cached = self.cache_read.unwrap_or(0).saturating_add(self.cache_write.unwrap_or(0));
+        // Gateways to Claude may count the cache apart from the prompt, as Claude does.
+        let prompt = self.prompt.map(|prompt| {
+            let with_cache = prompt.saturating_add(cached);
+            let adds_up = self.completion.and_then(|it| it.checked_add(with_cache)) == self.total;
+            if cached > prompt || (adds_up && self.total.is_some()) { with_cache } else { prompt }
+        });
         // Some providers leave reasoning out of the completion, which shows in their total.
-        let beyond_prompt = self.total.zip(self.prompt).and_then(|(all, it)| all.checked_sub(it));
+        let beyond_prompt = self.total.zip(prompt).and_then(|(all, it)| all.checked_sub(it));
         let output = self.completion.map(|completion| {
             let left_out = beyond_prompt.and_then(|output| output.checked_sub(completion));
             let is_reasoning = |count: &u64| self.reasoning.is_none_or(|known| known == *count);
             completion + left_out.filter(is_reasoning).unwrap_or(0)
         });
         totalled(Usage {
-            input_tokens: self.prompt.map(|prompt| cached.fold(prompt, u64::saturating_sub)),
+            input_tokens: prompt.map(|prompt| prompt.saturating_sub(cached)),
             output_tokens: output,
             cache_read_tokens: self.cache_read,
             cache_write_tokens: self.cache_write,

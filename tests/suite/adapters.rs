@@ -197,12 +197,16 @@ fn chat_quirks_get_the_right_result() {
         (events(&["Internal Server Error", "[DONE]"]), "SERVER"),
         (
             events(&[
-                r#"{"choices":[{"message":{"content":"hi"},"finish_reason":"stop"}],"error":{}}"#,
+                r#"{"choices":[{"message":{"content":"hi"},"finish_reason":"stop"}],"error":{"code":null}}"#,
             ]),
             "hi stop",
         ),
         (said(&["\n<thi", "nk>a<", "b</th", "ink>\n", "\nc <think>"]), "(a<b) c <think> stop"),
         (said(&[" ", "<", "table>"]), " <table> stop"),
+        (
+            deltas(&[r#"{"reasoning":"a"}"#, r#"{"content":"<think>b"}"#], "null"),
+            "(a) <think>b stop",
+        ),
         (said(&["<thi"]), "<thi stop"),
         (said(&["[THINK]a[/THINK]"]), "(a) EMPTY_RESPONSE"),
         (said(&[" \n"]), " \n EMPTY_RESPONSE"),
@@ -353,6 +357,7 @@ fn usage_is_found_wherever_a_server_puts_it() {
         json!({"x_groq": {"usage": counts}}),
         json!({"choices": [{"usage": counts}]}),
         json!({"usage": unlisted}),
+        json!({"usage": {"prompt_tokens": 6, "completion_tokens": 5, "total_tokens": 15, "cache_read_input_tokens": 4}}),
         json!({"timings": {"prompt_n": 6, "cache_n": 4, "predicted_n": 5}}),
     ] {
         let body = events(&[&chunk.to_string(), &zeros.to_string()]);

@@ -164,6 +164,8 @@ impl Decoder {
         ];
         if let Some((field, text)) = fields.into_iter().find(|(_, text)| escaped(*text).is_some()) {
             self.reasoning_field = Some(field);
+            // This server has parsed the reasoning out, so a tag in the text is text.
+            self.inline.flush(&mut |kind, text| self.lanes.say(kind, text, out));
             self.think(text, out)?;
         } else {
             for detail in parts(delta.reasoning_details).unwrap_or_default() {
@@ -251,7 +253,12 @@ impl Decoder {
 
 /// Some servers put an empty `error` in every chunk.
 fn is_report(error: &&RawValue) -> bool {
-    !matches!(error.get(), "{}" | "\"\"" | "false")
+    let is_empty =
+        |value: &Value| value.is_null() || *value == "" || *value == false || *value == 0;
+    match json::parse(error.get()) {
+        Ok(Value::Object(members)) => !members.values().all(is_empty),
+        parsed => !parsed.is_ok_and(|value| is_empty(&value)),
+    }
 }
 
 impl decode::Decoder for Decoder {
