@@ -29,8 +29,16 @@ impl Report {
     fn read(body: &str, wrappings: usize) -> Self {
         let parsed: Value = json::parse(body).unwrap_or_default();
         let outer = parsed.get(0).unwrap_or(&parsed);
-        let error = outer.get("error").filter(|error| error.is_object()).unwrap_or(outer);
-        let messages = [&error["message"], &outer["detail"], &outer["error"], &error["msg"], error];
+        let holders = ["error", "base_resp"].into_iter().filter_map(|key| outer.get(key));
+        let error = holders.into_iter().find(|error| error.is_object()).unwrap_or(outer);
+        let messages = [
+            &error["message"],
+            &outer["detail"],
+            &outer["error"],
+            &error["msg"],
+            &error["status_msg"],
+            error,
+        ];
         let message = messages.into_iter().find(|it| !it.is_null() && *it != "");
         let message = message.map_or_else(|| body.to_owned(), describe);
         let number = |key| error[key].as_u64().or_else(|| error[key].as_str()?.parse().ok());
@@ -54,7 +62,7 @@ impl Report {
         }
         if wrappings < MOST_WRAPPINGS {
             // OpenRouter says only "Provider returned error", and keeps the provider's own here.
-            match &error["metadata"]["raw"] {
+            match &error.get("metadata").unwrap_or(&outer["metadata"])["raw"] {
                 Value::Null if report.message.starts_with(['{', '[']) && report.message != body => {
                     let wrapped = std::mem::take(&mut report.message);
                     report.add(Self::read(&wrapped, wrappings + 1));
@@ -83,17 +91,19 @@ impl Report {
         let labelled = |labels: &[&str]| self.labels.iter().any(|it| labels.contains(&&it[..]));
         let is_limited = is(&[429]) || (status.is_none() && wording.rate_limit.is_in(&said));
         // Gemini words every limit as a quota. One that passes comes with a delay.
-        let will_pass = !self.is_daily && (self.delay_ms.is_some() || said.contains("retry in"));
+        let will_pass =
+            !self.is_daily && (self.delay_ms.is_some() || wording.passing_limit.is_in(&said));
         let code = match status {
             _ if is(&[401]) || labelled(&["authentication_error"]) => AUTH,
             _ if is_limited && will_pass => RATE_LIMIT,
             _ if is(&[402]) || self.is_daily || wording.quota.is_in(&said) => QUOTA,
             _ if is_limited || labelled(&["rate_limit_error"]) => RATE_LIMIT,
+            _ if wording.throttled.is_in(&said) => RATE_LIMIT,
             _ if wording.context.is_in(&said) => CONTEXT_WINDOW_EXCEEDED,
+            None | Some(..=500) if wording.filter.is_in(&said) => CONTENT_REFUSED,
             Some(500..) if wording.invalid.is_in(&said) => INVALID_REQUEST,
             Some(500..) if labelled(&["timeout_error"]) => TIMEOUT,
             Some(500..) => SERVER,
-            _ if wording.filter.is_in(&said) => CONTENT_REFUSED,
             _ if is(&[403]) || labelled(&["permission_error"]) || wording.bad_key.is_in(&said) => {
                 AUTH
             }
@@ -147,5 +157,6 @@ pub fn is_bare_error(data: &str) -> bool {
     let has_status = |key| event[key].as_u64().is_some_and(|code| (400..600).contains(&code));
     event["object"] == "error"
         || event["type"] == "error"
+        || event["base_resp"]["status_code"].as_u64().is_some_and(|code| code > 0)
         || ["code", "status_code", "status"].into_iter().any(has_status)
 }

@@ -86,6 +86,8 @@ pub(crate) struct Wording {
     pub bad_key: Pattern,
     pub quota: Pattern,
     pub rate_limit: Pattern,
+    pub throttled: Pattern,
+    pub passing_limit: Pattern,
     pub filter: Pattern,
     pub context: Pattern,
     pub invalid: Pattern,
@@ -93,6 +95,7 @@ pub(crate) struct Wording {
     pub too_many_images: Pattern,
     pub signature: Pattern,
     pub too_many_tools: Pattern,
+    pub schema: Pattern,
     pub no_tools: Pattern,
 }
 
@@ -192,11 +195,8 @@ mod tests {
             serde_json::from_value::<Facts>(facts.clone().into()).unwrap();
             assert!(pattern.is_none_or(|pattern| !pattern.is_in("")));
         }
-        let Wording { bad_key, quota, rate_limit, filter, context, invalid, .. } = Wording::get();
-        let Wording { image, too_many_images, signature, too_many_tools, no_tools, .. } =
-            Wording::get();
-        let errors = [bad_key, quota, rate_limit, filter, context, invalid];
-        let refusals = [image, too_many_images, signature, too_many_tools, no_tools];
-        assert!(errors.into_iter().chain(refusals).all(|pattern| !pattern.is_in("")));
+        let file: toml::Table = include_str!("known.toml").parse().unwrap();
+        let wordings: BTreeMap<String, Pattern> = file["wording"].clone().try_into().unwrap();
+        assert!(wordings.values().all(|pattern| !pattern.is_in("")));
     }
 }

@@ -30,6 +30,24 @@ fn the_status_and_the_wording_give_the_code() {
             "CONTENT_REFUSED",
         ),
         (Some(400), &said("Content Exists Risk"), "CONTENT_REFUSED"),
+        (Some(500), &said("input new_sensitive (1026)"), "CONTENT_REFUSED"),
+        (
+            Some(403),
+            &said("Your account has been flagged for violating our usage policies."),
+            "AUTH",
+        ),
+        (Some(400), &said("Invalid schema for function 'get_moderation_queue'"), "INVALID_REQUEST"),
+        (
+            Some(400),
+            &said("max_tokens (9) cannot be greater than max_model_len"),
+            "INVALID_REQUEST",
+        ),
+        (Some(400), &said("ThrottlingException: Too many tokens, please wait"), "RATE_LIMIT"),
+        (
+            None,
+            r#"{"base_resp":{"status_code":1008,"status_msg":"insufficient balance"}}"#,
+            "QUOTA",
+        ),
         (Some(503), &typed("invalid_request_error"), "SERVER"),
         (Some(500), &said("image input is not supported"), "INVALID_REQUEST"),
         (Some(422), "<html>", "INVALID_REQUEST"),
@@ -71,6 +89,10 @@ fn a_full_context_is_recognised_in_every_servers_words() {
         "`inputs` tokens + `max_new_tokens` must be <= 8",
         "Current length is 9 while limit is 8",
         "The decoder prompt (length 9) is longer than the maximum model length of 8.",
+        "total tokens exceeds the model's max of 4096",
+        "Input exceeds the max input token limit",
+        "Input length 9 exceeds the maximum allowed length",
+        "context is full",
         "输入超过最大长度",
     ] {
         let body = json!({"error": {"message": message}}).to_string();

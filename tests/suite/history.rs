@@ -368,6 +368,13 @@ fn settings_are_sent_in_a_form_that_the_model_takes() {
             Some("none"),
             json!({"reasoning_effort": "low", "temperature": 1.5}),
         ),
+        (
+            Chat,
+            Ollama,
+            "qwen-claude-4.6-distilled",
+            Some("none"),
+            json!({"reasoning_effort": "none", "temperature": 1.5}),
+        ),
         (Chat, Groq, "llama-3.3-70b", Some("low"), json!({"temperature": 1.5})),
         (
             Chat,
