@@ -85,6 +85,14 @@ fn mend_parts(schema: &mut Value, plain: bool) {
     if plain {
         make_plain(schema);
     }
+    let points_into_choice = |path: &Value| {
+        path.as_str()
+            .and_then(|path| path.split('/').nth(1))
+            .is_some_and(|top| CHOICES.contains(&top))
+    };
+    if schema.get("$ref").is_some_and(points_into_choice) {
+        schema.shift_remove("$ref");
+    }
     if schema.get("required").is_some_and(|names| !names.is_array()) {
         schema.shift_remove("required");
     }
@@ -94,8 +102,8 @@ fn mend_parts(schema: &mut Value, plain: bool) {
     if schema.get("type").is_some_and(is_array) {
         let items = schema.entry("items").or_insert(json!({}));
         // The old way to write a tuple.
-        if items.is_array() {
-            *items = json!({"anyOf": items});
+        if let Value::Array(parts) = items {
+            *items = if parts.is_empty() { json!({}) } else { json!({"anyOf": parts}) };
         }
     }
     for (keyword, value) in schema {
@@ -141,6 +149,10 @@ mod tests {
         let defined = json!({"A": {"properties": {"a": {"type": "array"}}, "required": ["a"]}});
         for (schema, expected) in [
             (sound.clone(), sound),
+            (
+                json!({"anyOf": [{"properties": {"a": {"type": "array", "items": []}, "b": {"$ref": "#/anyOf/0/properties/a"}}}]}),
+                json!({"type": "object", "properties": {"a": {"type": "array", "items": {}}, "b": {}}}),
+            ),
             (json!(true), json!({"type": "object", "properties": {}})),
             (json!({"$ref": "#", "required": null}), json!({"type": "object", "properties": {}})),
             (
