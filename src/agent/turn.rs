@@ -139,13 +139,13 @@ impl Runner<'_> {
                 request_id = failure.request_id,
                 "attempt failed"
             );
-            if trials.try_another(plan, self.recorder.state(), &failure) {
-                continue;
-            }
             let Some(delay) =
                 retries.schedule(self.recorder.journal(), &plan.request.provider, &failure)
             else {
-                trials.give_up(plan, self.recorder.journal(), &failure);
+                if trials.try_another(plan, self.recorder.state(), &failure) {
+                    continue;
+                }
+                fit::withhold_what_was_blocked(plan, self.recorder.journal(), &failure);
                 if failure.code == failure::CONTEXT_WINDOW_EXCEEDED {
                     failure.message =
                         format!("{OVERFLOW_ADVICE} The provider said: {}", failure.message);

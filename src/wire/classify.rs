@@ -100,7 +100,7 @@ impl Report {
             _ if is_limited || labelled(&["rate_limit_error"]) => RATE_LIMIT,
             _ if wording.throttled.is_in(&said) => RATE_LIMIT,
             _ if wording.context.is_in(&said) => CONTEXT_WINDOW_EXCEEDED,
-            None | Some(..=500) if wording.filter.is_in(&said) => CONTENT_REFUSED,
+            _ if status <= Some(500) && wording.filter.is_in(&said) => CONTENT_REFUSED,
             Some(500..) if wording.invalid.is_in(&said) => INVALID_REQUEST,
             Some(500..) if labelled(&["timeout_error"]) => TIMEOUT,
             Some(500..) => SERVER,

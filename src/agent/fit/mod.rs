@@ -3,6 +3,7 @@
 //! on trial. Whatever is left out is logged as a notice, from which later requests learn.
 
 mod limits;
+mod suspects;
 mod trials;
 mod truncation;
 
@@ -14,7 +15,7 @@ use dsh_storage::model::{Attachment, Block, Message, Role};
 use dsh_storage::view::{Journal, State};
 
 pub(super) use limits::keep_known_limits;
-pub(super) use trials::Trials;
+pub(super) use trials::{Trials, withhold_what_was_blocked};
 pub(super) use truncation::tell_of_truncation;
 
 use super::plan::Plan;
@@ -24,7 +25,6 @@ use crate::wire::Request;
 const WITHHELD: &str = "[This message was left out.]";
 
 /// An adjustment, and what the user is told of it.
-#[derive(Clone)]
 struct Change {
     adjustment: Adjustment,
     told: String,

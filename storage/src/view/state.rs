@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use super::Entry;
 use crate::log::{
-    Adjustment, CallStarted, EndSeed, Event, Inbox, Notice, Position, RequestHeader, Splice,
-    StepMessage, SurfaceOp, ToolResult, TurnStarted, UserMessage,
+    Adjustment, CallStarted, EndSeed, Event, ImagePlace, Inbox, Notice, Position, RequestHeader,
+    Splice, StepMessage, SurfaceOp, ToolResult, TurnEnd, TurnStarted, UserMessage,
 };
-use crate::model::{Block, Message, Role, ToolCall};
+use crate::model::{Block, Failure, Message, Role, ToolCall};
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
@@ -28,6 +28,10 @@ pub struct State {
     pub unreadable: Option<(u64, String)>,
     /// Those in force, each with the seq of its notice.
     pub adjustments: Vec<(u64, Adjustment)>,
+    /// Every image that an adjustment has left out, in force or not.
+    pub refused_images: HashSet<ImagePlace>,
+    /// Why the latest turn to end did so, if it failed.
+    pub last_failure: Option<Failure>,
     /// The latest event that changed what the model sees other than by adding a message at the end.
     pub rewritten_at: u64,
     /// The seq of the latest answer that has usage, and how many tokens its prompt had.
@@ -112,7 +116,11 @@ impl State {
                 self.at = Position { turn, step: 0 };
                 self.turn_open = true;
             }
-            Event::TurnEnd(_) => {
+            Event::TurnEnd(ended) => {
+                self.last_failure = match ended.reason {
+                    TurnEnd::Error(failure) => Some(failure),
+                    _ => None,
+                };
                 self.close_step();
                 self.turn_open = false;
             }
@@ -150,6 +158,9 @@ impl State {
             Event::RequestHeader(header) => self.set_header(seq, header),
             Event::Notice(Notice { adjustment, .. }) => {
                 if let Some(adjustment) = adjustment {
+                    if let Adjustment::Images { images } = &adjustment {
+                        self.refused_images.extend(images.iter().cloned());
+                    }
                     self.rewritten_at = seq;
                     self.adjustments.push((seq, adjustment));
                 }

@@ -157,11 +157,14 @@ async fn what_a_refusal_taught_outlasts_a_restart_and_spares_the_other_images() 
     world.complete("s", json!([image(1)])).await;
     let notices = world.complete("s", json!([image(8001)])).await;
     assert_eq!(notices, ["1 image is left out, since the provider said: Bad request."]);
-    assert_eq!(world.take_refusals().len(), 1);
+    assert_eq!(world.take_refusals().len(), 2);
     world.dsh.stop("KILL").await;
     world.dsh.serve().await;
     assert_eq!(world.complete("s", json!([image(2)])).await, [""; 0]);
     assert_eq!((image_sides(&world.last_body()), world.take_refusals().len()), (vec![1, 2], 0));
+    world.configure("s", json!({"temperature": 0.5})).await;
+    world.complete("s", json!([image(3)])).await;
+    assert_eq!(image_sides(&world.last_body()), [1, 2, 3]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -234,4 +237,57 @@ async fn an_mcp_tool_that_a_provider_names_in_a_refusal_is_no_longer_offered() {
     dsh.mock.script([refuse("Invalid schema for function 'ls'")]);
     dsh.prompt("s", "Hello.").await;
     assert_eq!(viewer.turn_end().await["error"]["code"], "INVALID_REQUEST");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_session_recovers_from_any_lasting_refusal_of_something_in_it() {
+    for (status, said, first_prompt) in [
+        (400, "Content Exists Risk", "Say it."),
+        (403, "Blocked by the firewall.", "BAD"),
+        (413, "<html>", "BAD"),
+        (500, "Something broke.", "BAD"),
+    ] {
+        let (dsh, mut viewer) = start(Chat, "limits.retries = 0").await;
+        dsh.mock.improvise(move |protocol, body| match body["messages"].to_string() {
+            history if history.contains("BAD") => Reply::raw(status, said),
+            history if history.ends_with(r#"Say it."}]"#) => Answer::saying(protocol, "BAD"),
+            history => {
+                Answer::saying(protocol, if history.contains("Keep") { "Kept." } else { "Lost." })
+            }
+        });
+        let mut endings = Vec::new();
+        for prompt in ["Keep this.", first_prompt, "Hello.", "Hello?"] {
+            dsh.prompt("s", prompt).await;
+            endings.push(viewer.turn_end().await["kind"].take());
+        }
+        assert_eq!(
+            endings.iter().filter(|kind| *kind == "error").count(),
+            1,
+            "{said}: {endings:?}"
+        );
+        let answers = of_type(&viewer.events, "assistant/message");
+        assert_eq!(answers.last().unwrap()["message"]["content"][0]["text"], "Kept.", "{said}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn any_number_of_refused_mcp_schemas_is_survived() {
+    let tool = |n: usize| json!({"name": format!("t{n:02}"), "inputSchema": {"properties": {"a": {"maximum": n % 2}}}});
+    let server = mcp_server((0..40).map(tool).collect()).await;
+    for (says_where, offered) in [(true, 21), (false, 41)] {
+        let (dsh, mut viewer) = start(Chat, &format!("mcp.x.url = '{}'", server.url)).await;
+        dsh.mock.improvise(move |protocol, body| {
+            let tools = list(&body["tools"]);
+            match tools.iter().position(|tool| tool.to_string().contains(r#""maximum":1"#)) {
+                Some(at) if says_where => {
+                    Reply::raw(400, format!("tools.{at}.custom: maximum is not allowed"))
+                }
+                Some(_) => Reply::raw(400, "not a valid json schema"),
+                None => Answer::saying(protocol, &tools.len().to_string()),
+            }
+        });
+        dsh.prompt("s", "Hello.").await;
+        let answer = viewer.event("assistant/message").await;
+        assert_eq!(answer["message"]["content"][0]["text"], offered.to_string());
+    }
 }
