@@ -4,16 +4,19 @@
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use futures_util::TryStreamExt;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
-use rmcp::model::{ClientJsonRpcMessage, ClientNotification, JsonRpcMessage};
+use rmcp::model::{ClientJsonRpcMessage, ClientNotification, ClientRequest, JsonRpcMessage};
 use rmcp::transport::common::http_header::{HEADER_LAST_EVENT_ID, HEADER_SESSION_ID};
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClient, StreamableHttpError, StreamableHttpPostResponse as Reply,
 };
+use serde_json::json;
 use tokio::io::{AsyncBufRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
@@ -23,6 +26,10 @@ use super::messages::{MESSAGE_BYTES, mend, too_large};
 
 const MOST_REDIRECTS: usize = 5;
 const ERROR_BODY_BYTES: usize = 64 << 10;
+const PROBE_WITHIN: Duration = Duration::from_secs(10);
+
+/// Numbers the probes, since a session may use each request id only once.
+static PROBES: AtomicU64 = AtomicU64::new(0);
 
 type Error = StreamableHttpError<io::Error>;
 type Headers = HashMap<HeaderName, HeaderValue>;
@@ -85,6 +92,18 @@ impl HttpClient {
         }
         bail!("it redirects more than {MOST_REDIRECTS} times")
     }
+
+    /// Asks for the list of tools, which is harmless and, unlike `ping`, known to work on this server.
+    async fn confirms_session_ended(&self, post: RequestBuilder) -> bool {
+        let id = format!("probe-{}", PROBES.fetch_add(1, Ordering::Relaxed));
+        let probe = json!({"jsonrpc": "2.0", "id": id, "method": "tools/list", "params": {}});
+        match self.send(post.json(&probe).timeout(PROBE_WITHIN)).await {
+            Ok(response) if !response.status().is_success() => {
+                Refusal::read(response).await.blames_session()
+            }
+            _ => false,
+        }
+    }
 }
 
 impl StreamableHttpClient for HttpClient {
@@ -104,11 +123,19 @@ impl StreamableHttpClient for HttpClient {
             // rmcp replaces an ended session by itself, and the new one may have other tools.
             self.doubt.raise();
         }
-        let request = self.request(Method::POST, &url, session.as_deref(), token, headers);
-        let response = self.send(request.json(&message)).await.map_err(failure)?;
+        let post =
+            || self.request(Method::POST, &url, session.as_deref(), token.clone(), headers.clone());
+        let response = self.send(post().json(&message)).await.map_err(failure)?;
         let status = response.status();
         if !status.is_success() {
-            return Err(refusal(response, session.is_some()).await);
+            let refusal = Refusal::read(response).await;
+            let is_call = matches!(&message, JsonRpcMessage::Request(sent) if matches!(sent.request, ClientRequest::CallToolRequest(_)));
+            // rmcp sends the message again in a new session. A tool that has run can fail with the
+            // same status and words, so a call's refusal alone does not show that the session ended.
+            let has_ended = session.is_some()
+                && refusal.blames_session()
+                && (!is_call || self.confirms_session_ended(post()).await);
+            return Err(if has_ended { Error::SessionExpired } else { refusal.into_error() });
         }
         let is_request = matches!(message, JsonRpcMessage::Request(_));
         if !is_request || matches!(status, StatusCode::ACCEPTED | StatusCode::NO_CONTENT) {
@@ -145,7 +172,11 @@ impl StreamableHttpClient for HttpClient {
         })?;
         match response.status() {
             StatusCode::METHOD_NOT_ALLOWED => Err(Error::ServerDoesNotSupportSse),
-            status if !status.is_success() => Err(refusal(response, session.is_some()).await),
+            status if !status.is_success() => {
+                let refusal = Refusal::read(response).await;
+                let has_ended = session.is_some() && refusal.blames_session();
+                Err(if has_ended { Error::SessionExpired } else { refusal.into_error() })
+            }
             _ if is_event_stream(&response) => Ok(events(body(response))),
             _ => Err(Error::ServerDoesNotSupportSse),
         }
@@ -167,17 +198,32 @@ fn differ_by_final_slash(one: &str, other: &str) -> bool {
     one != other && one.trim_end_matches('/') == other.trim_end_matches('/')
 }
 
-async fn refusal(response: Response, had_session: bool) -> Error {
-    let status = response.status();
-    let bytes = start_of(response, ERROR_BODY_BYTES).await.unwrap_or_default();
-    let text = String::from_utf8_lossy(&bytes);
-    // The protocol asks for 404, but after a restart many servers answer 400.
-    let words = text.to_lowercase();
-    let is_about_session = words.contains("session") || words.contains("not initialized");
-    match status {
-        StatusCode::NOT_FOUND if had_session => Error::SessionExpired,
-        StatusCode::BAD_REQUEST if had_session && is_about_session => Error::SessionExpired,
-        _ => failure(anyhow!("HTTP {status}: {text}")),
+struct Refusal {
+    status: StatusCode,
+    text: String,
+}
+
+impl Refusal {
+    async fn read(response: Response) -> Self {
+        let status = response.status();
+        let bytes = start_of(response, ERROR_BODY_BYTES).await.unwrap_or_default();
+        Self { status, text: String::from_utf8_lossy(&bytes).into_owned() }
+    }
+
+    /// The protocol asks for 404, but after a restart many servers answer 400.
+    fn blames_session(&self) -> bool {
+        let words = self.text.to_lowercase();
+        match self.status {
+            StatusCode::NOT_FOUND => true,
+            StatusCode::BAD_REQUEST => {
+                words.contains("session") || words.contains("not initialized")
+            }
+            _ => false,
+        }
+    }
+
+    fn into_error(self) -> Error {
+        failure(anyhow!("HTTP {}: {}", self.status, self.text))
     }
 }
 

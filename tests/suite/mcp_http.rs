@@ -29,6 +29,8 @@ pub struct Behaviour {
     redirect: Option<(StatusCode, String)>,
     /// Calls are answered only once enough of them have arrived.
     quorum: Option<Arc<Barrier>>,
+    /// Requests with this method fail with this status, after they have been counted.
+    failing: Option<(&'static str, StatusCode)>,
     calls: usize,
     lists: usize,
 }
@@ -146,6 +148,11 @@ async fn answer(State(server): State<ToolServer>, head: Parts, body: Bytes) -> R
             json!({"content": [{"type": "text", "text": request["params"]["name"]}]})
         }
     };
+    if let Some((_, status)) = behaviour.failing.filter(|(failing, _)| *failing == method) {
+        let error = json!({"code": -32002, "message": "The checkout session has no receipt."});
+        return (status, axum::Json(json!({"jsonrpc": "2.0", "id": id, "error": error})))
+            .into_response();
+    }
     let scripted = behaviour.result.clone().filter(|_| method == "tools/call");
     let result = scripted.unwrap_or_else(|| result.to_string().into_bytes());
     let message =
@@ -325,4 +332,17 @@ async fn one_odd_tool_does_not_hide_the_others() {
     let (dsh, mut viewer) = server.start("").await;
     let expected = ["plain", "bare", "odd"].map(|name| format!("mcp__web__{name}"));
     assert_eq!(offered(&dsh, &mut viewer).await, expected);
+}
+
+#[tokio::test]
+async fn a_call_that_fails_like_an_ended_session_is_not_sent_again() {
+    for status in [StatusCode::NOT_FOUND, StatusCode::BAD_REQUEST] {
+        let server = ToolServer::offering(&["run"]).await;
+        server.behaviour.lock().session = Some(("1", status));
+        server.behaviour.lock().failing = Some(("tools/call", status));
+        let (dsh, mut viewer) = server.start("").await;
+        let result = call(&dsh, &mut viewer, "mcp__web__run").await.to_string();
+        assert!(result.contains("has no receipt"), "{result}");
+        assert_eq!(server.behaviour.lock().calls, 1);
+    }
 }
