@@ -11,6 +11,7 @@ use anyhow::{Context, anyhow, bail};
 use futures_util::TryStreamExt;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use rmcp::ServiceError;
 use rmcp::model::{ClientJsonRpcMessage, ClientNotification, ClientRequest, JsonRpcMessage};
 use rmcp::transport::common::http_header::{HEADER_LAST_EVENT_ID, HEADER_SESSION_ID};
 use rmcp::transport::streamable_http_client::{
@@ -41,8 +42,22 @@ pub(super) struct HttpClient {
 }
 
 fn failure(cause: impl Into<anyhow::Error>) -> Error {
+    let cause = cause.into();
+    let is_unreachable = cause.downcast_ref().is_some_and(reqwest::Error::is_connect);
+    let kind = if is_unreachable { io::ErrorKind::NotConnected } else { io::ErrorKind::Other };
     // rmcp shows only the outermost error, which would not say what went wrong.
-    Error::Client(io::Error::other(format!("{:#}", cause.into())))
+    Error::Client(io::Error::new(kind, format!("{cause:#}")))
+}
+
+/// Whether the connection is of no more use. One request that fails, as with a 429, does not show that.
+pub(super) fn is_connection_lost(error: &ServiceError) -> bool {
+    match error {
+        ServiceError::TransportSend(sending) => match sending.error.downcast_ref() {
+            Some(Error::Client(cause)) => cause.kind() == io::ErrorKind::NotConnected,
+            _ => true,
+        },
+        other => matches!(other, ServiceError::TransportClosed),
+    }
 }
 
 impl HttpClient {

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::connect::{Connection, Doubt, connect, register_secrets, watch_tool_list};
+use super::http::is_connection_lost;
 use super::thread::{PacedThread, Shutdown};
 use super::tool::{McpTool, is_among};
 use crate::config::McpConfig;
@@ -194,9 +195,10 @@ impl Server {
             }
             let tools = match timeout(ANSWER_WITHIN, self.list(connection)).await {
                 Ok(Ok(listed)) => Some(self.offered(listed)),
-                Ok(Err(ServiceError::TransportClosed | ServiceError::TransportSend(_))) => return,
-                Err(_) if self.config.url.is_some() => return,
-                // A child may be busy with a long call, which starting it again would end.
+                Ok(Err(error)) if is_connection_lost(&error) => {
+                    return self.warn("the connection to an MCP server was lost", &error.into());
+                }
+                // The server may be busy with a long call, which a new connection would end.
                 Ok(Err(_)) | Err(_) => {
                     tracing::warn!(
                         server = self.name,
@@ -234,12 +236,16 @@ impl Server {
         listed.into_iter().map(|tool| Arc::new(McpTool::new(self, tool))).collect()
     }
 
-    fn give_up(&self, error: &anyhow::Error) {
+    fn warn(&self, what: &str, error: &anyhow::Error) {
         if !self.shutdown.begun.is_cancelled() {
             let error = self.redactor.error(&format!("{error:#}"));
             let error = format!("{error:.LOGGED_ERROR_CHARS$}");
-            tracing::warn!(server = self.name, error, "an MCP server is unavailable");
+            tracing::warn!(server = self.name, error, "{what}");
         }
+    }
+
+    fn give_up(&self, error: &anyhow::Error) {
+        self.warn("an MCP server is unavailable", error);
         self.link.send_modify(|link| {
             *link = Link {
                 stage: Stage::Down { since: Instant::now() },

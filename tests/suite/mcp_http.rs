@@ -346,3 +346,17 @@ async fn a_call_that_fails_like_an_ended_session_is_not_sent_again() {
         assert_eq!(server.behaviour.lock().calls, 1);
     }
 }
+
+#[tokio::test]
+async fn a_list_that_is_refused_leaves_the_connection_and_the_tools() {
+    for status in [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE] {
+        let server = ToolServer::offering(&["run"]).await;
+        let (dsh, mut viewer) = server.start("").await;
+        assert_eq!(offered(&dsh, &mut viewer).await, ["mcp__web__run"]);
+        server.behaviour.lock().failing = Some(("tools/list", status));
+        dsh.ok("session.create", json!({})).await;
+        eventually("the warning", async || dsh.log().contains("did not list its tools")).await;
+        assert_eq!(call(&dsh, &mut viewer, "mcp__web__run").await["content"], text("run"));
+        assert!(!dsh.log().contains("was lost"));
+    }
+}
