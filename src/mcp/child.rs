@@ -14,7 +14,7 @@ use tokio::io::BufReader;
 use tokio::process::{Child, ChildStdout, Command};
 use tokio::time::{sleep, timeout};
 use tokio_util::io::StreamReader;
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::messages::{MESSAGE_BYTES, mend, read_line};
 use super::thread::Shutdown;
@@ -26,6 +26,8 @@ const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG"
 const SIGNALS: [(Duration, Signal); 2] =
     [(Duration::from_millis(500), Signal::TERM), (Duration::from_secs(2), Signal::KILL)];
 const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// How long the output of a child that has exited may pause before it counts as closed.
+const LAST_OUTPUT_WITHIN: Duration = Duration::from_millis(100);
 
 /// The child is ended when the transport is dropped, or when the service stops.
 pub(super) fn start(
@@ -49,10 +51,17 @@ pub(super) fn start(
         .context("its command cannot be run")?;
     let (output, input) = child.stdout.take().zip(child.stdin.take()).context("it has no pipes")?;
     let unwanted = shutdown.begun.child_token();
-    let lines = StreamReader::new(Box::pin(mended_lines(output, unwanted.clone().drop_guard())));
+    let exited = CancellationToken::new();
+    let lines = mended_lines(output, exited.clone(), unwanted.clone().drop_guard());
+    let lines = StreamReader::new(Box::pin(lines));
+    let group =
+        child.id().and_then(|id| Pid::from_raw(id.cast_signed())).context("it has no id")?;
     shutdown.children.spawn(async move {
-        unwanted.cancelled().await;
-        end(child).await
+        tokio::select! {
+            () = unwanted.cancelled() => {}
+            _ = child.wait() => exited.cancel(),
+        }
+        end(child, group).await
     });
     Ok(AsyncRwTransport::new(lines, input).with_max_line_length(MESSAGE_BYTES))
 }
@@ -60,23 +69,33 @@ pub(super) fn start(
 /// A line that is too long passes unchanged, in pieces. rmcp then fails the call that it answers.
 fn mended_lines(
     output: ChildStdout,
+    exited: CancellationToken,
     in_use: DropGuard,
 ) -> impl Stream<Item = std::io::Result<Bytes>> {
-    stream::try_unfold((BufReader::new(output), in_use), async |(mut output, in_use)| {
-        let mut line = read_line(&mut output).await?;
+    let state = (BufReader::new(output), exited, in_use);
+    stream::try_unfold(state, async |(mut output, exited, in_use)| {
+        // A process that the child started may hold the pipe open after the child's exit.
+        let abandoned = async {
+            exited.cancelled().await;
+            sleep(LAST_OUTPUT_WITHIN).await;
+        };
+        let mut line = tokio::select! {
+            biased;
+            line = read_line(&mut output) => line?,
+            () = abandoned => return Ok(None),
+        };
         if line.is_empty() {
             return Ok(None);
         }
         if line.ends_with(b"\n") {
             line = (mend(&line) + "\n").into_bytes();
         }
-        Ok(Some((line.into(), (output, in_use))))
+        Ok(Some((line.into(), (output, exited, in_use))))
     })
 }
 
 /// Signals go to the whole group, since the child is often a launcher such as `npx`.
-async fn end(mut child: Child) -> Option<()> {
-    let group = Pid::from_raw(child.id()?.cast_signed())?;
+async fn end(mut child: Child, group: Pid) {
     for (patience, signal) in SIGNALS {
         let all_exited = async {
             child.wait().await.ok();
@@ -89,5 +108,4 @@ async fn end(mut child: Child) -> Option<()> {
         }
         kill_process_group(group, signal).ok();
     }
-    Some(())
 }

@@ -264,3 +264,13 @@ async fn a_flood_over_http_takes_a_small_share_of_a_core() {
     assert_flood_is_cheap(&dsh, "comments").await;
     assert!(!dsh.log().contains("unavailable"), "the flood was not read: {}", dsh.log());
 }
+
+#[tokio::test]
+async fn an_exit_is_noticed_while_a_grandchild_holds_the_output() {
+    let script = r#"ON_CALL = """[ -e crashed ] || { touch crashed
+        (trap 'touch ended; exit' TERM; sleep 100 & wait) & exit; }""""#;
+    let (dsh, mut viewer) = start(Chat, &scripted(script)).await;
+    assert!(run_scripted(&dsh, &mut viewer).await.starts_with("The tool failed"));
+    assert_eq!(run_scripted(&dsh, &mut viewer).await, "ran");
+    eventually("the grandchild's end", async || dsh.path("ended").exists()).await;
+}
