@@ -12,6 +12,7 @@ use rmcp::service::{
 };
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use tokio::time::timeout;
 
 use super::bounded::Bounded;
 use super::child;
@@ -22,6 +23,8 @@ use crate::config::variables::{self, from_environment};
 use crate::outgoing::http_client;
 use crate::redact::Redactor;
 
+/// For each greeting and each list. A launcher such as `npx` may first have to install the server.
+pub(super) const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 pub(super) type Connection = RunningService<RoleClient, Doubt>;
@@ -84,20 +87,32 @@ pub(super) async fn connect(
 ) -> anyhow::Result<Connection> {
     let open = async |mode| {
         let (doubt, stop) = (doubt.clone(), shutdown.begun.child_token());
-        anyhow::Ok(match &config.url {
+        let opened = match &config.url {
             Some(url) => {
                 let transport = Bounded::new(over_http(url, config, doubt.clone())?);
-                serve_client_with_lifecycle_and_ct(doubt, transport, mode, stop).await
+                timeout(
+                    ANSWER_WITHIN,
+                    serve_client_with_lifecycle_and_ct(doubt, transport, mode, stop),
+                )
+                .await
             }
             None => {
                 let transport = Bounded::new(child::start(config, shutdown)?);
-                serve_client_with_lifecycle_and_ct(doubt, transport, mode, stop).await
+                timeout(
+                    ANSWER_WITHIN,
+                    serve_client_with_lifecycle_and_ct(doubt, transport, mode, stop),
+                )
+                .await
             }
-        })
+        };
+        match opened {
+            Ok(Err(ClientInitializeError::Cancelled)) => bail!("the service is stopping"),
+            Ok(answered) => Ok(answered.map_err(|error| error.to_string())),
+            Err(_) => Ok(Err("it did not answer".to_owned())),
+        }
     };
     let connection = match open(ClientLifecycleMode::Initialize).await? {
         Ok(connection) => connection,
-        Err(ClientInitializeError::Cancelled) => bail!("the service is stopping"),
         Err(older) => {
             let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
             let opened = open(ClientLifecycleMode::Discover { preferred_versions }).await?;

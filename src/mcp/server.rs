@@ -12,14 +12,15 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::connect::{Connection, Doubt, connect, register_secrets, watch_tool_list};
+use super::connect::{
+    ANSWER_WITHIN, Connection, Doubt, connect, register_secrets, watch_tool_list,
+};
 use super::http::is_connection_lost;
 use super::thread::{PacedThread, Shutdown};
 use super::tool::{McpTool, is_among};
 use crate::config::McpConfig;
 use crate::redact::Redactor;
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 /// A server that is down is left alone for this long, and for twice as long after each failure.
 const FIRST_RETRY_AFTER: Duration = Duration::from_secs(2);
 const LAST_RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -139,8 +140,7 @@ impl Server {
     /// Ends when the server is down, or when another task has taken over after its exit.
     async fn stay_connected(self: Arc<Self>) {
         loop {
-            let connecting = timeout(ANSWER_WITHIN, self.connect());
-            let connection = match connecting.await.context("it did not answer").flatten() {
+            let connection = match self.connect().await {
                 Ok(connection) => connection,
                 Err(error) => return self.give_up(&error),
             };
@@ -165,7 +165,8 @@ impl Server {
         let server = Arc::downgrade(self);
         let doubt = Doubt::new(move || server.upgrade().iter().for_each(|it| it.refresh()));
         let connection = Arc::new(connect(&self.config, doubt, &self.shutdown).await?);
-        let listed = self.list(&connection).await?;
+        let listing = timeout(ANSWER_WITHIN, self.list(&connection));
+        let listed = listing.await.context("it did not list its tools")??;
         for name in self.config.tools.iter().flatten() {
             if name != "*" && listed.iter().all(|tool| tool.name != *name) {
                 tracing::warn!(

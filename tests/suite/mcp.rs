@@ -274,3 +274,22 @@ async fn an_exit_is_noticed_while_a_grandchild_holds_the_output() {
     assert_eq!(run_scripted(&dsh, &mut viewer).await, "ran");
     eventually("the grandchild's end", async || dsh.path("ended").exists()).await;
 }
+
+#[tokio::test]
+#[ignore = "waits 30 s"]
+async fn a_child_that_ignores_initialize_is_asked_to_discover() {
+    let script = in_repository("tests/tools/scripted-mcp.sh");
+    let config = format!(
+        r#"[mcp.sh]
+        command = 'sh'
+        args = ['-c', '''read -r line; case $line in *server/discover*) ;; *) exec sleep 100 ;; esac
+            id=${{line#*'"id":'}}; printf "$GREETING" "${{id%%[!0-9]*}}"; exec sh "$0"''', {script:?}]
+        allow = ['*']
+        env.AFTER_LIST = 'touch listed'
+        env.GREETING = '{{"jsonrpc":"2.0","id":%s,"result":{{"resultType":"complete","supportedVersions":["2026-07-28"],"capabilities":{{"tools":{{}}}},"ttlMs":0,"cacheScope":"private"}}}}\n'"#
+    );
+    let (dsh, mut viewer) = start(Chat, &config).await;
+    tokio::time::sleep(std::time::Duration::from_secs(30)).await;
+    eventually("the list", async || dsh.path("listed").exists()).await;
+    assert_eq!(run_scripted(&dsh, &mut viewer).await, "ran");
+}
