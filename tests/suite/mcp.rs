@@ -293,3 +293,12 @@ async fn a_child_that_ignores_initialize_is_asked_to_discover() {
     eventually("the list", async || dsh.path("listed").exists()).await;
     assert_eq!(run_scripted(&dsh, &mut viewer).await, "ran");
 }
+
+#[tokio::test]
+async fn sighup_stops_the_service_and_its_child() {
+    let script = r#"AFTER_LIST = "trap 'touch ended; exit' TERM; touch listed; sleep 100 & wait""#;
+    let mut dsh = Dsh::start(Chat, &scripted(script)).await;
+    eventually("the list", async || dsh.path("listed").exists()).await;
+    assert_eq!(dsh.stop("HUP").await, Some(0));
+    assert!(dsh.path("ended").exists());
+}

@@ -78,10 +78,27 @@ pub fn stop_signal(on_interrupt: bool) -> std::io::Result<impl Future<Output = (
     drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
     let [mut terminate, mut interrupt] =
         [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    // A handler would undo `nohup`.
+    let mut hangup = if is_hangup_ignored() { None } else { Some(signal(SignalKind::hangup())?) };
     Ok(async move {
         tokio::select! {
+            Some(()) = async { hangup.as_mut()?.recv().await } => {}
             _ = terminate.recv() => {}
             _ = interrupt.recv(), if on_interrupt => {}
         }
     })
+}
+
+/// Asking `sigaction` would take unsafe code.
+fn is_hangup_ignored() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    match mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok()) {
+        Some(ignored) => ignored & (1 << (libc::SIGHUP - 1)) != 0,
+        // A child inherits an ignored signal, and so survives it.
+        None => std::process::Command::new("/bin/sh")
+            .args(["-c", "kill -HUP $$"])
+            .status()
+            .is_ok_and(|exit| exit.success()),
+    }
 }
