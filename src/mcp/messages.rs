@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 
 use dsh_storage::json;
+use rmcp::model::ErrorCode;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -57,21 +58,42 @@ impl<'a> Members<'a> {
 pub(super) fn mend(message: &[u8]) -> String {
     let text = String::from_utf8_lossy(message);
     let text = json::well_formed(text.trim_start_matches('\u{feff}').trim());
+    let text = only_item(&text).unwrap_or(&text);
     if !text.starts_with('{') {
-        return text.into_owned();
+        return text.to_owned();
     }
-    match Members::of(&text) {
+    match Members::of(text) {
         Some(members) => mend_response(&members).unwrap_or_else(|| text.to_string()),
         None => {
-            let text = strict_json(&text);
+            let text = strict_json(text);
             Members::of(&text).and_then(|members| mend_response(&members)).unwrap_or(text)
         }
     }
 }
 
+/// The message in a batch of one. We send no batches, so no answer comes in a longer one.
+fn only_item(batch: &str) -> Option<&str> {
+    serde_json::from_str::<[&RawValue; 1]>(batch).ok().map(|[item]| item.get())
+}
+
+/// rmcp takes only an object with a numeric code and a message. Any other error becomes the message.
+fn mend_error(json: &str) -> Value {
+    let error = Members::of(json).unwrap_or_default();
+    match (error.get::<i32>("code"), error.get::<String>("message")) {
+        (Some(code), Some(message)) => {
+            json!({"code": code, "message": message, "data": error.get::<Value>("data")})
+        }
+        _ => json!({"code": ErrorCode::INTERNAL_ERROR, "message": results::as_text(json)}),
+    }
+}
+
 /// `None` for a message that is left as it is.
 fn mend_response(message: &Members<'_>) -> Option<String> {
-    let (id, result) = (message.raw("id")?, message.raw("result")?);
+    let id = message.raw("id")?;
+    if let (None, Some(error)) = (message.raw("result"), message.raw("error")) {
+        return Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{}}}"#, mend_error(error)));
+    }
+    let result = message.raw("result")?;
     let members = Members::of(result);
     let mended = match &members {
         Some(members) if results::is_tool_result(members) => results::mend(members),

@@ -64,7 +64,7 @@ fn encode(parts: Vec<Part>, is_error: bool) -> Value {
 }
 
 /// What a JSON string holds, or any other value as it is written.
-fn as_text(json: &str) -> String {
+pub(super) fn as_text(json: &str) -> String {
     serde_json::from_str(json).unwrap_or_else(|_| json.to_owned())
 }
 

@@ -302,3 +302,18 @@ async fn sighup_stops_the_service_and_its_child() {
     assert_eq!(dsh.stop("HUP").await, Some(0));
     assert!(dsh.path("ended").exists());
 }
+
+#[tokio::test]
+async fn an_odd_error_or_a_batch_of_one_answers_the_call() {
+    let script = r#"ON_CALL = 'sed "s/ID/$id/" answer; continue'"#;
+    let (dsh, mut viewer) = start(Chat, &scripted(script)).await;
+    for answer in [
+        r#"{"jsonrpc":"2.0","id":ID,"error":"disk full"}"#,
+        r#"{"jsonrpc":"2.0","id":ID,"error":{"code":"E1","message":"disk full"}}"#,
+        r#"{"id":ID,"result":null,"error":{"code":1,"message":"disk full"}}"#,
+        r#"[{"jsonrpc":"2.0","id":ID,"result":{"content":["disk full"]}}]"#,
+    ] {
+        std::fs::write(dsh.path("answer"), format!("{answer}\n")).unwrap();
+        assert!(run_scripted(&dsh, &mut viewer).await.contains("disk full"), "{answer}");
+    }
+}
