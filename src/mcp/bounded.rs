@@ -8,17 +8,21 @@ use rmcp::model::JsonRpcMessage;
 use rmcp::service::{RoleClient, RxJsonRpcMessage, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 
+use super::messages::Mender;
+
 /// The server's further requests are passed over.
 const MOST_UNANSWERED: isize = 64;
 
 pub(super) struct Bounded<T> {
     transport: T,
+    /// Told of every message that is sent.
+    mender: Mender,
     unanswered: Arc<AtomicIsize>,
 }
 
 impl<T> Bounded<T> {
-    pub fn new(transport: T) -> Self {
-        Self { transport, unanswered: Arc::default() }
+    pub fn new(transport: T, mender: Mender) -> Self {
+        Self { transport, mender, unanswered: Arc::default() }
     }
 }
 
@@ -35,9 +39,13 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Bounded<T> {
         message: TxJsonRpcMessage<RoleClient>,
     ) -> impl Future<Output = Result<(), T::Error>> + Send + 'static {
         let is_answer = matches!(message, JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_));
+        let (request_id, mender) = (self.mender.note_sent(&message), self.mender.clone());
         let (sending, unanswered) = (self.transport.send(message), self.unanswered.clone());
         async move {
             let outcome = sending.await;
+            if let (Some(id), Err(_)) = (request_id, &outcome) {
+                mender.forget(&id);
+            }
             if is_answer {
                 unanswered.fetch_sub(1, Ordering::Relaxed);
             }

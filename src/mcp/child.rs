@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::io::StreamReader;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::messages::{MESSAGE_BYTES, mend, read_line};
+use super::messages::{MESSAGE_BYTES, Mender, read_line};
 use super::thread::Shutdown;
 use crate::config::McpConfig;
 
@@ -33,6 +33,7 @@ const LAST_OUTPUT_WITHIN: Duration = Duration::from_millis(100);
 pub(super) fn start(
     config: &McpConfig,
     shutdown: &Shutdown,
+    mender: Mender,
 ) -> anyhow::Result<impl Transport<RoleClient> + use<>> {
     let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
     let mut child = Command::new(config.command.as_deref().unwrap_or_default())
@@ -52,7 +53,7 @@ pub(super) fn start(
     let (output, input) = child.stdout.take().zip(child.stdin.take()).context("it has no pipes")?;
     let unwanted = shutdown.begun.child_token();
     let exited = CancellationToken::new();
-    let lines = mended_lines(output, exited.clone(), unwanted.clone().drop_guard());
+    let lines = mended_lines(output, mender, exited.clone(), unwanted.clone().drop_guard());
     let lines = StreamReader::new(Box::pin(lines));
     let group =
         child.id().and_then(|id| Pid::from_raw(id.cast_signed())).context("it has no id")?;
@@ -69,11 +70,12 @@ pub(super) fn start(
 /// A line that is too long passes unchanged, in pieces. rmcp then fails the call that it answers.
 fn mended_lines(
     output: ChildStdout,
+    mender: Mender,
     exited: CancellationToken,
     in_use: DropGuard,
 ) -> impl Stream<Item = std::io::Result<Bytes>> {
-    let state = (BufReader::new(output), exited, in_use);
-    stream::try_unfold(state, async |(mut output, exited, in_use)| {
+    let state = (BufReader::new(output), mender, exited, in_use);
+    stream::try_unfold(state, async |(mut output, mender, exited, in_use)| {
         // A process that the child started may hold the pipe open after the child's exit.
         let abandoned = async {
             exited.cancelled().await;
@@ -88,9 +90,9 @@ fn mended_lines(
             return Ok(None);
         }
         if line.ends_with(b"\n") {
-            line = (mend(&line) + "\n").into_bytes();
+            line = (mender.mend(&line) + "\n").into_bytes();
         }
-        Ok(Some((line.into(), (output, exited, in_use))))
+        Ok(Some((line.into(), (output, mender, exited, in_use))))
     })
 }
 

@@ -17,6 +17,7 @@ use tokio::time::timeout;
 use super::bounded::Bounded;
 use super::child;
 use super::http::HttpClient;
+use super::messages::Mender;
 use super::thread::Shutdown;
 use crate::config::McpConfig;
 use crate::config::variables::{self, from_environment};
@@ -87,9 +88,11 @@ pub(super) async fn connect(
 ) -> anyhow::Result<Connection> {
     let open = async |mode| {
         let (doubt, stop) = (doubt.clone(), shutdown.begun.child_token());
+        let mender = Mender::default();
         let opened = match &config.url {
             Some(url) => {
-                let transport = Bounded::new(over_http(url, config, doubt.clone())?);
+                let transport =
+                    Bounded::new(over_http(url, config, doubt.clone(), mender.clone())?, mender);
                 timeout(
                     ANSWER_WITHIN,
                     serve_client_with_lifecycle_and_ct(doubt, transport, mode, stop),
@@ -97,7 +100,8 @@ pub(super) async fn connect(
                 .await
             }
             None => {
-                let transport = Bounded::new(child::start(config, shutdown)?);
+                let transport =
+                    Bounded::new(child::start(config, shutdown, mender.clone())?, mender);
                 timeout(
                     ANSWER_WITHIN,
                     serve_client_with_lifecycle_and_ct(doubt, transport, mode, stop),
@@ -128,6 +132,7 @@ fn over_http(
     url: &str,
     config: &McpConfig,
     doubt: Doubt,
+    mender: Mender,
 ) -> anyhow::Result<StreamableHttpClientTransport<HttpClient>> {
     if let Some(missing) = secret_variables(config).find(|name| from_environment(name).is_none()) {
         bail!("{missing} is not set");
@@ -138,7 +143,7 @@ fn over_http(
         // A call that waited for its turn here would use up its timeout.
         .max_concurrent_requests(usize::MAX);
     options.auth_header = config.token_env.as_deref().and_then(from_environment);
-    let client = HttpClient { client: http_client(&url.parse()?)?, doubt };
+    let client = HttpClient { client: http_client(&url.parse()?)?, doubt, mender };
     Ok(StreamableHttpClientTransport::with_client(client, options))
 }
 

@@ -8,13 +8,17 @@ use futures_util::{StreamExt, TryStreamExt};
 use sse_stream::{Error, Sse};
 use tokio::io::AsyncBufRead;
 
-use super::messages::{MESSAGE_BYTES, mend, read_line, too_large};
+use super::messages::{MESSAGE_BYTES, Mender, read_line, too_large};
 
 pub(super) type Events = BoxStream<'static, Result<Sse, Error>>;
 
-pub(super) fn events(body: impl AsyncBufRead + Send + Unpin + 'static) -> Events {
+pub(super) fn events(body: impl AsyncBufRead + Send + Unpin + 'static, mender: Mender) -> Events {
     let events = stream::try_unfold(body, async |mut body| {
         io::Result::Ok(next_event(&mut body).await?.map(|event| (event, body)))
+    });
+    let events = events.map_ok(move |mut event| {
+        event.data = event.data.map(|data| mender.mend(data.as_bytes()));
+        event
     });
     events.map_err(|error| Error::Body(error.into())).boxed()
 }
@@ -32,7 +36,6 @@ async fn next_event(body: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Option
             return Ok(None);
         }
         if text.is_empty() && event != Sse::default() {
-            event.data = event.data.map(|data| mend(data.as_bytes()));
             return Ok(Some(event));
         }
         let (field, value) = text.split_once(':').unwrap_or((text, ""));

@@ -23,7 +23,7 @@ use tokio_util::io::StreamReader;
 
 use super::connect::Doubt;
 use super::events::{Events, events};
-use super::messages::{MESSAGE_BYTES, mend, too_large};
+use super::messages::{MESSAGE_BYTES, Mender, too_large};
 
 const MOST_REDIRECTS: usize = 5;
 const ERROR_BODY_BYTES: usize = 64 << 10;
@@ -39,6 +39,7 @@ type Headers = HashMap<HeaderName, HeaderValue>;
 pub(super) struct HttpClient {
     pub client: reqwest::Client,
     pub doubt: Doubt,
+    pub mender: Mender,
 }
 
 fn failure(cause: impl Into<anyhow::Error>) -> Error {
@@ -158,13 +159,13 @@ impl StreamableHttpClient for HttpClient {
         }
         let session = header(&response, HEADER_SESSION_ID).map(str::to_owned);
         if is_event_stream(&response) {
-            return Ok(Reply::Sse(events(body(response)), session));
+            return Ok(Reply::Sse(events(body(response), self.mender.clone()), session));
         }
         let bytes = start_of(response, MESSAGE_BYTES).await.map_err(failure)?;
         if bytes.len() == MESSAGE_BYTES {
             return Err(failure(too_large()));
         }
-        let answer = serde_json::from_str(&mend(&bytes))
+        let answer = serde_json::from_str(&self.mender.mend(&bytes))
             .map_err(|_| failure(anyhow!("its answer is not a JSON-RPC message")))?;
         Ok(Reply::Json(answer, session))
     }
@@ -192,7 +193,7 @@ impl StreamableHttpClient for HttpClient {
                 let has_ended = session.is_some() && refusal.blames_session();
                 Err(if has_ended { Error::SessionExpired } else { refusal.into_error() })
             }
-            _ if is_event_stream(&response) => Ok(events(body(response))),
+            _ if is_event_stream(&response) => Ok(events(body(response), self.mender.clone())),
             _ => Err(Error::ServerDoesNotSupportSse),
         }
     }

@@ -1,11 +1,15 @@
 //! Mends what a server sends before rmcp reads it. rmcp drops or refuses a whole message for one odd
 //! part, and so would lose the result of a tool that has run, or all of a server's tools.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
+use std::sync::Arc;
 
 use dsh_storage::json;
-use rmcp::model::ErrorCode;
+use parking_lot::Mutex;
+use rmcp::model::{
+    ClientJsonRpcMessage, ClientNotification, ClientRequest, ErrorCode, JsonRpcMessage,
+};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -55,19 +59,76 @@ impl<'a> Members<'a> {
     }
 }
 
-pub(super) fn mend(message: &[u8]) -> String {
-    let text = String::from_utf8_lossy(message);
-    let text = json::well_formed(text.trim_start_matches('\u{feff}').trim());
-    let text = only_item(&text).unwrap_or(&text);
-    if !text.starts_with('{') {
-        return text.to_owned();
-    }
-    match Members::of(text) {
-        Some(members) => mend_response(&members).unwrap_or_else(|| text.to_string()),
-        None => {
-            let text = strict_json(text);
-            Members::of(&text).and_then(|members| mend_response(&members)).unwrap_or(text)
+#[derive(Clone, Copy)]
+enum Asked {
+    Call,
+    List,
+}
+
+/// Remembers what each open request asked for, since a tool's value can look like any other result.
+#[derive(Clone, Default)]
+pub(super) struct Mender(Arc<Mutex<HashMap<String, Asked>>>);
+
+impl Mender {
+    /// Returns the id of a request that is now remembered.
+    pub fn note_sent(&self, message: &ClientJsonRpcMessage) -> Option<String> {
+        if let JsonRpcMessage::Notification(sent) = message
+            && let ClientNotification::CancelledNotification(cancelled) = &sent.notification
+        {
+            self.forget(&json!(cancelled.params.request_id).to_string());
         }
+        let JsonRpcMessage::Request(sent) = message else { return None };
+        let asked = match sent.request {
+            ClientRequest::CallToolRequest(_) => Asked::Call,
+            ClientRequest::ListToolsRequest(_) => Asked::List,
+            _ => return None,
+        };
+        self.0.lock().insert(sent.id.to_string(), asked);
+        Some(sent.id.to_string())
+    }
+
+    pub fn forget(&self, id: &str) {
+        self.take(id);
+    }
+
+    /// Some servers return a numeric id as a string.
+    fn take(&self, id: &str) -> Option<Asked> {
+        self.0.lock().remove(id.trim_matches('"'))
+    }
+
+    pub fn mend(&self, message: &[u8]) -> String {
+        let text = String::from_utf8_lossy(message);
+        let text = json::well_formed(text.trim_start_matches('\u{feff}').trim());
+        let text = only_item(&text).unwrap_or(&text);
+        if !text.starts_with('{') {
+            return text.to_owned();
+        }
+        match Members::of(text) {
+            Some(members) => self.mend_response(&members).unwrap_or_else(|| text.to_owned()),
+            None => {
+                let text = strict_json(text);
+                Members::of(&text).and_then(|members| self.mend_response(&members)).unwrap_or(text)
+            }
+        }
+    }
+
+    /// `None` for a message that is left as it is.
+    fn mend_response(&self, message: &Members<'_>) -> Option<String> {
+        let id = message.raw("id")?;
+        if let (None, Some(error)) = (message.raw("result"), message.raw("error")) {
+            self.forget(id);
+            return Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{}}}"#, mend_error(error)));
+        }
+        let result = message.0.get("result")?.get();
+        let mended = match (self.take(id)?, Members::of(result)) {
+            (Asked::List, list) => mend_tool_list(&list?)?,
+            (Asked::Call, Some(members)) if is_unfinished(&members) => return None,
+            (Asked::Call, Some(members)) if results::is_tool_result(&members) => {
+                results::mend(&members)
+            }
+            (Asked::Call, _) => results::of_bare_value(result),
+        };
+        Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{mended}}}"#))
     }
 }
 
@@ -87,28 +148,8 @@ fn mend_error(json: &str) -> Value {
     }
 }
 
-/// `None` for a message that is left as it is.
-fn mend_response(message: &Members<'_>) -> Option<String> {
-    let id = message.raw("id")?;
-    if let (None, Some(error)) = (message.raw("result"), message.raw("error")) {
-        return Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{}}}"#, mend_error(error)));
-    }
-    let result = message.raw("result")?;
-    let members = Members::of(result);
-    let mended = match &members {
-        Some(members) if results::is_tool_result(members) => results::mend(members),
-        Some(members) if members.raw("tools").is_some() => mend_tool_list(members)?,
-        Some(members) if is_of_the_protocol(members) => return None,
-        // Only a tool's handler can have given anything else.
-        _ => results::of_bare_value(result),
-    };
-    Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{mended}}}"#))
-}
-
-fn is_of_the_protocol(result: &Members<'_>) -> bool {
-    result.has_only(&["_meta", "resultType"])
-        || result.get::<String>("resultType").is_some_and(|kind| kind != "complete")
-        || ["protocolVersion", "supportedVersions"].iter().any(|key| result.raw(key).is_some())
+fn is_unfinished(result: &Members<'_>) -> bool {
+    matches!(result.get("resultType"), Some("input_required" | "task"))
 }
 
 /// Keeps only what we use of each tool.

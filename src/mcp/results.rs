@@ -20,6 +20,7 @@ enum Part {
 
 pub(super) fn is_tool_result(result: &Members<'_>) -> bool {
     ["content", "structuredContent", "isError"].iter().any(|key| result.raw(key).is_some())
+        || result.has_only(&["content", "structuredContent", "isError", "_meta", "resultType"])
 }
 
 pub(super) fn mend(result: &Members<'_>) -> Value {
@@ -28,7 +29,7 @@ pub(super) fn mend(result: &Members<'_>) -> Value {
         None => result.raw("content").into_iter().collect(),
     };
     let mut parts = Vec::new();
-    for part in given.into_iter().filter(|json| *json != "null").map(read_part) {
+    for part in given.into_iter().filter(|json| *json != "null").flat_map(read_with_caption) {
         let is_crowded = parts.len() >= limits::CONTENT_PARTS;
         match (parts.last_mut(), part) {
             (Some(Part::Text(last)), Part::Text(text)) if is_crowded => last.extend(["\n", &text]),
@@ -66,6 +67,15 @@ fn encode(parts: Vec<Part>, is_error: bool) -> Value {
 /// What a JSON string holds, or any other value as it is written.
 pub(super) fn as_text(json: &str) -> String {
     serde_json::from_str(json).unwrap_or_else(|_| json.to_owned())
+}
+
+fn read_with_caption(json: &str) -> impl Iterator<Item = Part> {
+    let part = read_part(json);
+    let caption = match part {
+        Part::Image(_) => Members::of(json).and_then(|image| image.raw("text")),
+        Part::Text(_) => None,
+    };
+    std::iter::once(part).chain(caption.map(|text| Part::Text(as_text(text))))
 }
 
 fn read_part(json: &str) -> Part {
@@ -134,12 +144,10 @@ fn add_structured(parts: &mut Vec<Part>, json: &str) {
         Part::Image(_) => None,
     });
     let texts: Vec<_> = texts.collect();
-    let structured = match parse(json) {
-        Some(value) if Said::new(&texts).holds(&value) => return,
-        Some(value) => value.to_string(),
-        None if texts.contains(&json) => return,
-        None => json.to_owned(),
-    };
+    if texts.contains(&json) || parse(json).is_some_and(|value| is_repeated(&value, &texts)) {
+        return;
+    }
+    let structured = compact(json);
     // A long result loses its end, so a short structure then goes first.
     let text_bytes: usize = texts.iter().map(|text| text.len()).sum();
     let goes_first = text_bytes + structured.len() > limits::TOOL_RESULT_BYTES
@@ -151,46 +159,35 @@ fn parse(json: &str) -> Option<Value> {
     if json.len() > COMPARED_BYTES { None } else { dsh_storage::json::parse(json).ok() }
 }
 
-fn without_spaces(text: &str) -> String {
-    text.split_ascii_whitespace().collect()
+/// Removes the space between tokens without parsing, which would round large numbers.
+fn compact(json: &str) -> String {
+    let (mut in_string, mut is_escaped) = (false, false);
+    let is_kept = |next: &char| {
+        in_string ^= *next == '"' && !is_escaped;
+        is_escaped = *next == '\\' && !is_escaped;
+        in_string || !next.is_ascii_whitespace()
+    };
+    json.chars().filter(is_kept).collect()
 }
 
-/// What the text of a result says already.
-struct Said<'a> {
-    texts: &'a [&'a str],
-    /// Each text as JSON, or as a string if it is not.
-    values: Vec<Value>,
-}
-
-impl<'a> Said<'a> {
-    fn new(texts: &'a [&'a str]) -> Self {
-        let value = |text: &&str| parse(text).unwrap_or_else(|| Value::from(*text));
-        let is_compared = texts.iter().map(|text| text.len()).sum::<usize>() <= COMPARED_BYTES;
-        Self { texts, values: if is_compared { texts.iter().map(value).collect() } else { vec![] } }
+/// Whether the texts give the same value as the structure.
+fn is_repeated(structured: &Value, texts: &[&str]) -> bool {
+    if texts.iter().map(|text| text.len()).sum::<usize>() > COMPARED_BYTES {
+        return false;
     }
-
-    fn holds(&self, value: &Value) -> bool {
-        let is_quoted = || {
-            let json = without_spaces(&value.to_string());
-            self.texts.iter().any(|text| without_spaces(text).contains(&json))
-        };
-        let is_part = |value: &Value, index: usize| {
-            self.values.get(index) == Some(value) || value.as_str() == Some(self.texts[index])
-        };
-        if (0..self.texts.len()).any(|index| is_part(value, index)) {
-            return true;
-        }
-        match value {
-            // SDKs put a value that is not an object under one key, such as `result`.
-            Value::Object(members) if members.len() == 1 => {
-                members.values().all(|inner| self.holds(inner)) || is_quoted()
-            }
-            // They give a list as one text for each item.
-            Value::Array(items) if !items.is_empty() && items.len() == self.texts.len() => {
-                items.iter().enumerate().all(|(index, item)| is_part(item, index)) || is_quoted()
-            }
-            Value::Object(_) | Value::Array(_) => is_quoted(),
-            _ => false,
-        }
-    }
+    let equals = |value: &Value, text: &str| {
+        value.as_str() == Some(text) || parse(text).as_ref() == Some(value)
+    };
+    let is_a_text = |value| texts.iter().any(|text| equals(value, text));
+    // SDKs put a value that is not an object under `result`, and give a list as one text for each item.
+    let wrapper = structured.as_object().filter(|members| members.len() == 1);
+    let wrapped = wrapper.and_then(|members| members.get("result"));
+    let is_itemized = |items: &Vec<Value>| {
+        !items.is_empty()
+            && items.len() == texts.len()
+            && items.iter().zip(texts).all(|(item, text)| equals(item, text))
+    };
+    is_a_text(structured)
+        || wrapped
+            .is_some_and(|value| is_a_text(value) || value.as_array().is_some_and(is_itemized))
 }

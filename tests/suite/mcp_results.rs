@@ -49,7 +49,8 @@ async fn structured_content_is_shown_unless_the_text_holds_it() {
     assert_shown(&[
         (with("Found 1.", json!({"n": 1})), &["Found 1.", r#"{"n":1}"#]),
         (with(r#"{"b": 2.0, "a": 1}"#, json!({"a": 1, "b": 2.0})), &[r#"{"b": 2.0, "a": 1}"#]),
-        (with("Got {\n \"a\": 1\n}", json!({"a": 1})), &["Got {\n \"a\": 1\n}"]),
+        (with("false", json!({"deleted": false})), &["false", r#"{"deleted":false}"#]),
+        (with(r#"{"a":"x y"}"#, json!({"a": "xy"})), &[r#"{"a":"x y"}"#, r#"{"a":"xy"}"#]),
         (with("fig", json!({"result": "fig"})), &["fig"]),
         (
             json!({"content": items, "structuredContent": {"result": ["fig", "lime"]}}),
@@ -90,6 +91,12 @@ async fn an_odd_part_costs_nothing_but_itself() {
         (among(json!("bare")), &["Done.", "bare"]),
         (among(Value::Null), &["Done."]),
         (json!({"content": "Done.", "isError": "no", "_meta": 1}), &["Done."]),
+        (
+            among(json!({"type": "image", "data": "PHN2Zy8+", "text": "A map."})),
+            &["Done.", not_an_image, "A map."],
+        ),
+        (json!({"tools": ["saw"], "total": 1}), &[r#"{"tools":["saw"],"total":1}"#]),
+        (Value::Null, &["null"]),
         (json!({"answer": 42}), &[r#"{"answer":42}"#]),
     ])
     .await;
@@ -151,4 +158,11 @@ async fn the_results_from_bug_reports_reach_the_model() {
         &["cut here \u{fffd}"],
     ];
     assert_eq!(shown(&["structured", "wrong-mime", "half-emoji"].map(read)).await, expected);
+}
+
+#[tokio::test]
+async fn numbers_in_structured_content_keep_their_digits() {
+    let structured = r#"{"id":12345678901234567890123,"price":1.10}"#;
+    let result = format!(r#"{{"content":[],"structuredContent":{structured}}}"#);
+    assert_eq!(shown(&[result.into_bytes()]).await, [[structured]]);
 }
