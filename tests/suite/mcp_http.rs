@@ -22,6 +22,8 @@ pub struct Behaviour {
     /// What every call gives, as it is sent. Otherwise a call gives its tool's name.
     pub result: Option<Vec<u8>>,
     pub answers_in_events: bool,
+    /// What follows the data of an answer's event, in place of a blank line in CRLF.
+    event_end: Option<&'static str>,
     only_discovers: bool,
     /// Requests in any other session are refused, with this status.
     session: Option<(&'static str, StatusCode)>,
@@ -158,7 +160,8 @@ async fn answer(State(server): State<ToolServer>, head: Parts, body: Bytes) -> R
     let message =
         [format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"#).as_bytes(), &result, b"}"].concat();
     let mut response = if behaviour.answers_in_events {
-        (EVENT_STREAM, [b"event: message\r\ndata: ", &message[..], b"\r\n\r\n"].concat())
+        let end = behaviour.event_end.unwrap_or("\r\n\r\n");
+        (EVENT_STREAM, [b"event: message\r\ndata: ", &message[..], end.as_bytes()].concat())
     } else {
         ([("content-type", "application/json")], message)
     }
@@ -358,5 +361,16 @@ async fn a_list_that_is_refused_leaves_the_connection_and_the_tools() {
         eventually("the warning", async || dsh.log().contains("did not list its tools")).await;
         assert_eq!(call(&dsh, &mut viewer, "mcp__web__run").await["content"], text("run"));
         assert!(!dsh.log().contains("was lost"));
+    }
+}
+
+#[tokio::test]
+async fn an_event_may_end_in_carriage_returns_or_with_the_stream() {
+    let server = ToolServer::offering(&["run"]).await;
+    server.behaviour.lock().answers_in_events = true;
+    let (dsh, mut viewer) = server.start("").await;
+    for end in ["\r\r", "\r\r: more\r", "\n", ""] {
+        server.behaviour.lock().event_end = Some(end);
+        assert_eq!(call(&dsh, &mut viewer, "mcp__web__run").await["content"], text("run"));
     }
 }
