@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use rmcp::ServiceError;
-use rmcp::model::Tool;
+use rmcp::model::{PaginatedRequestParams, Tool};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -30,6 +30,11 @@ const LATER_WAIT: Duration = Duration::from_millis(100);
 const REFRESH_WAIT: Duration = Duration::from_millis(500);
 /// Bounds what a flood of changes, or of new sessions, costs the server.
 const BETWEEN_REFRESHES: Duration = Duration::from_millis(100);
+/// A list that goes stale this soon after it was read is asked for ever more slowly, until a turn
+/// needs it. Some servers announce a change after every list.
+const SETTLES_WITHIN: Duration = Duration::from_secs(1);
+const LONGEST_REFRESH_DELAY: Duration = Duration::from_secs(60);
+const MOST_PAGES: usize = 1000;
 const LOGGED_ERROR_CHARS: usize = 2000;
 
 pub(super) struct Server {
@@ -49,6 +54,8 @@ struct Link {
     tools: Vec<Arc<McpTool>>,
     /// The list may have changed since it was last asked for.
     is_stale: bool,
+    /// A turn has found the list stale since it was last asked for.
+    is_needed: bool,
     /// Set while a list is on its way.
     turns_wait_until: Option<Instant>,
     /// Zero unless the last try to connect failed.
@@ -86,6 +93,15 @@ impl Server {
 
     pub async fn tools(self: &Arc<Self>) -> Vec<Arc<McpTool>> {
         self.connect_if_due();
+        self.link.send_if_modified(|link| {
+            let is_first_need =
+                link.is_stale && !link.is_needed && matches!(link.stage, Stage::Up(_));
+            if is_first_need {
+                link.is_needed = true;
+                link.turns_wait_until = Some(Instant::now() + REFRESH_WAIT);
+            }
+            is_first_need
+        });
         let mut changes = self.link.subscribe();
         let deadline = changes.borrow().turns_wait_until;
         if let Some(until) = deadline.filter(|until| Instant::now() < *until) {
@@ -189,8 +205,19 @@ impl Server {
     /// Returns when the connection has failed, or has been replaced.
     async fn refresh_until_lost(self: &Arc<Self>, connection: &Arc<Connection>) {
         let mut changes = self.link.subscribe();
+        let mut delay = Duration::ZERO;
         loop {
+            let listed_at = Instant::now();
             changes.wait_for(|link| link.is_stale || !link.uses(connection)).await.ok();
+            delay = if listed_at.elapsed() < SETTLES_WITHIN {
+                (delay * 2).clamp(BETWEEN_REFRESHES, LONGEST_REFRESH_DELAY)
+            } else {
+                Duration::ZERO
+            };
+            timeout(delay, changes.wait_for(|link| link.is_needed || !link.uses(connection)))
+                .await
+                .ok();
+            let was_needed = changes.borrow().is_needed;
             if !changes.borrow().uses(connection) {
                 return;
             }
@@ -215,7 +242,7 @@ impl Server {
                 if let Some(tools) = tools {
                     link.tools = tools;
                 }
-                if !link.is_stale {
+                if !link.is_stale || (was_needed && !link.is_needed) {
                     link.turns_wait_until = None;
                 }
             });
@@ -224,8 +251,21 @@ impl Server {
     }
 
     async fn list(&self, connection: &Connection) -> Result<Vec<Tool>, ServiceError> {
-        self.link.send_modify(|link| link.is_stale = false);
-        connection.list_all_tools().await
+        self.link.send_modify(|link| {
+            link.is_stale = false;
+            link.is_needed = false;
+        });
+        let (mut tools, mut cursors, mut params) = (Vec::new(), HashSet::new(), None);
+        for _ in 0..MOST_PAGES {
+            let page = connection.list_tools(params).await?;
+            tools.extend(page.tools);
+            // Some servers give the same cursor for ever.
+            let Some(cursor) = page.next_cursor.filter(|it| cursors.insert(it.clone())) else {
+                break;
+            };
+            params = Some(PaginatedRequestParams::default().with_cursor(Some(cursor)));
+        }
+        Ok(tools)
     }
 
     fn offered(self: &Arc<Self>, mut listed: Vec<Tool>) -> Vec<Arc<McpTool>> {

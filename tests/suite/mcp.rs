@@ -317,3 +317,13 @@ async fn an_odd_error_or_a_batch_of_one_answers_the_call() {
         assert!(run_scripted(&dsh, &mut viewer).await.contains("disk full"), "{answer}");
     }
 }
+
+#[tokio::test]
+async fn a_child_that_announces_a_change_after_every_list_is_not_polled() {
+    let notice = r#"{"jsonrpc":"2.0","method":"notifications/tools/list_changed"}"#;
+    let script = format!("NOTICE = '{notice}'\nAFTER_LIST = 'echo >> lists; echo \"$NOTICE\"'");
+    let (dsh, mut viewer) = start(Chat, &scripted(&script)).await;
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    assert!(std::fs::read(dsh.path("lists")).unwrap().len() < 10);
+    assert_eq!(run_scripted(&dsh, &mut viewer).await, "ran");
+}

@@ -25,6 +25,7 @@ pub struct Behaviour {
     /// What follows the data of an answer's event, in place of a blank line in CRLF.
     event_end: Option<&'static str>,
     only_discovers: bool,
+    next_cursor: Option<&'static str>,
     /// Requests in any other session are refused, with this status.
     session: Option<(&'static str, StatusCode)>,
     /// The answer to requests for `/mcp`.
@@ -143,7 +144,7 @@ async fn answer(State(server): State<ToolServer>, head: Parts, body: Bytes) -> R
         }
         "tools/list" => {
             behaviour.lists += 1;
-            json!({"tools": behaviour.tools})
+            json!({"tools": behaviour.tools, "nextCursor": behaviour.next_cursor})
         }
         _ => {
             behaviour.calls += 1;
@@ -373,4 +374,12 @@ async fn an_event_may_end_in_carriage_returns_or_with_the_stream() {
         server.behaviour.lock().event_end = Some(end);
         assert_eq!(call(&dsh, &mut viewer, "mcp__web__run").await["content"], text("run"));
     }
+}
+
+#[tokio::test]
+async fn a_cursor_that_repeats_ends_the_list() {
+    let server = ToolServer::offering(&["run"]).await;
+    server.behaviour.lock().next_cursor = Some("same");
+    let (dsh, mut viewer) = server.start("").await;
+    assert_eq!(offered(&dsh, &mut viewer).await, ["mcp__web__run"]);
 }
