@@ -28,25 +28,25 @@ use crate::redact::Redactor;
 pub(super) const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const LISTEN_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
-pub(super) type Connection = RunningService<RoleClient, Doubt>;
+pub(super) type Connection = RunningService<RoleClient, RefreshTrigger>;
 
-/// Raised when a server's tools may have changed, or the server may have gone.
+/// Has the tools listed again. Fired when a server's tools may have changed, or it may have gone.
 #[derive(Clone)]
-pub(super) struct Doubt(Arc<dyn Fn() + Send + Sync>);
+pub(super) struct RefreshTrigger(Arc<dyn Fn() + Send + Sync>);
 
-impl Doubt {
-    pub fn new(on_raise: impl Fn() + Send + Sync + 'static) -> Self {
-        Self(Arc::new(on_raise))
+impl RefreshTrigger {
+    pub fn new(on_fire: impl Fn() + Send + Sync + 'static) -> Self {
+        Self(Arc::new(on_fire))
     }
 
-    pub fn raise(&self) {
+    pub fn fire(&self) {
         self.0()
     }
 }
 
-impl ClientHandler for Doubt {
+impl ClientHandler for RefreshTrigger {
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.raise();
+        self.fire();
     }
 }
 
@@ -83,19 +83,19 @@ pub(super) fn register_secrets(config: &McpConfig, redactor: &Redactor) {
 /// can try them the other way round, but many older servers exit or fall silent at the newer one.
 pub(super) async fn connect(
     config: &McpConfig,
-    doubt: Doubt,
+    refresh: RefreshTrigger,
     shutdown: &Shutdown,
 ) -> anyhow::Result<Connection> {
     let open = async |mode| {
-        let (doubt, stop) = (doubt.clone(), shutdown.begun.child_token());
+        let (refresh, stop) = (refresh.clone(), shutdown.begun.child_token());
         let mender = Mender::default();
         let opened = match &config.url {
             Some(url) => {
                 let transport =
-                    Bounded::new(over_http(url, config, doubt.clone(), mender.clone())?, mender);
+                    Bounded::new(over_http(url, config, refresh.clone(), mender.clone())?, mender);
                 timeout(
                     ANSWER_WITHIN,
-                    serve_client_with_lifecycle_and_ct(doubt, transport, mode, stop),
+                    serve_client_with_lifecycle_and_ct(refresh, transport, mode, stop),
                 )
                 .await
             }
@@ -104,7 +104,7 @@ pub(super) async fn connect(
                     Bounded::new(child::start(config, shutdown, mender.clone())?, mender);
                 timeout(
                     ANSWER_WITHIN,
-                    serve_client_with_lifecycle_and_ct(doubt, transport, mode, stop),
+                    serve_client_with_lifecycle_and_ct(refresh, transport, mode, stop),
                 )
                 .await
             }
@@ -131,7 +131,7 @@ pub(super) async fn connect(
 fn over_http(
     url: &str,
     config: &McpConfig,
-    doubt: Doubt,
+    refresh: RefreshTrigger,
     mender: Mender,
 ) -> anyhow::Result<StreamableHttpClientTransport<HttpClient>> {
     if let Some(missing) = secret_variables(config).find(|name| from_environment(name).is_none()) {
@@ -143,7 +143,7 @@ fn over_http(
         // A call that waited for its turn here would use up its timeout.
         .max_concurrent_requests(usize::MAX);
     options.auth_header = config.token_env.as_deref().and_then(from_environment);
-    let client = HttpClient { client: http_client(&url.parse()?)?, doubt, mender };
+    let client = HttpClient { client: http_client(&url.parse()?)?, refresh, mender };
     Ok(StreamableHttpClientTransport::with_client(client, options))
 }
 
@@ -161,11 +161,11 @@ pub(super) async fn watch_tool_list(connection: &Connection) {
         let filter = SubscriptionFilter::builder().tools_list_changed().build();
         if let Ok(mut changes) = connection.listen(filter).await {
             // The list may have changed while nobody listened.
-            connection.service().raise();
+            connection.service().fire();
             while let Ok(Some(_)) = changes.next().await {
-                connection.service().raise();
+                connection.service().fire();
             }
-            connection.service().raise();
+            connection.service().fire();
         }
         tokio::time::sleep(LISTEN_AGAIN_AFTER).await;
     }

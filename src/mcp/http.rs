@@ -21,7 +21,7 @@ use serde_json::json;
 use tokio::io::{AsyncBufRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
-use super::connect::Doubt;
+use super::connect::RefreshTrigger;
 use super::events::{Events, events};
 use super::messages::{MESSAGE_BYTES, Mender, too_large};
 
@@ -38,7 +38,7 @@ type Headers = HashMap<HeaderName, HeaderValue>;
 #[derive(Clone)]
 pub(super) struct HttpClient {
     pub client: reqwest::Client,
-    pub doubt: Doubt,
+    pub refresh: RefreshTrigger,
     pub mender: Mender,
 }
 
@@ -48,6 +48,15 @@ fn failure(cause: impl Into<anyhow::Error>) -> Error {
     let kind = if is_unreachable { io::ErrorKind::NotConnected } else { io::ErrorKind::Other };
     // rmcp shows only the outermost error, which would not say what went wrong.
     Error::Client(io::Error::new(kind, format!("{cause:#}")))
+}
+
+/// The cause alone, without the names of rmcp's layers.
+pub(super) fn describe(error: &ServiceError) -> String {
+    let ServiceError::TransportSend(sending) = error else { return error.to_string() };
+    match sending.error.downcast_ref() {
+        Some(Error::Client(cause)) => cause.to_string(),
+        _ => sending.error.to_string(),
+    }
 }
 
 /// Whether the connection is of no more use. One request that fails, as with a 429, does not show that.
@@ -137,7 +146,7 @@ impl StreamableHttpClient for HttpClient {
             && let ClientNotification::InitializedNotification(_) = sent.notification
         {
             // rmcp replaces an ended session by itself, and the new one may have other tools.
-            self.doubt.raise();
+            self.refresh.fire();
         }
         let post =
             || self.request(Method::POST, &url, session.as_deref(), token.clone(), headers.clone());
@@ -183,7 +192,7 @@ impl StreamableHttpClient for HttpClient {
             request = request.header(HEADER_LAST_EVENT_ID, id);
         }
         let response = self.send(request).await.map_err(|error| {
-            self.doubt.raise();
+            self.refresh.fire();
             failure(error)
         })?;
         match response.status() {

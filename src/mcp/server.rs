@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::connect::{
-    ANSWER_WITHIN, Connection, Doubt, connect, register_secrets, watch_tool_list,
+    ANSWER_WITHIN, Connection, RefreshTrigger, connect, register_secrets, watch_tool_list,
 };
 use super::http::is_connection_lost;
 use super::thread::{PacedThread, Shutdown};
@@ -179,8 +179,9 @@ impl Server {
 
     async fn connect(self: &Arc<Self>) -> anyhow::Result<Arc<Connection>> {
         let server = Arc::downgrade(self);
-        let doubt = Doubt::new(move || server.upgrade().iter().for_each(|it| it.refresh()));
-        let connection = Arc::new(connect(&self.config, doubt, &self.shutdown).await?);
+        let refresh =
+            RefreshTrigger::new(move || server.upgrade().iter().for_each(|it| it.refresh()));
+        let connection = Arc::new(connect(&self.config, refresh, &self.shutdown).await?);
         let listing = timeout(ANSWER_WITHIN, self.list(&connection));
         let listed = listing.await.context("it did not list its tools")??;
         for name in self.config.tools.iter().flatten() {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use rmcp::model::{CallToolRequestParams, ContentBlock, Tool};
 use serde_json::{Map, Value};
 
+use super::http::describe;
 use super::names::FullName;
 use super::server::Server;
 use crate::content::{Content, ContentPart};
@@ -49,7 +50,7 @@ impl McpTool {
         let result = connection.call_tool(request).await.map_err(|error| {
             // The tool, or the whole server, may have gone.
             server.refresh();
-            server.redactor.error(&error.to_string())
+            server.redactor.error(&describe(&error))
         })?;
         let is_error = result.is_error == Some(true);
         let redact = |text: &str| {

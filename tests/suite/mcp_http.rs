@@ -346,7 +346,7 @@ async fn a_call_that_fails_like_an_ended_session_is_not_sent_again() {
         server.behaviour.lock().failing = Some(("tools/call", status));
         let (dsh, mut viewer) = server.start("").await;
         let result = call(&dsh, &mut viewer, "mcp__web__run").await.to_string();
-        assert!(result.contains("has no receipt"), "{result}");
+        assert!(result.contains("has no receipt") && !result.contains("Transport"), "{result}");
         assert_eq!(server.behaviour.lock().calls, 1);
     }
 }
