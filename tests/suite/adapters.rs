@@ -391,6 +391,13 @@ fn responses_items_are_kept_however_they_are_placed() {
             json!([]),
             "hi a:f1 b:f2",
         ),
+        (vec![item("added", &a), item("added", &a), item("done", &a)], json!([a]), "a:f1"),
+        (
+            vec![item("done", &a), item("done", &call("a", " 1"))],
+            json!([said, call("c", "1 ")]),
+            "a:f1 hi",
+        ),
+        (vec![item("added", &b), item("added", &a), item("done", &a)], json!([a, b]), "b:f2 a:f1"),
         (vec![item("done", &a)], json!([said, a, b]), "a:f1 hi b:f2"),
         (
             vec![item("added", &call("a", "")), arguments, item("done", &call("a", ""))],

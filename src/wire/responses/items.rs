@@ -1,6 +1,6 @@
 //! The items of an answer. A message, a piece of reasoning and a call each become one block.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use dsh_storage::model::{Block, Chunk, Failure, ToolCall};
 use serde_json::{Value, json};
@@ -12,6 +12,8 @@ use crate::wire::text::StreamedText;
 
 /// The parts of a summary come with nothing between them.
 const PART_BREAK: &str = "\n\n";
+/// How far back an event's item is looked for. No server overlaps more.
+const MOST_OVERLAPPING: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -41,6 +43,10 @@ impl Kind {
 
 #[derive(Default)]
 struct Item {
+    /// In the output. An item's id may change from one event to the next, so this names it instead.
+    position: u64,
+    /// The provider's own, or empty.
+    call_id: String,
     /// As it was last announced. Once it is done, only what its block does not hold.
     value: Value,
     block: Option<u64>,
@@ -54,12 +60,7 @@ struct Item {
 pub struct Items {
     /// In the order in which they began.
     items: Vec<Item>,
-    /// The latest item at each position of the output. Ids may change from one event to the next, and
-    /// some servers give every item the same position.
-    latest: HashMap<u64, usize>,
     blocks: u64,
-    /// The item of each call that has been announced.
-    announced_calls: HashMap<String, usize>,
     call_ids: HashSet<String>,
     /// The name and arguments of each call that has ended.
     made_calls: HashSet<(String, String)>,
@@ -75,6 +76,21 @@ fn texts<'a>(parts: &'a Value, member: &'a str) -> impl Iterator<Item = &'a str>
     let texts =
         parts.as_array().into_iter().flatten().filter_map(move |part| part[member].as_str());
     texts.filter(|text| !text.is_empty())
+}
+
+/// A call's name and arguments, in a form that spacing does not change.
+fn gist_of_call(name: &str, arguments: &str) -> (String, String) {
+    let arguments = if arguments.trim().is_empty() { "{}" } else { arguments };
+    let parsed = dsh_storage::json::parse::<Value>(arguments);
+    (name.to_owned(), parsed.map_or_else(|_| arguments.to_owned(), |value| value.to_string()))
+}
+
+fn arguments_of(call: &Value) -> String {
+    if call["arguments"].is_object() {
+        call["arguments"].to_string()
+    } else {
+        text_of(&call["arguments"])
+    }
 }
 
 impl Item {
@@ -103,56 +119,73 @@ impl Item {
     fn stated_text(&self, kind: Kind) -> String {
         let joined =
             |member, between| texts(&self.value[member], "text").collect::<Vec<_>>().join(between);
-        match (kind, &self.value["arguments"]) {
-            (Kind::Message, _) => joined("content", ""),
-            (Kind::Reasoning, _) => match joined("summary", PART_BREAK) {
+        match kind {
+            Kind::Message => joined("content", ""),
+            Kind::Reasoning => match joined("summary", PART_BREAK) {
                 summary if summary.is_empty() => joined("content", ""),
                 summary => summary,
             },
-            (Kind::Call, object @ Value::Object(_)) => object.to_string(),
-            (Kind::Call, arguments) => text_of(arguments),
+            Kind::Call => arguments_of(&self.value),
         }
     }
 }
 
 impl Items {
     fn begin(&mut self, position: u64, value: Value) -> usize {
-        self.latest.insert(position, self.items.len());
-        if let Some(id) = value["call_id"].as_str() {
-            self.announced_calls.insert(id.to_owned(), self.items.len());
-        }
-        self.items.push(Item { value, ..Item::default() });
+        let call_id = text_of(&value["call_id"]);
+        self.items.push(Item { position, call_id, value, ..Item::default() });
         self.items.len() - 1
     }
 
-    /// The item that `value` describes, if it has begun.
+    fn latest(&self, is_meant: impl Fn(&Item) -> bool) -> Option<usize> {
+        (0..self.items.len()).rev().take(MOST_OVERLAPPING).find(|at| is_meant(&self.items[*at]))
+    }
+
+    /// The item that `value` describes, if it has begun. Some servers give all items one position, and
+    /// some repeat an event.
     fn find(&self, position: u64, value: &Value) -> Option<usize> {
-        let is_same = |at: &usize| {
-            let Item { value: known, is_done, .. } = &self.items[*at];
-            known["type"] == value["type"] && !(*is_done && value["call_id"].is_string())
-        };
-        let by_id = value["call_id"].as_str().and_then(|id| self.announced_calls.get(id));
-        let is_same_call = |at: &&usize| !self.items[**at].is_done || self.has_made(value);
-        by_id
-            .filter(is_same_call)
-            .copied()
-            .or_else(|| self.latest.get(&position).copied().filter(is_same))
+        let is_here =
+            |item: &Item| item.position == position && item.value["type"] == value["type"];
+        let id = text_of(&value["call_id"]);
+        if id.is_empty() {
+            return self.latest(is_here);
+        }
+        let is_repeat = || arguments_of(value).is_empty() || self.has_made(value);
+        self.latest(|item| item.call_id == id && (!item.is_done || (is_here(item) && is_repeat())))
+            .or_else(|| {
+                self.latest(|item| is_here(item) && !item.is_done && item.call_id.is_empty())
+            })
+    }
+
+    /// The item that a delta belongs to.
+    fn find_for_delta(&self, position: u64, kind: Kind) -> Option<usize> {
+        let is_kind = |item: &Item| Kind::of(&item.value) == Some(kind);
+        self.latest(|item| is_kind(item) && item.position == position)
+            .or_else(|| self.latest(|item| is_kind(item) && kind == Kind::Call && !item.is_done))
     }
 
     fn has_made(&self, call: &Value) -> bool {
-        self.made_calls.contains(&(text_of(&call["name"]), text_of(&call["arguments"])))
+        self.made_calls.contains(&gist_of_call(&text_of(&call["name"]), &arguments_of(call)))
     }
 
     pub fn announce(&mut self, position: u64, value: Value, out: &mut Out) {
-        let at = self.begin(position, value);
-        if Kind::of(&self.items[at].value) == Some(Kind::Call) {
-            self.items[at].say(Kind::Call, String::new(), &mut self.blocks, out);
+        match self.find(position, &value).filter(|at| !self.items[*at].is_done) {
+            Some(at) => {
+                (self.items[at].call_id, self.items[at].value) = (text_of(&value["call_id"]), value)
+            }
+            None => {
+                let at = self.begin(position, value);
+                if Kind::of(&self.items[at].value) == Some(Kind::Call) {
+                    self.items[at].say(Kind::Call, String::new(), &mut self.blocks, out);
+                }
+            }
         }
     }
 
-    /// Whether the item at this position has had any text.
-    pub fn has_text(&self, position: u64) -> bool {
-        self.latest.get(&position).is_some_and(|at| !self.items[*at].text.so_far().is_empty())
+    /// Whether a call at this position has begun, and has had no arguments.
+    pub fn lacks_arguments(&self, position: u64) -> bool {
+        self.find_for_delta(position, Kind::Call)
+            .is_some_and(|at| self.items[at].text.so_far().is_empty())
     }
 
     /// `escaped` is a piece of a JSON string, and `part` its place in a summary.
@@ -165,9 +198,8 @@ impl Items {
         out: &mut Out,
     ) -> Result<(), Failure> {
         let value = || json!({"type": kind.item_type()});
-        let known =
-            self.latest.get(&position).filter(|at| Kind::of(&self.items[**at].value) == Some(kind));
-        let at = known.copied().unwrap_or_else(|| self.begin(position, value()));
+        let known = self.find_for_delta(position, kind);
+        let at = known.unwrap_or_else(|| self.begin(position, value()));
         let item = &mut self.items[at];
         if item.is_done {
             return Ok(());
@@ -183,10 +215,18 @@ impl Items {
     /// Ends an item with its whole `value`.
     pub fn end(&mut self, position: u64, value: Value, out: &mut Out) {
         if value.is_object() {
-            let at =
-                self.find(position, &value).unwrap_or_else(|| self.begin(position, value.clone()));
+            let at = self.find_to_end(position, &value);
+            let at = at.unwrap_or_else(|| self.begin(position, value.clone()));
             self.close(at, Some(value), out);
         }
+    }
+
+    /// By now even a call's id may have changed.
+    fn find_to_end(&self, position: u64, value: &Value) -> Option<usize> {
+        let is_open_here = |item: &Item| {
+            item.position == position && item.value["type"] == value["type"] && !item.is_done
+        };
+        self.find(position, value).or_else(|| self.latest(is_open_here))
     }
 
     fn close(&mut self, at: usize, value: Option<Value>, out: &mut Out) {
@@ -220,7 +260,7 @@ impl Items {
                 } else {
                     new_call_id()
                 };
-                self.made_calls.insert((name.clone(), text.clone()));
+                self.made_calls.insert(gist_of_call(&name, &text));
                 let arguments = if text.trim().is_empty() { "{}".to_owned() } else { text };
                 Block::ToolCall(ToolCall { id, name, arguments })
             }
@@ -231,29 +271,21 @@ impl Items {
     /// Ends what is open, with the help of the last event's `output`, which may be empty. Returns
     /// the items to send back, in which messages and calls only stand for their blocks.
     pub fn finish(&mut self, output: Vec<Value>, out: &mut Out) -> Vec<Value> {
-        let lines_up = self.items.len() == output.len()
-            && self
-                .items
-                .iter()
-                .zip(&output)
-                .all(|(item, value)| item.value["type"] == value["type"]);
         let mut unseen = Vec::new();
-        for (at, value) in output.into_iter().enumerate() {
-            if lines_up { self.close(at, Some(value), out) } else { unseen.push(value) }
+        for (position, value) in (0..).zip(output) {
+            match self.find_to_end(position, &value) {
+                Some(at) => self.close(at, Some(value), out),
+                None => unseen.push(value),
+            }
         }
         (0..self.items.len()).for_each(|at| self.close(at, None, out));
         // An item may be in the last event alone.
-        let streamed: Vec<_> = self
-            .items
-            .iter()
-            .filter(|it| it.block.is_some())
-            .map(|it| Kind::of(&it.value))
-            .collect();
+        let has_text =
+            self.items.iter().any(|it| it.block.is_some() && it.value["type"] == "message");
+        let id_is_new = |call: &Value| self.items.iter().all(|it| call["call_id"] != it.call_id);
         unseen.retain(|value| match Kind::of(value) {
-            Some(Kind::Call) => {
-                !self.has_made(value) && !self.call_ids.contains(&text_of(&value["call_id"]))
-            }
-            Some(Kind::Message) => !streamed.contains(&Some(Kind::Message)),
+            Some(Kind::Call) => !self.has_made(value) && id_is_new(value),
+            Some(Kind::Message) => !has_text,
             _ => self.items.is_empty(),
         });
         for value in unseen {

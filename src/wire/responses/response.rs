@@ -141,7 +141,7 @@ impl Decoder {
             "function_call_arguments.done" => {
                 let position = event.output_index.unwrap_or(self.position);
                 if let Some(whole) =
-                    escaped(event.arguments).filter(|_| !self.items.has_text(position))
+                    escaped(event.arguments).filter(|_| self.items.lacks_arguments(position))
                 {
                     self.items.add_delta(position, Kind::Call, None, whole, out)?;
                 }
