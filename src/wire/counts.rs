@@ -46,7 +46,9 @@ impl Counts {
     pub fn note(&mut self, chunk: &Value) {
         // llama.cpp's own counts, which it sends even when it is not asked for usage.
         let timing = |name: &str| chunk["timings"][name].as_u64();
-        if let (Some(fresh), Some(predicted)) = (timing("prompt_n"), timing("predicted_n")) {
+        if let (Some(fresh), Some(predicted)) = (timing("prompt_n"), timing("predicted_n"))
+            && self.total.is_none()
+        {
             self.cache_read = timing("cache_n").or(self.cache_read);
             self.prompt = Some(fresh.saturating_add(timing("cache_n").unwrap_or(0)));
             self.completion = Some(predicted);

@@ -150,7 +150,7 @@ fn chat_tool_calls_are_told_apart_however_they_are_labelled() {
         (vec![named(0, "a", A), more(0, "", r#"{"q":1,"r":2}"#)], r#"a:f{"q":1,"r":2}"#),
         (vec![named(0, "a", r#"{"q":{"q":{"q":1}"#)], r#"a:f{"q":{"q":{"q":1}"#),
         (vec![bare("f", ""), bare("g", A)], &format!("new:f{{}} new:g{A}")),
-        (vec![named(0, "a", "{}"), more(1, "", A)], &format!("a:f{A}")),
+        (vec![named(0, "a", ""), named(0, "b", A)], &format!("a:f{{}} b:f{A}")),
         (
             vec![named(0, "a", ""), named(0, "b", &A[..4]), named(0, "c", &A[4..])],
             &format!("a:f{A}"),

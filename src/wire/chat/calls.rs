@@ -150,7 +150,7 @@ impl Calls {
             is_other_id && piece.is_empty() && is_json(so_far)
         } else if old.name == new.name {
             let goes_on = || match so_far.chars().next() {
-                None => !new.index.is_empty(),
+                None => !new.index.is_empty() && !piece.ends_with('}'),
                 Some('{') => !piece.starts_with('{') || !is_json(so_far),
                 Some(_) => false,
             };
@@ -218,8 +218,7 @@ impl Calls {
         for mut call in self.0.drain(..) {
             match named.last_mut() {
                 _ if !is_blank(&call.label.name) => {
-                    let so_far = call.arguments.so_far();
-                    last_is_open = so_far == "{}" || !is_json(so_far);
+                    last_is_open = !is_json(call.arguments.so_far());
                     named.push(call);
                 }
                 // The rest of that call, sent under a new index.
