@@ -93,6 +93,7 @@ fn a_full_context_is_recognised_in_every_servers_words() {
         "Input exceeds the max input token limit",
         "Input length 9 exceeds the maximum allowed length",
         "context is full",
+        "The conversation is too long",
         "输入超过最大长度",
     ] {
         let body = json!({"error": {"message": message}}).to_string();
