@@ -14,8 +14,6 @@ use crate::wire::known::{Remedy, Wording};
 
 /// The commonest limit, for a provider that says only that there are too many.
 const USUAL_MOST_TOOLS: usize = 128;
-/// Further on, a message may have counts and ids that differ each time.
-const TELLING_CHARS: usize = 24;
 
 /// A request, and how the provider refused it.
 pub struct Refusal<'a> {
@@ -29,6 +27,12 @@ pub struct Suspect {
     pub change: Change,
     /// Several of its kind may be needed, so it stays even if the same refusal comes again.
     pub adds_up: bool,
+}
+
+/// A failure without the counts, ids and times that differ from one request to the next.
+pub fn gist(failure: &Failure) -> String {
+    let words = failure.message.split_whitespace().filter(|word| !word.contains(char::is_numeric));
+    format!("{} {:?} {}", failure.code, failure.status, words.collect::<String>())
 }
 
 fn once(changes: impl IntoIterator<Item = Change>) -> impl Iterator<Item = Suspect> {
@@ -51,7 +55,8 @@ impl Refusal<'_> {
         }
         let mut suspects = Vec::from_iter(adding_up(self.tool_by_name()));
         let is_image = wording.image.is_in(said);
-        if self.failure.status == Some(413) || (is_image && wording.too_many_images.is_in(said)) {
+        let is_too_large = self.failure.status == Some(413) && self.is_mostly_images();
+        if is_too_large || (is_image && wording.too_many_images.is_in(said)) {
             suspects.extend(adding_up(self.older_half_of_images()));
         } else if is_image {
             suspects.extend(once(self.images()));
@@ -84,16 +89,16 @@ impl Refusal<'_> {
         }
         if is_lasting {
             changes.extend(self.without_earlier(self.after_last_answer()));
+            if self.failure.status == Some(403) {
+                changes.extend(self.without_earlier(self.after_last_answer().saturating_sub(1)));
+            }
         }
         once(changes).collect()
     }
 
     /// The turn before this one ended in the same way.
     pub fn is_repeated(&self) -> bool {
-        let gist = |it: &Failure| {
-            (it.code.clone(), it.status, it.message.chars().take(TELLING_CHARS).collect::<String>())
-        };
-        self.state.last_failure.as_ref().map(gist) == Some(gist(self.failure))
+        self.state.last_failure.as_ref().is_some_and(|last| gist(last) == gist(self.failure))
     }
 
     fn cause(&self) -> String {
@@ -156,6 +161,13 @@ impl Refusal<'_> {
 
     fn images_from(&self, start: usize) -> impl Iterator<Item = ImagePlace> {
         self.request.messages[start..].iter().flat_map(images_of).map(|(place, _)| place)
+    }
+
+    fn is_mostly_images(&self) -> bool {
+        let messages = &self.request.messages;
+        let images = messages.iter().flat_map(images_of).map(|(_, image)| image.bytes);
+        let text: usize = messages.iter().map(|message| message.text().len()).sum();
+        images.fold(0, u64::saturating_add) > text as u64
     }
 
     fn older_half_of_images(&self) -> Option<Change> {

@@ -4,7 +4,7 @@ use dsh_storage::log::Adjustment;
 use dsh_storage::model::Failure;
 use dsh_storage::view::{Journal, State};
 
-use super::suspects::{Refusal, Suspect};
+use super::suspects::{Refusal, Suspect, gist};
 use super::{Change, request_with};
 use crate::agent::plan::Plan;
 use crate::wire::{Request, failure};
@@ -30,7 +30,7 @@ impl Trials {
 
     /// Says whether to send the request again, after a failure that will not be retried.
     pub fn try_another(&mut self, plan: &Plan, state: &State, failure: &Failure) -> bool {
-        if self.answered.take().is_some_and(|message| message == failure.message) {
+        if self.answered.take().is_some_and(|answered| answered == gist(failure)) {
             self.changes.pop();
         }
         let refusal = Refusal { plan, state, request: self.request(plan, state), failure };
@@ -50,7 +50,7 @@ impl Trials {
         }
         if !adds_up {
             self.counted += 1;
-            self.answered = Some(failure.message.clone());
+            self.answered = Some(gist(failure));
         }
         self.tried.push(change.adjustment.clone());
         self.changes.push(change);

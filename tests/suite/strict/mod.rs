@@ -244,12 +244,15 @@ async fn a_session_recovers_from_any_lasting_refusal_of_something_in_it() {
     for (status, said, first_prompt) in [
         (400, "Content Exists Risk", "Say it."),
         (403, "Blocked by the firewall.", "BAD"),
+        (403, "Blocked by the firewall.", "Say it."),
         (413, "<html>", "BAD"),
         (500, "Something broke.", "BAD"),
     ] {
         let (dsh, mut viewer) = start(Chat, "limits.retries = 0").await;
         dsh.mock.improvise(move |protocol, body| match body["messages"].to_string() {
-            history if history.contains("BAD") => Reply::raw(status, said),
+            history if history.contains("BAD") => {
+                Reply::raw(status, format!("{} {said}", fastrand::u32(..)))
+            }
             history if history.ends_with(r#"Say it."}]"#) => Answer::saying(protocol, "BAD"),
             history => {
                 Answer::saying(protocol, if history.contains("Keep") { "Kept." } else { "Lost." })
