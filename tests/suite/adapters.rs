@@ -155,6 +155,8 @@ fn chat_tool_calls_are_told_apart_however_they_are_labelled() {
             vec![named(0, "a", ""), named(0, "b", &A[..4]), named(0, "c", &A[4..])],
             &format!("a:f{A}"),
         ),
+        (vec![named(0, "a", A), named(1, "a", r#"{"q": 1}"#)], &format!("a:f{A}")),
+        ([A, B, A, B].map(|it| bare("f", it)).to_vec(), &format!("new:f{A} new:f{B}")),
         (vec![named(0, "a", &json!(A).to_string())], &format!("a:f{A}")),
         (vec![call(json!("0"), json!(7), json!("f"), "null")], "7:f{}"),
     ] {

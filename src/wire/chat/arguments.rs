@@ -11,6 +11,11 @@ pub fn is_json(text: &str) -> bool {
     json::parse::<IgnoredAny>(text).is_ok()
 }
 
+/// Equal but for spacing.
+pub fn are_same(a: &str, b: &str) -> bool {
+    a == b || json::parse::<Value>(a).is_ok_and(|a| json::parse(b).is_ok_and(|b: Value| a == b))
+}
+
 /// The arguments of each call that `text` holds. What makes no sense is left as it came.
 pub fn untangle(text: String) -> Vec<String> {
     let values = serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>();
@@ -26,14 +31,15 @@ pub fn untangle(text: String) -> Vec<String> {
     }
 }
 
-/// An object that only repeats a part of its neighbour is no call of its own.
+/// An object that only repeats a part of another is no call of its own.
 fn without_repeats(objects: &[&str]) -> Option<Vec<String>> {
+    const MOST_COMPARED: usize = 64;
     type Object = Map<String, Value>;
     let is_part = |part: &Object, of: &Object| part.iter().all(|(key, it)| of.get(key) == Some(it));
     let mut kept: Vec<(&str, Object)> = Vec::new();
     for text in objects {
         let object = json::parse(text).ok()?;
-        if !kept.last().is_some_and(|(_, last)| is_part(&object, last)) {
+        if !kept.iter().rev().take(MOST_COMPARED).any(|(_, earlier)| is_part(&object, earlier)) {
             kept.pop_if(|(_, last)| is_part(last, &object));
             kept.push((text, object));
         }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::arguments::{is_json, untangle};
+use super::arguments::{are_same, is_json, untangle};
 use crate::wire::call_ids::new_call_id;
 use crate::wire::decode::{Out, open_block};
 use crate::wire::failure;
@@ -183,7 +183,11 @@ impl Calls {
                 if finished.len() == MOST_CALLS {
                     return Err(too_many());
                 }
-                if block.is_none() && finished.iter().any(|earlier| earlier.call == call) {
+                let is_copied = |FinishedCall { call: earlier, .. }: &FinishedCall| {
+                    (&earlier.id, &earlier.name) == (&id, &name)
+                        && are_same(&earlier.arguments, &call.arguments)
+                };
+                if block.is_none() && finished.iter().any(is_copied) {
                     continue;
                 }
                 if id.is_empty() || finished.iter().any(|earlier| earlier.call.id == id) {
