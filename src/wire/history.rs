@@ -69,6 +69,21 @@ fn replay_state<'a>(message: &'a Message, model: &str, kind: &str) -> &'a Value 
     message.source.replay_state.as_ref().filter(is_own).unwrap_or(&Value::Null)
 }
 
+/// Whether an answer's replay state has anything that the provider checks, and so may refuse.
+pub(crate) fn is_signed(replay_state: &Value) -> bool {
+    const SIGNED: [&str; 6] = [
+        "redacted",
+        "reasoningDetails",
+        "reasoningSignature",
+        "attached",
+        "attachedToCalls",
+        "items",
+    ];
+    let mut blocks = replay_state["blocks"].as_array().into_iter().flatten();
+    SIGNED.iter().any(|member| !replay_state["response"][member].is_null())
+        || blocks.any(|block| block["signature"].is_string())
+}
+
 pub(super) fn mend<'a>(
     Request { messages, model, .. }: &'a Request,
     replay_kind: &str,

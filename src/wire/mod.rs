@@ -32,6 +32,7 @@ pub(crate) use ending::unknown_word;
 pub(crate) use facts::Facts;
 pub(crate) use guard::silent_for;
 pub use history::Image;
+pub(crate) use history::is_signed;
 
 /// An attempt's chunks. The last is a `finish`, which also reports any failure.
 pub type ChunkStream = BoxStream<'static, Chunk>;

@@ -154,3 +154,17 @@ async fn an_unknown_finish_word_and_deeply_nested_details_keep_the_answer() {
         assert_eq!(viewer.turn_end().await["kind"], "completed");
     }
 }
+
+#[tokio::test]
+async fn a_refusal_with_no_suspect_is_not_sent_again() {
+    let (dsh, mut viewer) = start(Chat, "").await;
+    dsh.mock.script([
+        Answer::new(Chat).reasoning(["Hm."]).text(["Yes."]).finish(),
+        Reply::raw(400, "No."),
+    ]);
+    for ending in ["completed", "error"] {
+        dsh.prompt("s", "Hello.").await;
+        assert_eq!(viewer.turn_end().await["kind"], ending);
+    }
+    assert_eq!(dsh.mock.received().len(), 2);
+}

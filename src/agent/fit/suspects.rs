@@ -8,9 +8,9 @@ use dsh_storage::view::State;
 
 use super::{Change, counted, images_of, is_withheld, without_images, without_tools};
 use crate::agent::plan::Plan;
-use crate::wire::Request;
 use crate::wire::failure::{CONTENT_REFUSED, INVALID_REQUEST};
 use crate::wire::known::{Remedy, Wording};
+use crate::wire::{Request, is_signed};
 
 /// The commonest limit, for a provider that says only that there are too many.
 const USUAL_MOST_TOOLS: usize = 128;
@@ -191,6 +191,11 @@ impl Refusal<'_> {
     }
 
     fn signatures(&self) -> Option<Change> {
+        let mut states =
+            self.request.messages.iter().filter_map(|it| it.source.replay_state.as_ref());
+        if !states.any(is_signed) {
+            return None;
+        }
         let mut unsigned = self.request.clone();
         for message in unsigned.messages.iter_mut().filter(|it| it.source.replay_state.is_some()) {
             Arc::make_mut(message).source.replay_state = None;
