@@ -106,11 +106,7 @@ fn leave_out_images(message: &mut Arc<Message>, places: &HashSet<&ImagePlace>) {
         .map(|it| it.0.index)
         .collect();
     if !left_out.is_empty() {
-        let flags = Arc::make_mut(message).content.iter_mut().filter_map(|block| match block {
-            Block::Image { offloaded, .. } => Some(offloaded),
-            _ => None,
-        });
-        flags.enumerate().for_each(|(index, flag)| *flag |= left_out.contains(&index));
+        Arc::make_mut(message).offload_images(&left_out);
     }
 }
 

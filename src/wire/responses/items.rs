@@ -94,7 +94,7 @@ fn arguments_of(call: &Value) -> String {
 }
 
 impl Item {
-    fn say(&mut self, kind: Kind, text: String, blocks: &mut u64, out: &mut Out) -> u64 {
+    fn say(&mut self, kind: Kind, text: String, blocks: &mut u64, out: &mut Out) {
         let block_type = match kind {
             Kind::Message => "text",
             Kind::Reasoning => "reasoning",
@@ -112,7 +112,6 @@ impl Item {
                 arguments_delta: text,
             },
         });
-        index
     }
 
     /// The item's whole text, which overrules the deltas.

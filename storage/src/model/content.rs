@@ -143,6 +143,15 @@ impl Message {
         Self::new(Role::User, content, Source::of_kind("user"))
     }
 
+    /// Takes images out of the model's view. `indexes` counts only images, from 0.
+    pub fn offload_images(&mut self, indexes: &[usize]) {
+        let flags = self.content.iter_mut().filter_map(|block| match block {
+            Block::Image { offloaded, .. } => Some(offloaded),
+            _ => None,
+        });
+        flags.enumerate().for_each(|(index, flag)| *flag |= indexes.contains(&index));
+    }
+
     pub fn assistant(
         content: Vec<Block>,
         provider: &str,

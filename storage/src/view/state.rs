@@ -9,7 +9,7 @@ use crate::log::{
     Adjustment, CallStarted, EndSeed, Event, ImagePlace, Inbox, Notice, Position, RequestHeader,
     Splice, StepMessage, SurfaceOp, ToolResult, TurnEnd, TurnStarted, UserMessage,
 };
-use crate::model::{Block, Failure, Message, Role, ToolCall};
+use crate::model::{Failure, Message, Role, ToolCall};
 
 #[derive(Clone, Debug, Default)]
 pub struct State {
@@ -257,13 +257,8 @@ impl State {
     }
 
     fn offload(&mut self, target: u64, positions: &[usize]) {
-        let Some((_, message)) = self.surface.iter_mut().find(|(seq, _)| *seq == target) else {
-            return;
-        };
-        let flags = Arc::make_mut(message).content.iter_mut().filter_map(|block| match block {
-            Block::Image { offloaded, .. } => Some(offloaded),
-            _ => None,
-        });
-        flags.enumerate().for_each(|(position, flag)| *flag |= positions.contains(&position));
+        if let Some((_, message)) = self.surface.iter_mut().find(|(seq, _)| *seq == target) {
+            Arc::make_mut(message).offload_images(positions);
+        }
     }
 }
