@@ -27,7 +27,7 @@ const LAST_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// How long turns wait for the first connection, a later one and a new list, from the start of each.
 const FIRST_WAIT: Duration = Duration::from_millis(4500);
 const LATER_WAIT: Duration = Duration::from_millis(100);
-const REFRESH_WAIT: Duration = Duration::from_millis(500);
+const REFRESH_WAIT: Duration = Duration::from_millis(200);
 /// Bounds what a flood of changes, or of new sessions, costs the server.
 const BETWEEN_REFRESHES: Duration = Duration::from_millis(100);
 /// A list that goes stale this soon after it was read is asked for ever more slowly, until a turn
@@ -56,6 +56,8 @@ struct Link {
     is_stale: bool,
     /// A turn has found the list stale since it was last asked for.
     is_needed: bool,
+    /// A turn gave up waiting for a list, and none has come since. Later turns do not wait.
+    is_slow: bool,
     /// Set while a list is on its way.
     turns_wait_until: Option<Instant>,
     /// Zero unless the last try to connect failed.
@@ -103,18 +105,23 @@ impl Server {
             is_first_need
         });
         let mut changes = self.link.subscribe();
-        let deadline = changes.borrow().turns_wait_until;
+        let deadline = Some(changes.borrow()).filter(|link| !link.is_slow);
+        let deadline = deadline.and_then(|link| link.turns_wait_until);
         if let Some(until) = deadline.filter(|until| Instant::now() < *until) {
             let listed = changes.wait_for(|link| link.turns_wait_until.is_none());
-            let is_late = timeout_at(until, listed).await.is_err();
-            if is_late && matches!(self.link.borrow().stage, Stage::Connecting) {
-                tracing::warn!(
-                    server = self.name,
-                    "an MCP server is slow to connect; turns go on meanwhile"
-                );
+            if timeout_at(until, listed).await.is_err() {
+                self.note_slowness();
             }
         }
         self.link.borrow().tools.clone()
+    }
+
+    fn note_slowness(&self) {
+        self.link.send_modify(|link| {
+            link.is_slow = link.turns_wait_until.is_some();
+            let task = if let Stage::Up(_) = link.stage { "list its tools" } else { "connect" };
+            tracing::warn!(server = self.name, "an MCP server is slow to {task}; turns go on");
+        });
     }
 
     /// Waits for a connection that is being made. `None` if the server is down.
@@ -197,6 +204,7 @@ impl Server {
         self.link.send_modify(|link| {
             link.stage = Stage::Up(connection.clone());
             link.tools = tools;
+            link.is_slow = false;
             link.turns_wait_until = None;
             link.retry_after = Duration::ZERO;
         });
@@ -241,7 +249,7 @@ impl Server {
                     return;
                 }
                 if let Some(tools) = tools {
-                    link.tools = tools;
+                    (link.tools, link.is_slow) = (tools, false);
                 }
                 if !link.is_stale || (was_needed && !link.is_needed) {
                     link.turns_wait_until = None;

@@ -189,6 +189,20 @@ async fn turns_go_on_with_the_other_servers_while_one_hangs() {
 }
 
 #[tokio::test]
+async fn a_server_that_stops_listing_its_tools_is_waited_for_once() {
+    let dsh = Dsh::start(Chat, &scripted("AFTER_LIST = 'touch listed; sleep 100'")).await;
+    eventually("the list", async || dsh.path("listed").exists()).await;
+    for id in ["a", "b", "c"] {
+        dsh.ok("session.create", json!({"sessionId": id})).await;
+        let mut viewer = dsh.follow(id).await;
+        dsh.prompt(id, "Hello.").await;
+        viewer.turn_end().await;
+        assert!(dsh.mock.last_body().to_string().contains("mcp__sh__run"));
+    }
+    assert_eq!(dsh.log().matches("slow to list").count(), 1, "{}", dsh.log());
+}
+
+#[tokio::test]
 async fn a_server_that_exited_keeps_its_tools_while_it_starts_again() {
     let script = "ON_CALL = '[ -e crashed ] || { touch crashed; exit; }'\nAFTER_LIST = 'sleep 0.5'";
     let (dsh, mut viewer) = start(Chat, &scripted(script)).await;
