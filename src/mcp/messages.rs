@@ -100,6 +100,8 @@ impl Mender {
         let text = String::from_utf8_lossy(message);
         let text = json::well_formed(text.trim_start_matches('\u{feff}').trim());
         let text = only_item(&text).unwrap_or(&text);
+        // A server that prints a prompt or a progress bar leaves it on the line of its next message.
+        let text = if text.starts_with('{') { text } else { after_junk(text) };
         if !text.starts_with('{') {
             return text.to_owned();
         }
@@ -130,6 +132,14 @@ impl Mender {
         };
         Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{mended}}}"#))
     }
+}
+
+/// The message at the end of `line`, or else all of it.
+fn after_junk(line: &str) -> &str {
+    const MOST_TRIES: usize = 8;
+    let mut ends = line.match_indices("{\"").take(MOST_TRIES).map(|(start, _)| &line[start..]);
+    let is_message = |end: &&str| Members::of(end).is_some_and(|it| it.raw("jsonrpc").is_some());
+    ends.find(is_message).unwrap_or(line)
 }
 
 /// The message in a batch of one. We send no batches, so no answer comes in a longer one.

@@ -318,7 +318,7 @@ async fn sighup_stops_the_service_and_its_child() {
 }
 
 #[tokio::test]
-async fn an_odd_error_or_a_batch_of_one_answers_the_call() {
+async fn an_odd_error_a_batch_of_one_or_a_message_after_junk_answers_the_call() {
     let script = r#"ON_CALL = 'sed "s/ID/$id/" answer; continue'"#;
     let (dsh, mut viewer) = start(Chat, &scripted(script)).await;
     for answer in [
@@ -326,6 +326,7 @@ async fn an_odd_error_or_a_batch_of_one_answers_the_call() {
         r#"{"jsonrpc":"2.0","id":ID,"error":{"code":"E1","message":"disk full"}}"#,
         r#"{"id":ID,"result":null,"error":{"code":1,"message":"disk full"}}"#,
         r#"[{"jsonrpc":"2.0","id":ID,"result":{"content":["disk full"]}}]"#,
+        r#"Saving {"a"}... {"jsonrpc":"2.0","id":ID,"result":{"content":["disk full"]}}"#,
     ] {
         std::fs::write(dsh.path("answer"), format!("{answer}\n")).unwrap();
         assert!(run_scripted(&dsh, &mut viewer).await.contains("disk full"), "{answer}");
