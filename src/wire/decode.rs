@@ -12,6 +12,7 @@ use serde_json::Value;
 use tokio::task::coop;
 
 use super::guard::Guard;
+use super::opening_block::SplitOpening;
 use super::{Protocol, chat, failure, messages, responses};
 use crate::limits;
 use crate::wire::ChunkStream;
@@ -47,9 +48,9 @@ pub fn decode(
     annotate: impl Fn(&mut Failure) + Send + 'static,
 ) -> ChunkStream {
     let mut decoder: Box<dyn Decoder> = match protocol {
-        Protocol::Messages => Box::new(messages::Decoder::new(model)),
+        Protocol::Messages => Box::new(SplitOpening::new(messages::Decoder::new(model))),
         Protocol::Chat => Box::new(chat::Decoder::new(model)),
-        Protocol::Responses => Box::new(responses::Decoder::new(model)),
+        Protocol::Responses => Box::new(SplitOpening::new(responses::Decoder::new(model))),
     };
     let mut events = Some(Guard::new(Box::pin(body), idle).eventsource());
     let (mut out, mut unseen_bytes) = (Out::new(), 0);

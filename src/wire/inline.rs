@@ -31,7 +31,9 @@ pub enum InlineReasoning {
     },
     /// The white space between the closing tag and the answer is dropped.
     Closed,
-    Text,
+    Text {
+        after_tag: bool,
+    },
 }
 
 impl Default for InlineReasoning {
@@ -41,10 +43,26 @@ impl Default for InlineReasoning {
 }
 
 impl InlineReasoning {
+    /// The reasoning and the text of a whole answer.
+    pub fn split(whole: &str) -> (String, String) {
+        let (mut inline, mut reasoning, mut text) = (Self::default(), String::new(), String::new());
+        let mut say = |kind, piece: String| match kind {
+            Kind::Reasoning => reasoning += &piece,
+            Kind::Text => text += &piece,
+        };
+        inline.push(whole.to_owned(), &mut say);
+        inline.flush(&mut say);
+        (reasoning, text)
+    }
+
+    pub fn found_no_tag(&self) -> bool {
+        matches!(self, Self::Text { after_tag: false })
+    }
+
     /// Gives `say` whatever `piece` settles.
     pub fn push(&mut self, piece: String, say: &mut impl FnMut(Kind, String)) {
         match self {
-            Self::Text => say(Kind::Text, piece),
+            Self::Text { .. } => say(Kind::Text, piece),
             Self::Opening(pieces) => {
                 pieces.extend((!piece.is_empty()).then_some(piece));
                 let joined = pieces.concat();
@@ -83,7 +101,7 @@ impl InlineReasoning {
             }
             Self::Closed if piece.trim_start().is_empty() => {}
             Self::Closed => {
-                *self = Self::Text;
+                *self = Self::Text { after_tag: true };
                 say(Kind::Text, piece.trim_start().to_owned());
             }
         }
@@ -91,7 +109,8 @@ impl InlineReasoning {
 
     /// Gives up whatever is held back, and takes all that follows as text.
     pub fn flush(&mut self, say: &mut impl FnMut(Kind, String)) {
-        match std::mem::replace(self, Self::Text) {
+        let after_tag = !matches!(self, Self::Opening(_) | Self::Text { after_tag: false });
+        match std::mem::replace(self, Self::Text { after_tag }) {
             Self::Opening(pieces) => pieces.into_iter().for_each(|piece| say(Kind::Text, piece)),
             Self::Inside { held, .. } if !held.is_empty() => say(Kind::Reasoning, held),
             _ => {}

@@ -172,6 +172,27 @@ fn chat_tool_calls_are_told_apart_however_they_are_labelled() {
 }
 
 #[test]
+fn reasoning_between_tags_is_told_from_the_answer_on_every_protocol() {
+    for protocol in [Chat, Messages, Responses] {
+        for (pieces, expected) in [
+            (&["\n<thi", "nk>a<", "b</th", "ink>\n", "\nc <think>"][..], "(a<b) c <think> stop"),
+            (&["<think>", "</think>", "c"], "c stop"),
+            (&[" ", "<", "table>"], " <table> stop"),
+            (&["<thi"], "<thi stop"),
+            (&["[THINK]a[/THINK]"], "(a) EMPTY_RESPONSE"),
+        ] {
+            let body = Answer::new(protocol).text(pieces).finish().bytes();
+            let gist = gist(protocol, str::from_utf8(&body).unwrap());
+            assert_eq!(gist.replace(")  ", ") "), expected, "{protocol:?}");
+        }
+        let calling = Answer::new(protocol).text(&["<think>a</think>b"]).call("c", "f", "{}");
+        let assembler = assembled(&decode(protocol, [calling.finish().bytes()]));
+        assert!(matches!(assembler.blocks()[..], [Block::Reasoning { .. }, _, Block::ToolCall(_)]));
+        assert!(assembler.replay_state().is_some());
+    }
+}
+
+#[test]
 fn chat_quirks_get_the_right_result() {
     const HI: &str = r#"{"content":"hi"}"#;
     let said = |pieces: &[&str]| {
@@ -203,14 +224,10 @@ fn chat_quirks_get_the_right_result() {
             ]),
             "hi stop",
         ),
-        (said(&["\n<thi", "nk>a<", "b</th", "ink>\n", "\nc <think>"]), "(a<b) c <think> stop"),
-        (said(&[" ", "<", "table>"]), " <table> stop"),
         (
             deltas(&[r#"{"reasoning":"a"}"#, r#"{"content":"<think>b"}"#], "null"),
             "(a) <think>b stop",
         ),
-        (said(&["<thi"]), "<thi stop"),
-        (said(&["[THINK]a[/THINK]"]), "(a) EMPTY_RESPONSE"),
         (said(&[" \n"]), " \n EMPTY_RESPONSE"),
         (
             deltas(&[r#"{"tool_calls":[{"function":{"arguments":"{}"}}]}"#], r#""stop""#),

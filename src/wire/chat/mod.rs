@@ -3,7 +3,6 @@
 mod arguments;
 mod calls;
 mod details;
-mod inline;
 mod request;
 mod response;
 

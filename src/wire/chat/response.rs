@@ -9,11 +9,11 @@ use super::REPLAY_KIND;
 use super::arguments::is_json;
 use super::calls::{Attached, Calls, Fragment, Function, attach};
 use super::details::Details;
-use super::inline::{InlineReasoning, Kind};
 use crate::wire::counts::Counts;
 use crate::wire::decode::{self, Finish, Out, open_block};
 use crate::wire::ending::{Ending, Substance};
 use crate::wire::failure::{self, malformed};
+use crate::wire::inline::{InlineReasoning, Kind};
 use crate::wire::text::{StreamedText, escaped, word};
 
 #[derive(Deserialize)]
