@@ -31,7 +31,7 @@ pub struct SessionInfo {
 }
 
 /// The events of `strand`, from where it starts up to `end`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Part {
     pub strand: StrandId,
     pub end: u64,
@@ -54,6 +54,8 @@ pub(crate) struct StoredSession {
     /// The strand that takes new events, and that strand's base.
     pub strand: StrandId,
     pub base: Option<Part>,
+    /// It was forked here, so its strand opens by ending whatever its base left open or waiting.
+    pub opens_idle: bool,
     pub settings: Option<ContentId>,
     /// That of the latest lease under which it has been written.
     pub epoch: u64,
@@ -76,6 +78,7 @@ impl StoredSession {
             first_strand: strand,
             strand,
             base: None,
+            opens_idle: false,
             settings: None,
             epoch: 0,
         }

@@ -22,7 +22,14 @@ impl Store {
             }
         };
         let is_shared = fork::shares_events(parent.info().version);
-        let state = if is_shared { parent.outline_at(events) } else { parent.state_at(events) }?;
+        let state = if at_seq.is_none() && parent.stored.opens_idle {
+            // So each link of a chain of forks is read once.
+            parent.outline_of(parent.strand_start()..events)?
+        } else if is_shared {
+            parent.outline_at(events)?
+        } else {
+            parent.state_at(events)?
+        };
         let header = Header::parse(parent.header()?.fork(fork_id, now_ms()).line())?;
 
         let mut stored = StoredSession::new(&header, self.backend.new_number()?);
@@ -37,7 +44,7 @@ impl Store {
             Some(_) => None,
         };
         let mut journal = if is_shared {
-            stored.base = parent.base_at(events);
+            (stored.base, stored.opens_idle) = (parent.base_at(events)?, true);
             fork::start_shared(fork_id, state)
         } else {
             fork::start_retold(fork_id, &state)

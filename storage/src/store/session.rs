@@ -1,8 +1,7 @@
 //! Reading a session. Sealed, unsealed and inherited events all look the same from here.
 
 use std::ops::{Bound, Range};
-
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::open_packs::OpenPacks;
 use super::segments::Loaded;
@@ -20,17 +19,16 @@ pub struct Session<'s> {
     pub(super) backend: &'s dyn Backend,
     pub(super) open_packs: &'s OpenPacks,
     pub(super) stored: StoredSession,
-    pub(super) parts: Arc<[Part]>,
+    /// Looked up when an inherited event is first read, since a chain of forks can be long.
+    parts: Arc<OnceLock<Vec<Part>>>,
 }
 
 impl Store {
     pub fn session(&self, id: &str) -> Result<Session<'_>> {
-        let found = self.backend.read(|txn| {
-            let stored = txn.session(id)?;
-            let parts = strands::parts_of(txn, &stored)?.into();
-            Ok(Session { backend: &*self.backend, open_packs: &self.open_packs, stored, parts })
-        });
-        found.map_err(|error| error.at(id, None))
+        let stored =
+            self.backend.read(|txn| txn.session(id)).map_err(|error| error.at(id, None))?;
+        let (backend, open_packs) = (&*self.backend, &self.open_packs);
+        Ok(Session { backend, open_packs, stored, parts: Arc::default() })
     }
 }
 
@@ -88,20 +86,23 @@ impl<'s> Session<'s> {
         Cursor { session: self.clone(), streams, current: None, text: Vec::new() }
     }
 
-    /// Every blob that the session's events refer to.
-    pub(super) fn blob_ids(&self) -> Result<Vec<ContentId>> {
-        self.backend.read(|txn| {
-            let mut ids = Vec::new();
-            for part in self.parts.iter() {
-                ids.extend(txn.blobs_first_used(
-                    part.strand,
-                    (Bound::Unbounded, Bound::Excluded(part.end)),
-                )?);
-            }
-            ids.sort_unstable();
-            ids.dedup();
-            Ok(ids)
-        })
+    /// A cursor for one inherited part alone, which starts at `start`.
+    pub(super) fn cursor_of(&self, part: Part, start: u64) -> Cursor<'s> {
+        let parts = vec![Part { end: start, ..part }, part];
+        Self { parts: Arc::new(parts.into()), ..self.clone() }.cursor(Streams::Include)
+    }
+
+    /// Every blob that the session refers to, in the part that holds `seq` or in a later one.
+    pub(super) fn blob_ids(&self, mut seq: u64) -> Result<Vec<ContentId>> {
+        let mut ids = Vec::new();
+        while let Some((strand, seqs)) = self.part_at(seq)? {
+            let within = (Bound::Unbounded, Bound::Excluded(seqs.end));
+            ids.extend(self.backend.read(|txn| txn.blobs_first_used(strand, within))?);
+            seq = seqs.end;
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        Ok(ids)
     }
 
     /// Calls `visit` with each entry that starts within `seqs`.
@@ -139,29 +140,32 @@ impl<'s> Session<'s> {
 
     /// Where the conversation stood after its first `events` events.
     pub fn state_at(&self, events: u64) -> Result<State> {
-        self.state_with_talk_from(0, events)
+        self.state_with_talk_from(0, 0..events)
     }
 
     /// The same, several times as fast, but with only the system's messages and the last step's
     /// on its surface.
     pub fn outline_at(&self, events: u64) -> Result<State> {
-        let (mut cursor, mut step_start) = (self.cursor(Streams::Omit), events);
-        while step_start > 0 {
+        self.outline_of(0..events)
+    }
+
+    /// The same, as if nothing came before `seqs`.
+    pub(super) fn outline_of(&self, seqs: Range<u64>) -> Result<State> {
+        let (mut cursor, mut step_start) = (self.cursor(Streams::Omit), seqs.end);
+        while step_start > seqs.start {
             let row = cursor.row(step_start - 1)?;
             step_start = row.seq;
             if row.is(EventType::StepStart) {
                 break;
             }
         }
-        self.state_with_talk_from(step_start, events)
+        self.state_with_talk_from(step_start, seqs)
     }
 
-    fn state_with_talk_from(&self, talk_from: u64, events: u64) -> Result<State> {
-        let mut state = State::default();
-        self.entries_with_talk_from(talk_from, 0..events, Streams::Omit, |entry| {
-            state.apply(entry)
-        })?;
-        state.next_seq = events;
+    fn state_with_talk_from(&self, talk_from: u64, seqs: Range<u64>) -> Result<State> {
+        let (mut state, end) = (State::default(), seqs.end);
+        self.entries_with_talk_from(talk_from, seqs, Streams::Omit, |entry| state.apply(entry))?;
+        state.next_seq = end;
         Ok(state)
     }
 
@@ -216,35 +220,56 @@ impl<'s> Session<'s> {
         Ok(start..end)
     }
 
+    /// The seq at which its own strand starts.
+    pub(super) fn strand_start(&self) -> u64 {
+        self.stored.base.map_or(0, |base| base.end)
+    }
+
     /// The strand that holds event `seq`, and the seqs that this session reads from it.
-    pub(super) fn part_at(&self, seq: u64) -> Option<(StrandId, Range<u64>)> {
-        let position = self.parts.partition_point(|part| part.end <= seq);
-        let start = position.checked_sub(1).map_or(0, |earlier| self.parts[earlier].end);
-        self.parts.get(position).map(|part| (part.strand, start..part.end))
+    pub(super) fn part_at(&self, seq: u64) -> Result<Option<(StrandId, Range<u64>)>> {
+        if seq >= self.strand_start() {
+            let seqs = self.strand_start()..self.info().events;
+            return Ok(seqs.contains(&seq).then_some((self.stored.strand, seqs)));
+        }
+        let parts = match self.parts.get() {
+            Some(parts) => parts,
+            None => {
+                let parts = self.read(None, |txn| strands::parts_of(txn, &self.stored))?;
+                self.parts.get_or_init(|| parts)
+            }
+        };
+        let position = parts.partition_point(|part| part.end <= seq);
+        let start = position.checked_sub(1).map_or(0, |earlier| parts[earlier].end);
+        Ok(parts.get(position).map(|part| (part.strand, start..part.end)))
     }
 
     /// The base of a strand that goes on from the first `events` events.
-    pub(super) fn base_at(&self, events: u64) -> Option<Part> {
-        let (strand, _) = self.part_at(events.checked_sub(1)?)?;
-        Some(Part { strand, end: events })
+    pub(super) fn base_at(&self, events: u64) -> Result<Option<Part>> {
+        let Some(last) = events.checked_sub(1) else { return Ok(None) };
+        Ok(self.part_at(last)?.map(|(strand, _)| Part { strand, end: events }))
+    }
+
+    /// What is missing from a session that has just been deleted is not damage.
+    pub(super) fn read<T>(
+        &self,
+        seq: Option<u64>,
+        work: impl Fn(&dyn Read) -> Result<T>,
+    ) -> Result<T> {
+        let outcome = self.backend.read(|txn| {
+            work(txn).map_err(|error| match self.stored_now(txn) {
+                Err(gone @ StoreError::NotFound(_)) => gone,
+                _ => error,
+            })
+        });
+        outcome.map_err(|error| error.at(&self.info().id, seq))
     }
 
     fn load(&self, seq: u64) -> Result<(Rows, Range<u64>)> {
-        let id = &self.info().id;
         let (strand, seqs) = self
-            .part_at(seq)
+            .part_at(seq)?
             .ok_or_else(|| StoreError::Invalid(format!("there is no seq {seq}")))?;
-        let loaded = self.backend.read(|txn| {
-            Loaded::at(txn, self.open_packs, strand, seq).map_err(
-                // What is missing from a session that has just been deleted is not damage.
-                |error| match self.stored_now(txn) {
-                    Err(gone @ StoreError::NotFound(_)) => gone,
-                    _ => error,
-                },
-            )
-        });
-        let rows = loaded.and_then(Loaded::into_rows);
-        Ok((rows.map_err(|error| error.at(id, Some(seq)))?, seqs))
+        let loaded = self.read(Some(seq), |txn| Loaded::at(txn, self.open_packs, strand, seq))?;
+        Ok((loaded.into_rows().map_err(|error| error.at(&self.info().id, Some(seq)))?, seqs))
     }
 }
 

@@ -171,7 +171,7 @@ impl<'s> Staging<'s> {
         let settings = settings.map(|settings| Blob::new(settings.as_bytes()));
         let mut extends = None;
         if let Some(Base { session, events }) = base {
-            stored.base = session.base_at(events);
+            stored.base = session.base_at(events)?;
             extends = (session.info().id == header.id).then(|| session.stored.clone());
         }
         let (held, strand) = (std::mem::take(&mut self.held), self.strand.clone()?);

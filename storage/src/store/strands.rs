@@ -9,11 +9,14 @@ pub(super) fn parts_of(txn: &dyn Read, stored: &StoredSession) -> Result<Vec<Par
     let mut base = stored.base;
     while let Some(part) = base {
         parts.push(part);
-        let strand = txn.strand(part.strand)?;
-        base = strand.ok_or_else(|| StoreError::damaged("an inherited strand is missing"))?.base;
+        base = inherited(txn, part)?.base;
     }
     parts.reverse();
     Ok(parts)
+}
+
+pub(super) fn inherited(txn: &dyn Read, part: Part) -> Result<Strand> {
+    txn.strand(part.strand)?.ok_or_else(|| StoreError::damaged("an inherited strand is missing"))
 }
 
 impl dyn Write + '_ {

@@ -1,11 +1,15 @@
 //! Where the bytes go.
 
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::segments::Loaded;
-use super::{Result, Session, Store, StoreError};
+use super::{Result, Session, Store, StoreError, strands};
+use crate::backend::Part;
 use crate::codec::Streams;
 use crate::view::{Entry, Event, Reader, Stats, Totals};
 
@@ -59,6 +63,9 @@ pub struct StoreStats {
     pub file_bytes: u64,
 }
 
+/// The size as JSONL of the events up to the end of each part, which all its branches share.
+type InheritedBytes = Mutex<HashMap<Part, u64>>;
+
 /// A session, read once.
 struct Measured {
     stats: Stats,
@@ -68,24 +75,54 @@ struct Measured {
 impl Session<'_> {
     /// The session's figures, and the size of the segments that it reads, shared or not.
     pub fn stats(&self) -> Result<(Stats, Usage)> {
-        let Measured { stats, jsonl } = self.measure()?;
+        let Measured { stats, jsonl } = self.measure(0)?;
         let mut usage = Usage { jsonl, ..Usage::default() };
         let mut seq = 0;
-        while let Some((strand, seqs)) = self.part_at(seq) {
+        while let Some((strand, seqs)) = self.part_at(seq)? {
             let loaded = self.backend.read(|txn| Loaded::at(txn, self.open_packs, strand, seq));
             let end = loaded.and_then(|loaded| usage.add_segment(loaded));
             seq = end.map_err(|error| error.at(&self.info().id, Some(seq)))?.min(seqs.end);
         }
-        for id in self.blob_ids()? {
+        for id in self.blob_ids(0)? {
             usage.shared += self.backend.read(|txn| txn.blob_len(id))?;
         }
         Ok((stats, usage))
     }
 
-    fn measure(&self) -> Result<Measured> {
+    /// Its own totals, and the size of all its JSONL.
+    fn measure_own(&self, known: &InheritedBytes) -> Result<(Totals, u64)> {
+        let start = if self.stored.opens_idle { self.strand_start() } else { 0 };
+        let Measured { stats, jsonl } = self.measure(start)?;
+        let inherited = self.jsonl_of(self.stored.base.filter(|_| start > 0), known)?;
+        Ok((stats.own.unwrap_or(stats.totals), inherited + jsonl))
+    }
+
+    /// The size of the events up to the end of `base`, reading only the parts that are not `known`.
+    fn jsonl_of(&self, mut base: Option<Part>, known: &InheritedBytes) -> Result<u64> {
+        let (mut unknown, mut bytes) = (Vec::new(), 0);
+        while let Some(part) = base {
+            if let Some(known) = known.lock().get(&part) {
+                bytes = *known;
+                break;
+            }
+            base = self.read(None, |txn| strands::inherited(txn, part))?.base;
+            unknown.push((part, base.map_or(0, |earlier| earlier.end)));
+        }
+        for (part, mut seq) in unknown.into_iter().rev() {
+            let mut cursor = self.cursor_of(part, seq);
+            while seq < part.end {
+                let line = cursor.line(seq)?;
+                (seq, bytes) = (line.seqs.end, bytes + line.text.len() as u64 + 1);
+            }
+            known.lock().insert(part, bytes);
+        }
+        Ok(bytes)
+    }
+
+    fn measure(&self, mut seq: u64) -> Result<Measured> {
         let (mut cursor, mut reader) =
             (self.cursor(Streams::Include), Reader::new(Streams::Include));
-        let (mut seq, mut jsonl) = (0, self.header_line().len() as u64 + 1);
+        let mut jsonl = self.header_line().len() as u64 + 1;
         // Older formats give the length of what was inherited, and newer ones mark its end.
         let seed_length = self.header()?.seed_length.unwrap_or(0);
         let mut stats = Stats::default();
@@ -112,10 +149,8 @@ impl Store {
     /// Reads every session.
     pub fn stats(&self) -> Result<StoreStats> {
         let ids = self.ids_in_stored_order()?;
-        let measure = |id: &String| {
-            let Measured { stats, jsonl } = self.session(id)?.measure()?;
-            Ok((stats.own.unwrap_or(stats.totals), jsonl))
-        };
+        let known = InheritedBytes::default();
+        let measure = |id: &String| self.session(id)?.measure_own(&known);
         let mut stats = StoreStats::default();
         for outcome in ids.par_iter().map(measure).collect::<Vec<_>>() {
             match outcome {

@@ -37,6 +37,15 @@ impl Verification {
     }
 }
 
+/// How much of a session is checked.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    /// What it has from a session that is still stored is checked there, once for all its forks.
+    Unshared,
+    /// Shows which forks are touched by damage to what they inherited.
+    Whole,
+}
+
 impl Store {
     /// Reads every page, and every event and attachment of every session, checking checksums and
     /// seqs. It also tries a write, in memory.
@@ -62,7 +71,11 @@ impl Store {
     }
 
     fn verify_sessions(&self, ids: Vec<String>, report: &mut Verification) {
-        let outcomes: Vec<_> = ids.par_iter().map(|id| self.verify_session(id)).collect();
+        let verify = |reach| ids.par_iter().map(|id| self.verify_session(id, reach)).collect();
+        let mut outcomes: Vec<_> = verify(Reach::Unshared);
+        if outcomes.iter().any(Result::is_err) {
+            outcomes = verify(Reach::Whole);
+        }
         for (id, outcome) in ids.into_iter().zip(outcomes) {
             match outcome {
                 Ok(events) => report.events += events,
@@ -79,12 +92,12 @@ impl Store {
         }
     }
 
-    fn verify_session(&self, id: &str) -> Result<u64> {
+    fn verify_session(&self, id: &str, reach: Reach) -> Result<u64> {
         let session = self.session(id)?;
-        self.verify_indexes(id)?;
+        let start = self.verify_indexes(id, reach)?;
         session.header()?;
         session.settings()?;
-        let (mut cursor, mut seq) = (session.cursor(Streams::Include), 0);
+        let (mut cursor, mut seq) = (session.cursor(Streams::Include), start);
         while seq < session.info().events {
             let (seqs, row) = (cursor.locate(seq)?.seqs, cursor.row(seq)?);
             if (row.seq..row.end()) != seqs || row.seq != seq {
@@ -93,14 +106,15 @@ impl Store {
             seq = row.end();
         }
         let blobs = session
-            .blob_ids()
+            .blob_ids(start)
             .and_then(|ids| ids.into_iter().try_for_each(|blob| self.attachment(blob).map(drop)));
         blobs.map_err(|error| error.at(id, None))?;
         Ok(seq)
     }
 
-    /// The indexes can be made again from the session, so a gap in them is not its damage.
-    fn verify_indexes(&self, id: &str) -> Result<()> {
+    /// The indexes can be made again from the session, so a gap in them is not its damage. Gives the
+    /// first seq within `reach`.
+    fn verify_indexes(&self, id: &str, reach: Reach) -> Result<u64> {
         let missing = || StoreError::FileDamaged(format!("an index has lost session {id:?}"));
         self.backend.read(|txn| {
             let stored = txn.session(id)?;
@@ -111,12 +125,18 @@ impl Store {
             if !txn.strand(stored.strand).is_ok_and(|strand| strand == Some(own)) {
                 return Err(missing());
             }
-            for parts in strands::parts_of(txn, &stored)?.windows(2) {
-                if !txn.has_branch(parts[0], parts[1].strand)? {
+            let (mut branch, mut base) = (stored.strand, stored.base);
+            while let Some(part) = base {
+                let strand = strands::inherited(txn, part).map_err(|error| error.at(id, None))?;
+                if !txn.has_branch(part, branch)? {
                     return Err(missing());
                 }
+                if reach == Reach::Unshared && strand.session.is_some() {
+                    return Ok(part.end);
+                }
+                (branch, base) = (part.strand, strand.base);
             }
-            Ok(())
+            Ok(0)
         })
     }
 }

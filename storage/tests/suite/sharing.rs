@@ -144,6 +144,11 @@ fn a_chain_of_forks_takes_space_in_proportion_to_its_depth_and_goes_with_its_las
     }
     assert!(sizes[2] - sizes[1] < 100 * 600, "{sizes:?}");
 
+    let exported: usize = (0..=300).map(|depth| scratch.export(&depth.to_string()).len()).sum();
+    let stats = scratch.stats().unwrap();
+    assert_eq!((stats.storage.jsonl, stats.totals.turns), (exported as u64, 1));
+    assert_eq!(scratch.verify().unwrap().faults, [""; 0]);
+
     let deepest = scratch.export("300");
     (0..300).for_each(|depth| scratch.delete(&depth.to_string()).wait().unwrap());
     assert_eq!(scratch.export("300"), deepest);

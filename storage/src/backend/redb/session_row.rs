@@ -32,6 +32,7 @@ pub(super) struct SessionRow {
     first_strand: StrandId,
     strands_later: u64,
     base: Option<Part>,
+    opens_idle: bool,
     settings: Option<ContentId>,
     epoch: u64,
 }
@@ -64,6 +65,7 @@ impl SessionRow {
             first_strand: session.first_strand,
             strands_later: session.strand.wrapping_sub(session.first_strand),
             base: session.base,
+            opens_idle: session.opens_idle,
             settings: session.settings,
             epoch: session.epoch,
         }
@@ -94,6 +96,7 @@ impl SessionRow {
             first_strand: self.first_strand,
             strand: self.first_strand.wrapping_add(self.strands_later),
             base: self.base,
+            opens_idle: self.opens_idle,
             settings: self.settings,
             epoch: self.epoch,
         }
