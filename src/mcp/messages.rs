@@ -100,18 +100,15 @@ impl Mender {
         let text = String::from_utf8_lossy(message);
         let text = json::well_formed(text.trim_start_matches('\u{feff}').trim());
         let text = only_item(&text).unwrap_or(&text);
-        // A server that prints a prompt or a progress bar leaves it on the line of its next message.
-        let text = if text.starts_with('{') { text } else { after_junk(text) };
-        if !text.starts_with('{') {
-            return text.to_owned();
+        if let Some(members) = Members::of(text) {
+            return self.mend_response(&members).unwrap_or_else(|| text.to_owned());
         }
-        match Members::of(text) {
-            Some(members) => self.mend_response(&members).unwrap_or_else(|| text.to_owned()),
-            None => {
-                let text = strict_json(text);
-                Members::of(&text).and_then(|members| self.mend_response(&members)).unwrap_or(text)
-            }
-        }
+        let text = match answer_after_junk(text) {
+            Some(answer) => answer.to_owned(),
+            None if text.starts_with('{') => strict_json(text),
+            None => return text.to_owned(),
+        };
+        Members::of(&text).and_then(|members| self.mend_response(&members)).unwrap_or(text)
     }
 
     /// `None` for a message that is left as it is.
@@ -134,12 +131,16 @@ impl Mender {
     }
 }
 
-/// The message at the end of `line`, or else all of it.
-fn after_junk(line: &str) -> &str {
+/// A server that prints a progress bar leaves it on the line of its next message. But a line may as
+/// well log some other message, so only a result in the protocol's own shape is believed.
+fn answer_after_junk(line: &str) -> Option<&str> {
     const MOST_TRIES: usize = 8;
-    let mut ends = line.match_indices("{\"").take(MOST_TRIES).map(|(start, _)| &line[start..]);
-    let is_message = |end: &&str| Members::of(end).is_some_and(|it| it.raw("jsonrpc").is_some());
-    ends.find(is_message).unwrap_or(line)
+    const MARKS: [&str; 4] = ["content", "structuredContent", "tools", "capabilities"];
+    let is_answer = |end: &&str| {
+        let result = Members::of(end).and_then(|message| Members::of(message.raw("result")?));
+        result.is_some_and(|result| MARKS.iter().any(|mark| result.raw(mark).is_some()))
+    };
+    line.match_indices("{\"").take(MOST_TRIES).map(|(start, _)| &line[start..]).find(is_answer)
 }
 
 /// The message in a batch of one. We send no batches, so no answer comes in a longer one.

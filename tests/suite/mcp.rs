@@ -326,7 +326,10 @@ async fn an_odd_error_a_batch_of_one_or_a_message_after_junk_answers_the_call() 
         r#"{"jsonrpc":"2.0","id":ID,"error":{"code":"E1","message":"disk full"}}"#,
         r#"{"id":ID,"result":null,"error":{"code":1,"message":"disk full"}}"#,
         r#"[{"jsonrpc":"2.0","id":ID,"result":{"content":["disk full"]}}]"#,
-        r#"Saving {"a"}... {"jsonrpc":"2.0","id":ID,"result":{"content":["disk full"]}}"#,
+        r#"{"a"} saving... {"jsonrpc":"2.0","id":ID,"result":{"content":["disk full"]}}"#,
+        r#"got {"jsonrpc":"2.0","id":ID,"method":"tools/call"}
+           the node said {"jsonrpc":"2.0","id":ID,"result":"0x10"}
+           {"jsonrpc":"2.0","id":ID,"result":{"content":["disk full"]}}"#,
     ] {
         std::fs::write(dsh.path("answer"), format!("{answer}\n")).unwrap();
         assert!(run_scripted(&dsh, &mut viewer).await.contains("disk full"), "{answer}");
