@@ -394,7 +394,28 @@ fn responses_items_are_kept_however_they_are_placed() {
     let (a, b, said) =
         (call("a", "1"), call("b", "2"), json!({"type": "message", "content": [{"text": "hi"}]}));
     let arguments = json!({"type": "response.function_call_arguments.done", "output_index": 0, "arguments": "1"});
+    let at = |position: u64, mut event: Value| {
+        event["output_index"] = position.into();
+        event
+    };
     for (streamed, output, expected) in [
+        (vec![item("done", &a), at(1, item("done", &a))], json!([]), "a:f1"),
+        (
+            ["added", "done", "added", "done"].map(|edge| item(edge, &a)).to_vec(),
+            json!([a]),
+            "a:f1",
+        ),
+        (
+            vec![item("added", &b), item("added", &a), item("done", &a), item("done", &a)],
+            json!([]),
+            "b:f2 a:f1",
+        ),
+        (vec![item("added", &a), at(1, item("added", &call("a", "2")))], json!([]), "a:f1 new:f2"),
+        (
+            vec![at(1, item("added", &a)), at(2, item("added", &b))],
+            json!([call("x", "1"), call("y", "2")]),
+            "x:f1 y:f2",
+        ),
         (
             vec![item("added", &a), item("done", &a), item("added", &b), item("done", &b)],
             json!([a, b]),

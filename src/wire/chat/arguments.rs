@@ -31,7 +31,7 @@ pub fn untangle(text: String) -> Vec<String> {
     }
 }
 
-/// An object that only repeats a part of another is no call of its own.
+/// An object that only repeats another, or a part of its neighbour, is no call of its own.
 fn without_repeats(objects: &[&str]) -> Option<Vec<String>> {
     const MOST_COMPARED: usize = 64;
     type Object = Map<String, Value>;
@@ -39,7 +39,9 @@ fn without_repeats(objects: &[&str]) -> Option<Vec<String>> {
     let mut kept: Vec<(&str, Object)> = Vec::new();
     for text in objects {
         let object = json::parse(text).ok()?;
-        if !kept.iter().rev().take(MOST_COMPARED).any(|(_, earlier)| is_part(&object, earlier)) {
+        let is_repeat = kept.last().is_some_and(|(_, last)| is_part(&object, last))
+            || kept.iter().rev().take(MOST_COMPARED).any(|(_, earlier)| object == *earlier);
+        if !is_repeat {
             kept.pop_if(|(_, last)| is_part(last, &object));
             kept.push((text, object));
         }

@@ -54,6 +54,8 @@ struct Item {
     /// Which part of the summary the last delta was for.
     part: Option<u64>,
     is_done: bool,
+    /// An earlier call had its id, so it is not shown until it proves to be another call.
+    may_repeat: bool,
 }
 
 #[derive(Default)]
@@ -95,6 +97,10 @@ fn arguments_of(call: &Value) -> String {
 
 impl Item {
     fn say(&mut self, kind: Kind, text: String, blocks: &mut u64, out: &mut Out) {
+        if self.may_repeat {
+            self.text.push(text);
+            return;
+        }
         let block_type = match kind {
             Kind::Message => "text",
             Kind::Reasoning => "reasoning",
@@ -132,7 +138,8 @@ impl Item {
 impl Items {
     fn begin(&mut self, position: u64, value: Value) -> usize {
         let call_id = text_of(&value["call_id"]);
-        self.items.push(Item { position, call_id, value, ..Item::default() });
+        let may_repeat = !call_id.is_empty() && self.latest(|it| it.call_id == call_id).is_some();
+        self.items.push(Item { position, call_id, value, may_repeat, ..Item::default() });
         self.items.len() - 1
     }
 
@@ -149,11 +156,10 @@ impl Items {
         if id.is_empty() {
             return self.latest(is_here);
         }
-        let is_repeat = || arguments_of(value).is_empty() || self.has_made(value);
-        self.latest(|item| item.call_id == id && (!item.is_done || (is_here(item) && is_repeat())))
-            .or_else(|| {
-                self.latest(|item| is_here(item) && !item.is_done && item.call_id.is_empty())
-            })
+        let is_open = |item: &Item| !item.is_done && item.call_id == id;
+        self.latest(|item| is_open(item) && is_here(item))
+            .or_else(|| self.latest(is_open))
+            .or_else(|| self.latest(|it| is_here(it) && !it.is_done && it.call_id.is_empty()))
     }
 
     /// The item that a delta belongs to.
@@ -167,8 +173,14 @@ impl Items {
         self.made_calls.contains(&gist_of_call(&text_of(&call["name"]), &arguments_of(call)))
     }
 
-    pub fn announce(&mut self, position: u64, value: Value, out: &mut Out) {
-        match self.find(position, &value).filter(|at| !self.items[*at].is_done) {
+    fn has_made_any(&self, name: &str) -> bool {
+        self.made_calls.iter().any(|(made, _)| made == name)
+    }
+
+    /// `is_stated` is false for a position that the server left out, and we guessed.
+    pub fn announce(&mut self, position: u64, is_stated: bool, value: Value, out: &mut Out) {
+        let is_open_here = |item: &Item| !item.is_done && (item.position == position || !is_stated);
+        match self.find(position, &value).filter(|at| is_open_here(&self.items[*at])) {
             Some(at) => {
                 (self.items[at].call_id, self.items[at].value) = (text_of(&value["call_id"]), value)
             }
@@ -225,7 +237,8 @@ impl Items {
         let is_open_here = |item: &Item| {
             item.position == position && item.value["type"] == value["type"] && !item.is_done
         };
-        self.find(position, value).or_else(|| self.latest(is_open_here))
+        let is_repeat = self.call_ids.contains(&text_of(&value["call_id"])) && self.has_made(value);
+        self.find(position, value).or_else(|| self.latest(is_open_here).filter(|_| !is_repeat))
     }
 
     fn close(&mut self, at: usize, value: Option<Value>, out: &mut Out) {
@@ -238,7 +251,18 @@ impl Items {
         }
         self.refusal.extend(texts(&item.value["content"], "refusal"));
         let Some(kind) = Kind::of(&item.value) else { return };
-        let stated = item.stated_text(kind);
+        let mut stated = item.stated_text(kind);
+        if std::mem::take(&mut item.may_repeat) {
+            let streamed = item.text.finish();
+            stated = if stated.is_empty() { streamed } else { stated };
+            let gist = gist_of_call(&text_of(&item.value["name"]), &stated);
+            if self.made_calls.contains(&gist) || (stated.is_empty() && self.has_made_any(&gist.0))
+            {
+                self.items[at].value = Value::Null;
+                return;
+            }
+        }
+        let item = &mut self.items[at];
         if item.text.so_far().is_empty() && (!stated.is_empty() || kind == Kind::Call) {
             item.say(kind, stated.clone(), &mut self.blocks, out);
         }
@@ -271,8 +295,18 @@ impl Items {
     /// the items to send back, in which messages and calls only stand for their blocks.
     pub fn finish(&mut self, output: Vec<Value>, out: &mut Out) -> Vec<Value> {
         let mut unseen = Vec::new();
-        for (position, value) in (0..).zip(output) {
-            match self.find_to_end(position, &value) {
+        // The positions that were streamed need not be those of `output`, but their order is.
+        let is_in_step = self.items.len() == output.len()
+            && self.items.iter().zip(&output).all(|(it, value)| it.value["type"] == value["type"]);
+        for (place, value) in output.into_iter().enumerate() {
+            let id = text_of(&value["call_id"]);
+            let is_elsewhere = || self.latest(|it| !id.is_empty() && it.call_id == id).is_some();
+            let found = if is_in_step && (self.items[place].call_id == id || !is_elsewhere()) {
+                Some(place)
+            } else {
+                self.find_to_end(place as u64, &value)
+            };
+            match found {
                 Some(at) => self.close(at, Some(value), out),
                 None => unseen.push(value),
             }

@@ -133,7 +133,12 @@ impl Decoder {
         match kind {
             "output_item.added" => {
                 self.position = event.output_index.unwrap_or(self.position.saturating_add(1));
-                self.items.announce(self.position, parse(event.item)?, out);
+                self.items.announce(
+                    self.position,
+                    event.output_index.is_some(),
+                    parse(event.item)?,
+                    out,
+                );
             }
             "output_item.done" => {
                 self.items.end(event.output_index.unwrap_or(self.position), parse(event.item)?, out)
