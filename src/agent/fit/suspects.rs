@@ -31,8 +31,11 @@ pub struct Suspect {
 
 /// A failure without the counts, ids and times that differ from one request to the next.
 pub fn gist(failure: &Failure) -> String {
-    let words = failure.message.split_whitespace().filter(|word| !word.contains(char::is_numeric));
-    format!("{} {:?} {}", failure.code, failure.status, words.collect::<String>())
+    format!("{} {:?} {}", failure.code, failure.status, words_of(failure))
+}
+
+fn words_of(failure: &Failure) -> String {
+    failure.message.split_whitespace().filter(|word| !word.contains(char::is_numeric)).collect()
 }
 
 fn once(changes: impl IntoIterator<Item = Change>) -> impl Iterator<Item = Suspect> {
@@ -96,9 +99,21 @@ impl Refusal<'_> {
         once(changes).collect()
     }
 
-    /// The turn before this one ended in the same way.
+    /// For a refusal that has several causes, and the same words for each.
+    pub fn all_guesses(&self) -> Vec<Change> {
+        let changes = Vec::from_iter(self.images().pop().into_iter().chain(self.signatures()));
+        if self.failure.code == INVALID_REQUEST && changes.len() > 1 { changes } else { Vec::new() }
+    }
+
+    /// The turn before this one ended in the same way. Only the first words count, since an error
+    /// may go on to quote the request.
     pub fn is_repeated(&self) -> bool {
-        self.state.last_failure.as_ref().is_some_and(|last| gist(last) == gist(self.failure))
+        const OPENING_CHARS: usize = 16;
+        let opening = |failure: &Failure| {
+            let words: String = words_of(failure).chars().take(OPENING_CHARS).collect();
+            (failure.code.clone(), failure.status, words)
+        };
+        self.state.last_failure.as_ref().is_some_and(|last| opening(last) == opening(self.failure))
     }
 
     fn cause(&self) -> String {

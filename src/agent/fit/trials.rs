@@ -40,7 +40,11 @@ impl Trials {
         let suspect = suspect.or_else(|| refusal.guessed().into_iter().find(is_new));
         let Some(Suspect { change, adds_up }) = suspect.filter(|_| self.counted < MOST_TRIALS)
         else {
-            return false;
+            // What has been left out already is no longer among them, so this is tried once.
+            let together = refusal.all_guesses();
+            let is_worth_trying = !together.is_empty();
+            self.changes.extend(together);
+            return is_worth_trying;
         };
         // A refusal that gives no reason may be a passing one, which must not cost an image.
         let was_sent_once =

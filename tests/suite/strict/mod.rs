@@ -274,6 +274,32 @@ async fn a_session_recovers_from_any_lasting_refusal_of_something_in_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_session_recovers_from_a_refusal_that_quotes_it_or_has_two_causes() {
+    let (dsh, mut viewer) = start(Chat, "").await;
+    dsh.mock.improvise(|protocol, body| match body["messages"].to_string() {
+        history if history.contains("BAD") => {
+            Reply::raw(400, format!("Cannot use these: {history}"))
+        }
+        _ => Answer::saying(protocol, "Fine."),
+    });
+    for (prompt, ending) in [("BAD", "error"), ("Hello.", "completed")] {
+        dsh.prompt("s", prompt).await;
+        assert_eq!(viewer.turn_end().await["kind"], ending);
+    }
+
+    let (dsh, mut viewer) = start(Messages, "").await;
+    dsh.mock.script([Answer::new(Messages).reasoning(["Hm."]).text(["Seen."]).finish()]);
+    dsh.ok("session.prompt", json!({"sessionId": "s", "content": [image(1)]})).await;
+    viewer.turn_end().await;
+    dsh.mock.improvise(|protocol, body| match body["messages"].to_string() {
+        sent if sent.contains("signature") || sent.contains("base64") => Reply::raw(400, "No."),
+        _ => Answer::saying(protocol, "Fine."),
+    });
+    dsh.prompt("s", "Hello.").await;
+    assert_eq!(viewer.turn_end().await["kind"], "completed");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn any_number_of_refused_mcp_schemas_is_survived() {
     let tool = |n: usize| json!({"name": format!("t{n:02}"), "inputSchema": {"properties": {"a": {"maximum": n % 2}}}});
     let server = mcp_server((0..40).map(tool).collect()).await;
