@@ -11,6 +11,7 @@ use super::segments::Loaded;
 use super::{Result, Session, Store, StoreError, strands};
 use crate::backend::Part;
 use crate::codec::Streams;
+use crate::log::EventType;
 use crate::view::{Entry, Event, Reader, Stats, Totals};
 
 /// Stored bytes by what they hold, and the size of the same as JSONL.
@@ -91,10 +92,22 @@ impl Session<'_> {
 
     /// Its own totals, and the size of all its JSONL.
     fn measure_own(&self, known: &InheritedBytes) -> Result<(Totals, u64)> {
-        let start = if self.stored.opens_idle { self.strand_start() } else { 0 };
+        let start = if self.was_forked_between_steps()? { self.strand_start() } else { 0 };
         let Measured { stats, jsonl } = self.measure(start)?;
         let inherited = self.jsonl_of(self.stored.base.filter(|_| start > 0), known)?;
         Ok((stats.own.unwrap_or(stats.totals), inherited + jsonl))
+    }
+
+    /// Then its own figures do not depend on what it inherited.
+    fn was_forked_between_steps(&self) -> Result<bool> {
+        let after_marker = self.strand_start() + 1;
+        if !self.stored.opens_idle || after_marker >= self.info().events {
+            return Ok(self.stored.opens_idle);
+        }
+        let mut cursor = self.cursor(Streams::Omit);
+        let row = cursor.row(after_marker)?;
+        let closers = [EventType::ToolCall, EventType::ToolResult, EventType::StepEnd];
+        Ok(!closers.into_iter().any(|closer| row.is(closer)))
     }
 
     /// The size of the events up to the end of `base`, reading only the parts that are not `known`.

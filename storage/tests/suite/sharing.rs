@@ -155,3 +155,21 @@ fn a_chain_of_forks_takes_space_in_proportion_to_its_depth_and_goes_with_its_las
     scratch.delete("300").wait().unwrap();
     assert_eq!(stored(&scratch), 0);
 }
+
+#[test]
+fn the_stores_totals_are_the_sum_of_its_sessions_own_wherever_they_were_forked() {
+    let scratch = Scratch::holding(&crate::support::sample_log());
+    scratch.write("s", |journal| {
+        journal.start_turn();
+        for _ in 0..2 {
+            journal.start_step();
+            journal.end_step();
+        }
+    });
+    let mut expected = scratch.session("s").unwrap().stats().unwrap().0.totals;
+    for seq in 0..scratch.session("s").unwrap().info().events {
+        scratch.fork("s", Some(seq), &seq.to_string()).unwrap();
+        expected += &scratch.session(&seq.to_string()).unwrap().stats().unwrap().0.own.unwrap();
+    }
+    assert_eq!(scratch.stats().unwrap().totals, expected);
+}
