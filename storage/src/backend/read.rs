@@ -73,6 +73,8 @@ pub(crate) trait Read {
     fn blob(&self, id: ContentId) -> Result<Option<Vec<u8>>>;
     /// The space that a blob takes, which is 0 if it is not stored.
     fn blob_len(&self, id: ContentId) -> Result<u64>;
+    /// Whether some blob is stored that no strand refers to, which only damage can cause.
+    fn has_stray_blob(&self) -> Result<bool>;
     fn total_blob_len(&self) -> Result<u64>;
     /// The first seq at which a strand refers to a blob.
     fn first_use(&self, strand: StrandId, id: ContentId) -> Result<Option<u64>>;

@@ -48,13 +48,18 @@ impl Parcel {
             parcel.add_line(line.text)?;
             seq = line.seqs.end;
         }
+        let mut lacks_any = false;
         for (id, kind) in named.0 {
             let _turn = heavy::permit();
             match store.attachment(id)? {
                 Some(content) => parcel.attach(id, kind, &content)?,
-                // Either it was never imported, or it has just been deleted with the session.
-                None => session.check_exists()?,
+                None => lacks_any = true,
             }
+        }
+        if lacks_any {
+            // It was never imported, unless one of these fails.
+            session.check_exists()?;
+            store.check_no_attachment_is_mislaid()?;
         }
         Ok(parcel)
     }

@@ -138,6 +138,14 @@ impl Store {
         self.backend.read(|txn| get(txn, id))
     }
 
+    /// Fails if an attachment that cannot be found may be stored all the same, under a damaged key.
+    pub(crate) fn check_no_attachment_is_mislaid(&self) -> Result<()> {
+        if self.backend.read(|txn| txn.has_stray_blob())? {
+            return Err(StoreError::damaged("an attachment is mislaid; `dsh compact` may find it"));
+        }
+        Ok(())
+    }
+
     pub fn has_attachment(&self, id: ContentId) -> Result<bool> {
         self.backend.read(|txn| Ok(txn.blob_len(id)? > 0))
     }

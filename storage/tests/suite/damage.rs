@@ -69,6 +69,8 @@ fn compact_finds_an_attachment_whose_key_is_damaged() {
     let key: Vec<_> = [BLOB_KEY].into_iter().chain((0..32).map(byte)).collect();
     let scratch = scratch.reopened_after(|file| flip_within(&file, &key));
     assert_eq!(scratch.attachment(id).unwrap(), None);
+    let error = dsh_storage::interchange::Parcel::read(&scratch, "s").err().unwrap();
+    assert!(error.to_string().contains("mislaid"), "{error}");
     scratch.compact(Effort::Quick).unwrap();
     assert_eq!(scratch.attachment(id).unwrap().unwrap(), image);
 }

@@ -232,6 +232,17 @@ impl<T: TableSet> Read for T {
         stored_len(self, names::blob(id))
     }
 
+    fn has_stray_blob(&self) -> Result<bool> {
+        let mut ids = self.collect(Kind::Blob.key().all(), |mut key| key.hash())?;
+        ids.dedup();
+        for id in ids {
+            if self.users_of(id, 1)?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn total_blob_len(&self) -> Result<u64> {
         stored_len(self, Kind::Blob.key())
     }
