@@ -22,7 +22,7 @@ pub(super) const DATABASE: &str = "sessions.v2.redb";
 pub(super) const FORMAT_1_DATABASE: &str = "sessions.v1.redb";
 pub(super) const DRAFT: &str = "sessions.draft";
 /// The default is 1 GiB. The operating system caches the file anyway.
-const CACHE_BYTES: usize = 8 << 20;
+const CACHE_BYTES: usize = 4 << 20;
 /// The size of redb's pages, which is fixed.
 pub(super) const PAGE_BYTES: u64 = 4096;
 
