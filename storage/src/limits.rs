@@ -45,3 +45,7 @@ pub const MENDING_GROWTH_BYTES: u64 = 32 << 20;
 pub const SESSION_ID_BYTES: usize = 1024;
 /// The longest title kept in a listing, in characters.
 pub const TITLE_CHARS: usize = 200;
+/// A session's user, and each value of its metadata.
+pub const LABEL_BYTES: usize = 512;
+pub const METADATA_NAME_BYTES: usize = 64;
+pub const METADATA_ENTRIES: usize = 32;

@@ -13,7 +13,7 @@ use super::export::LineWriter;
 use super::{Draft, ExportError, Parcel};
 use crate::Store;
 
-/// The file beside a log that holds its settings line. Neither upstream nor an import takes a file
+/// The file beside a log that holds its labels and settings. Neither upstream nor an import takes a file
 /// of this name for a log.
 pub(super) const EXTRAS_NAME: &str = "extras.ndjson";
 

@@ -1,11 +1,12 @@
 //! One log on its way in: checked, compared with what the store holds, and staged.
 
 use super::attachments::{self, Named};
-use super::reports::{Notes, clip};
-use super::{FailureCode, Fate, ImportOptions, Outcome, Problem, Status, heavy, settings};
+use super::reports::Notes;
+use super::{FailureCode, Fate, ImportOptions, Outcome, Problem, Status, extras, heavy, settings};
 use crate::codec::Streams;
 use crate::log::{Envelope, Header, LineError, Row, RowClass, Version, short_id};
-use crate::store::{Base, Cursor, Staging};
+use crate::store::{Base, Cursor, Extras, Staging};
+use crate::view::Labels;
 use crate::{Commit, ContentId, Session, Store, StoreError, limits};
 
 #[derive(Debug, thiserror::Error)]
@@ -52,7 +53,7 @@ pub(super) struct Incoming<'s> {
     next_seq: u64,
     bytes: u64,
     named: Named,
-    settings: Option<String>,
+    extras: Extras,
     /// What salvage changed before the log came here.
     repairs: Vec<String>,
     /// What has been changed in its header.
@@ -77,7 +78,7 @@ impl<'s> Incoming<'s> {
             staging: Staging::new(store, options.dry_run),
             next_seq: 0,
             named: Named::default(),
-            settings: None,
+            extras: Extras::default(),
             repairs,
             changes: Vec::new(),
             torn: false,
@@ -171,7 +172,7 @@ impl<'s> Incoming<'s> {
         self.bytes += text.len() as u64;
         if envelope.is_bare(attachments::LINE_TYPE) {
             self.attach(&attachments::from_line(text)?.1, notes)
-        } else if envelope.is_bare(settings::LINE_TYPE) {
+        } else if extras::is_extra(&envelope) {
             Ok(self.add_extra(text, &envelope)?)
         } else {
             self.push(&envelope.into_row(text)?)
@@ -180,11 +181,7 @@ impl<'s> Incoming<'s> {
 
     /// Adds a line of the kind that an archive or a home keeps beside the log.
     pub fn add_extra(&mut self, text: &str, envelope: &Envelope<'_>) -> Result<(), LineError> {
-        if !envelope.is_bare(settings::LINE_TYPE) {
-            return Err(LineError(format!("{:?} is not a known type", clip(&envelope.kind))));
-        }
-        self.settings = Some(settings::from_line(text)?);
-        Ok(())
+        self.extras.add_line(text, envelope)
     }
 
     fn push(&mut self, row: &Row<'_>) -> Result<(), Refusal> {
@@ -265,11 +262,14 @@ impl<'s> Incoming<'s> {
                 self.next_seq
             ));
         }
-        let settings = self.settings.as_deref();
+        let settings = self.extras.settings.as_deref();
         let (status, commit) = match self.stored().cloned() {
             Some(stored) if stored.info().events >= self.next_seq => {
-                let missing = self.settings_missing_from(&stored, notes)?;
-                (Status::Unchanged, self.staging.supplement(&stored, missing.as_deref())?)
+                let missing = Extras {
+                    settings: self.settings_missing_from(&stored, notes)?,
+                    labels: self.labels_missing_from(&stored, notes),
+                };
+                (Status::Unchanged, self.staging.supplement(&stored, missing)?)
             }
             stored => {
                 if let Some(stored) = &stored
@@ -283,7 +283,7 @@ impl<'s> Incoming<'s> {
                 let relative = self.relative.as_ref();
                 let base =
                     relative.map(|base| Base { session: &base.session, events: base.matched });
-                (status, self.staging.publish(&self.header, base, settings)?)
+                (status, self.staging.publish(&self.header, base, self.extras)?)
             }
         };
         let outcome = Outcome {
@@ -325,18 +325,30 @@ impl<'s> Incoming<'s> {
         stored: &Session<'_>,
         notes: &mut Notes,
     ) -> Result<Option<String>, StoreError> {
-        if self.settings.is_none() || stored.info().events > self.next_seq {
+        if self.extras.settings.is_none() || stored.info().events > self.next_seq {
             return Ok(None);
         }
         match stored.settings()? {
             None => {
                 notes.push("took the settings that came with the log".to_owned());
-                return Ok(self.settings.clone());
+                return Ok(self.extras.settings.clone());
             }
-            same if same == self.settings => {}
+            same if same == self.extras.settings => {}
             _ => notes.push("kept the stored session's settings, which differ".to_owned()),
         }
         Ok(None)
+    }
+
+    fn labels_missing_from(&self, stored: &Session<'_>, notes: &mut Notes) -> Option<Labels> {
+        let (ours, theirs) = (&stored.info().labels, self.extras.labels.as_ref()?);
+        if *ours == Labels::default() {
+            notes.push("took the user and metadata that came with the log".to_owned());
+            return Some(theirs.clone());
+        }
+        if ours != theirs {
+            notes.push("kept the stored session's user and metadata, which differ".to_owned());
+        }
+        None
     }
 }
 

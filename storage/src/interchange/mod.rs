@@ -4,6 +4,7 @@
 mod attachments;
 mod draft;
 mod export;
+mod extras;
 mod frames;
 mod heavy;
 mod home;

@@ -7,9 +7,10 @@ use std::ops::Range;
 use super::attachments::{self, Kind, Named};
 use super::left_out::{self, LeftOut};
 use super::spool::Spool;
-use super::{ExportError, heavy, settings};
+use super::{ExportError, extras, heavy, settings};
 use crate::codec::Streams;
 use crate::log::{Envelope, Header};
+use crate::store::Extras;
 use crate::{ContentId, Store};
 
 pub struct Parcel {
@@ -38,9 +39,8 @@ impl Parcel {
     pub fn read(store: &Store, id: &str) -> Result<Self, ExportError> {
         let session = store.session(id)?;
         let (mut parcel, mut named) = (Self::new(session.header()?)?, Named::default());
-        if let Some(settings) = settings::unlogged(&session)? {
-            parcel.extras = settings::to_line(&settings);
-        }
+        let labels = Some(session.info().labels.clone());
+        parcel.extras = Extras { settings: settings::unlogged(&session)?, labels }.to_lines();
         let (mut cursor, mut seq) = (session.cursor(Streams::Include), 0);
         while seq < session.info().events {
             let line = cursor.line(seq)?;
@@ -126,7 +126,7 @@ impl<R: BufRead> ExportedBundle<R> {
             let envelope = Envelope::parse(&self.line).map_err(io::Error::other)?;
             if envelope.is_bare("session") || envelope.is_bare(left_out::LINE_TYPE) {
                 break;
-            } else if envelope.is_bare(settings::LINE_TYPE) {
+            } else if extras::is_extra(&envelope) {
                 parcel.extras.extend([&self.line, "\n"]);
             } else if envelope.is_bare(attachments::LINE_TYPE) {
                 let (id, content) = attachments::from_line(&self.line).map_err(io::Error::other)?;

@@ -8,7 +8,7 @@ use super::settings;
 use crate::StoreError;
 use crate::backend::FoundSession;
 use crate::log::{Header, Row};
-use crate::store::Rescue;
+use crate::store::{Extras, Rescue};
 
 /// Writes every session that is left in the file. `report` is told of each thing that is lost.
 pub fn rescue_store(
@@ -66,6 +66,9 @@ fn write_session(
     for seqs in lost {
         report(format!("events {} to {} are lost", seqs.start, seqs.end - 1));
     }
+    out.write_all(
+        Extras { labels: Some(session.labels.clone()), settings: None }.to_lines().as_bytes(),
+    )?;
     match session.settings.map(|id| rescue.blob(id)) {
         Some(Some(text)) => write_settings(&text, out)?,
         Some(None) => report("its settings are lost".to_owned()),

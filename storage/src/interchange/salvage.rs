@@ -9,8 +9,9 @@ use super::mend::Mender;
 use super::reports::Notes;
 use super::spool::Spool;
 use super::weight::Weight;
-use super::{attachments, frames, heavy, left_out, settings};
+use super::{attachments, extras, frames, heavy, left_out};
 use crate::log::{Header, LineError, Row, RowClass, Version, unpack};
+use crate::store::Extras;
 use crate::{codec, limits};
 
 /// The input as a sound bundle, and the changes made, by the position of the log in it.
@@ -95,7 +96,7 @@ struct DamagedLog {
     version: Option<u8>,
     spool: Spool,
     rows: Vec<Spooled>,
-    /// Settings and attachments.
+    /// Extras and attachments.
     others: Vec<Spooled>,
 }
 
@@ -122,8 +123,8 @@ impl DamagedLog {
             if envelope.is_bare(attachments::LINE_TYPE) {
                 return attachments::from_line(text).map(|_| (text, None));
             }
-            if envelope.is_bare(settings::LINE_TYPE) {
-                return settings::from_line(text).map(|_| (text, None));
+            if extras::is_extra(&envelope) {
+                return Extras::default().add_line(text, &envelope).map(|()| (text, None));
             }
             let row = envelope.into_row(text)?;
             if row.class == RowClass::Packed && !Version(version).has_chunk_events() {

@@ -44,6 +44,7 @@ impl Prepared {
             encoder.push(&row)?;
             segments.push(encoder.finish(Effort::Plain)?.into());
         }
+        append.labels.iter().try_for_each(Labels::check).map_err(StoreError::Invalid)?;
         Ok(Self {
             first_seq: append.first_seq,
             segments,
@@ -95,6 +96,9 @@ impl Prepared {
             txn.put_fingerprint(strand, seq, fingerprint)?;
         }
         if let Some(labels) = &self.labels {
+            if !labels.includes(&stored.info.labels) {
+                txn.note_deletion(None)?;
+            }
             stored.info.labels.clone_from(labels);
         }
         self.digest.apply_to(&mut stored.info);
@@ -105,6 +109,11 @@ impl Prepared {
 impl Store {
     /// Adds an empty session.
     pub fn create(&self, header: Header, settings: Option<String>) -> Commit<()> {
+        self.create_with(header, &Append { settings, ..Append::default() })
+    }
+
+    /// Adds a session, together with its first events and whatever comes with them.
+    pub fn create_with(&self, header: Header, first: &Append) -> Commit<()> {
         if let Err(error) = Header::parse(header.line()) {
             return Commit::refused(error.into());
         }
@@ -112,7 +121,7 @@ impl Store {
             Ok(strand) => StoredSession::new(&header, strand),
             Err(error) => return Commit::refused(error),
         };
-        self.start_session(stored, &Append { settings, ..Append::default() })
+        self.start_session(stored, first)
     }
 
     pub(super) fn start_session(&self, stored: StoredSession, first: &Append) -> Commit<()> {

@@ -6,7 +6,7 @@ use std::ops::{ControlFlow, RangeInclusive};
 use super::segments::{Found, segment_at};
 use super::{Result, SessionInfo, Store, StoreError};
 use crate::backend::{Query, Read};
-use crate::view::{Charge, Label};
+use crate::view::{Charge, Label, Labels};
 
 /// Starts the cursor of a listing by id. That of a listing by time starts with a number.
 const BY_ID_MARK: &str = "id:";
@@ -48,6 +48,47 @@ impl Store {
     ) -> Result<Listing> {
         let after = cursor.map(time_and_id).transpose()?;
         self.listing(Query::Recent { after }, limit, wanted)
+    }
+
+    /// As [`Self::list_where`], of the sessions that have all of `labels`.
+    pub fn list_labelled(
+        &self,
+        labels: &Labels,
+        cursor: Option<&str>,
+        limit: usize,
+        wanted: impl Fn(&SessionInfo) -> bool,
+    ) -> Result<Listing> {
+        let wanted = |info: &SessionInfo| info.labels.includes(labels) && wanted(info);
+        let candidates: Vec<_> =
+            labels.iter().map(|it| self.labelled(it)).collect::<Result<_>>()?;
+        let all = self.session_count()?;
+        // Where matches are common, going through the newest sessions fills a page sooner.
+        let is_rare = |ids: &Vec<String>| (ids.len() as u64).pow(2) <= all * limit as u64;
+        let Some(ids) = candidates.into_iter().min_by_key(Vec::len).filter(is_rare) else {
+            return self.list_where(cursor, limit, wanted);
+        };
+        let after = cursor.map(time_and_id).transpose()?;
+        let is_due =
+            |info: &SessionInfo| after.is_none_or(|it| (info.updated_at, &info.id[..]) < it);
+        let mut sessions = self.backend.read(|txn| {
+            let mut found = Vec::new();
+            for id in &ids {
+                match txn.session(id) {
+                    Ok(stored) => found.push(stored.info),
+                    // Its labels cannot be read, so it is nobody's.
+                    Err(StoreError::NotFound(_) | StoreError::Damaged { .. }) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok(found)
+        })?;
+        sessions.retain(|info| is_due(info) && wanted(info));
+        sessions.sort_unstable_by(|a, b| (b.updated_at, &b.id).cmp(&(a.updated_at, &a.id)));
+        let has_more = sessions.len() > limit;
+        sessions.truncate(limit);
+        let last = sessions.last().filter(|_| has_more);
+        let next_cursor = last.map(|last| cursor_after(Query::Recent { after }, last));
+        Ok(Listing { sessions, next_cursor })
     }
 
     /// As [`Self::list_where`], of the sessions whose id starts with `prefix`, in order of id.

@@ -43,7 +43,7 @@ pub use migration::{Migrated, Progress};
 pub use page::{Page, PageRequest};
 pub(crate) use rescue::Rescue;
 pub use session::{Cursor, Line, Session};
-pub(crate) use staging::{Base, Staging};
+pub(crate) use staging::{Base, Extras, Staging};
 pub use usage::{StoreStats, Usage};
 pub use verify::Verification;
 

@@ -125,36 +125,38 @@ impl<'s> Staging<'s> {
             .map_or(Ok(()), |last| std::mem::replace(last, Commit::ready(Ok(()))).wait())
     }
 
-    /// For a log that adds no events to `session`: stores its attachments, and any `settings`.
+    /// For a log that adds no events to `session`: stores its attachments, and any `extras`.
     pub fn supplement(
         mut self,
         session: &Session<'_>,
-        settings: Option<&str>,
+        Extras { settings, labels }: Extras,
     ) -> Result<Commit<()>> {
         self.wait_for_writes()?;
         let (held, strand) = (std::mem::take(&mut self.held), self.strand.clone()?);
-        if self.dry_run || (held.attachments.is_empty() && settings.is_none()) {
+        if self.dry_run || (held.attachments.is_empty() && settings.is_none() && labels.is_none()) {
             return Ok(Commit::ready(Ok(())));
         }
         let seen = session.stored.clone();
         let settings = settings.map(|settings| Blob::new(settings.as_bytes()));
         Ok(self.store.backend.submit(Box::new(move |txn| {
-            if let Some(settings) = &settings {
+            if settings.is_some() || labels.is_some() {
                 let mut stored = txn.check_unchanged(&seen)?;
-                txn.set_settings(&mut stored, settings)?;
-                txn.put_session(&stored, None)?;
+                let previous = stored.info.clone();
+                settings.iter().try_for_each(|settings| txn.set_settings(&mut stored, settings))?;
+                stored.info.labels = labels.clone().unwrap_or(stored.info.labels);
+                txn.put_session(&stored, Some(&previous))?;
             }
             held.write(txn, strand)
         })))
     }
 
     /// Makes the rows a session: a new one, or the base itself extended if it has the same id.
-    /// Either way, its settings are now `settings`.
+    /// Either way, its settings are now those of `extras`. It keeps its labels unless there are new ones.
     pub fn publish(
         mut self,
         header: &Header,
         base: Option<Base<'_>>,
-        settings: Option<&str>,
+        Extras { settings, labels }: Extras,
     ) -> Result<Commit<()>> {
         self.end_segment()?;
         self.wait_for_writes()?;
@@ -191,6 +193,7 @@ impl<'s> Staging<'s> {
                 stored.epoch = previous.epoch;
                 stored.info.labels = previous.info.labels.clone();
             }
+            stored.info.labels = labels.clone().unwrap_or(stored.info.labels);
             if let Some(settings) = &settings {
                 txn.set_settings(&mut stored, settings)?;
             }
@@ -236,4 +239,11 @@ impl Drop for Staging<'_> {
             drop(self.store.backend.submit_removal(Box::new(move |txn| txn.drop_staged(strand))));
         }
     }
+}
+
+/// What comes with a log that is not in it.
+#[derive(Default)]
+pub(crate) struct Extras {
+    pub settings: Option<String>,
+    pub labels: Option<crate::view::Labels>,
 }

@@ -94,3 +94,37 @@ fn a_fingerprint_finds_its_sessions_until_they_are_deleted() {
     assert_eq!(scratch.fingerprinted(u128::MAX).unwrap(), [("b".into(), 5)]);
     assert_eq!(scratch.fingerprinted(2).unwrap(), []);
 }
+
+#[test]
+fn a_listing_by_labels_is_the_whole_listing_filtered_however_common_they_are() {
+    let scratch = Scratch::new();
+    for n in 0..40 {
+        let (user, plan) =
+            (if n % 8 == 0 { "rare" } else { "common" }, ["free", "paid"][n % 3 % 2]);
+        scratch.write(&format!("s{n}"), |journal| journal.unsaved().labels = labels(user, plan));
+    }
+    for wanted in [labels("rare", "free"), labels("common", "free"), labels("rare", "none")] {
+        let (wanted, mut found, mut cursor) = (wanted.unwrap(), Vec::new(), None);
+        loop {
+            let page = scratch.list_labelled(&wanted, cursor.as_deref(), 2, |_| true).unwrap();
+            found.extend(page.sessions);
+            let Some(next) = page.next_cursor else { break };
+            cursor = Some(next);
+        }
+        assert_eq!(found, scratch.list_where(None, 99, |it| it.labels == wanted).unwrap().sessions);
+    }
+}
+
+#[test]
+fn labels_follow_the_log_in_an_export_and_are_given_to_a_session_that_has_none() {
+    let log = sample_log();
+    let scratch = Scratch::holding(&log);
+    scratch.write("s", |journal| journal.unsaved().labels = labels("u", "free"));
+    let export = scratch.export("s");
+    let line = r#"{"type":"labels","user":"u","metadata":{"plan":"free"}}"#;
+    assert_eq!(export, format!("{log}{line}\n"));
+    for restored in [Scratch::new(), Scratch::holding(&log)] {
+        restored.import(&export);
+        assert_eq!(restored.labelled(Label::User("u")).unwrap(), ["s"]);
+    }
+}

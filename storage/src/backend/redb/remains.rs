@@ -21,6 +21,7 @@ use super::session_row::SessionRow;
 use super::tables::decode;
 use crate::ContentId;
 use crate::backend::{PackId, Part, Result, Strand, StrandId};
+use crate::view::Labels;
 
 /// Whether a file is a store's, by its first bytes or, as those may be lost, by its name.
 pub(crate) fn is_store_file(path: &Path) -> bool {
@@ -37,6 +38,7 @@ pub(crate) struct FoundSession {
     pub header_line: Option<String>,
     pub parts: Vec<Part>,
     pub settings: Option<ContentId>,
+    pub labels: Labels,
 }
 
 pub(crate) struct Remains {
@@ -100,7 +102,13 @@ impl Remains {
             let newest =
                 sessions.max_by_key(|it| it.parts.last().map(|own| (own.strand, own.end)))?;
             let OldSession { info, header_line, parts, settings } = newest;
-            Some(FoundSession { id: info.id, header_line: Some(header_line), parts, settings })
+            Some(FoundSession {
+                id: info.id,
+                header_line: Some(header_line),
+                parts,
+                settings,
+                labels: info.labels,
+            })
         };
         self.rows.keys(&[]).filter_map(newest).collect()
     }
@@ -134,7 +142,13 @@ impl Remains {
             let (id, header_line) = (stored.info.id, Some(stored.header_line));
             sessions.insert(
                 id.clone(),
-                FoundSession { id, header_line, parts, settings: stored.settings },
+                FoundSession {
+                    id,
+                    header_line,
+                    parts,
+                    settings: stored.settings,
+                    labels: stored.info.labels,
+                },
             );
         }
         // A strand still names a session whose row is lost. Strands were given ascending numbers.
@@ -147,8 +161,13 @@ impl Remains {
                 session.clone().filter(|id| is_listed(id) && !accounted_for.contains(strand))
             {
                 let parts = parts(Part { strand: *strand, end: u64::MAX }, *base);
-                let found =
-                    FoundSession { id: id.clone(), header_line: None, parts, settings: None };
+                let found = FoundSession {
+                    id: id.clone(),
+                    header_line: None,
+                    parts,
+                    settings: None,
+                    labels: Labels::default(),
+                };
                 sessions.entry(id).or_insert(found);
             }
         }

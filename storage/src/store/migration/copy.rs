@@ -117,7 +117,11 @@ impl<'a> Copier<'a> {
         let header = Header::parse(&session.header_line).map_err(StoreError::damaged)?;
         let state = SavedState::read(old, &session)?;
         let base = relative.as_ref().map(|(session, events)| Base { session, events: *events });
-        self.in_flight.push(staging.publish(&header, base, settings.as_deref())?);
+        self.in_flight.push(staging.publish(
+            &header,
+            base,
+            crate::store::Extras { settings, labels: None },
+        )?);
         self.in_flight.push(state.restore(store));
 
         for part in &session.parts {
