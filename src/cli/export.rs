@@ -155,6 +155,7 @@ fn write_home(items: Items<'_>, selection: &Selection, path: &Path) -> anyhow::R
                     }
                 }
             }
+            Item::Ledger(lines) => home.write_ledger(&lines)?,
             Item::LeftOut(left_out) => {
                 note(format_args!("left out: {left_out}"));
                 if left_out.reason == Reason::Damaged

@@ -7,7 +7,7 @@ use super::{
     StrandId,
 };
 use crate::ContentId;
-use crate::view::{Charge, Label};
+use crate::view::{Label, LedgerRow};
 
 /// Which sessions to list, and in what order.
 #[derive(Clone, Copy)]
@@ -67,8 +67,12 @@ pub(crate) trait Read {
 
     /// Each strand and seq that has this fingerprint.
     fn fingerprinted(&self, fingerprint: u128) -> Result<Vec<(StrandId, u64)>>;
+
+    fn ledger_row(&self, day: u64, id: u64) -> Result<Option<LedgerRow>>;
     /// In order of day.
-    fn charges(&self, days: RangeInclusive<u64>) -> Result<Vec<Charge>>;
+    fn ledger(&self, days: RangeInclusive<u64>) -> Result<Vec<LedgerRow>>;
+    /// The rows of one user or, for `None`, the open ones of nobody.
+    fn ledger_of(&self, user: Option<&str>, days: RangeInclusive<u64>) -> Result<Vec<LedgerRow>>;
 
     fn blob(&self, id: ContentId) -> Result<Option<Vec<u8>>>;
     /// The space that a blob takes, which is 0 if it is not stored.

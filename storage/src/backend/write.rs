@@ -6,7 +6,7 @@ use super::{
     PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession, Strand, StrandId,
 };
 use crate::ContentId;
-use crate::view::Charge;
+use crate::view::LedgerRow;
 
 /// Reads see the change's own writes. Locks last until its transaction ends, and a backend with
 /// several writers runs a change again if it deadlocks. Removing what is not there is no error.
@@ -53,8 +53,11 @@ pub(crate) trait Write: Read {
 
     fn put_fingerprint(&mut self, strand: StrandId, seq: u64, fingerprint: u128) -> Result<()>;
     fn remove_fingerprints(&mut self, strand: StrandId, from_seq: u64) -> Result<()>;
-    /// Adds to what the ledger has for the same day, user, provider and model.
-    fn add_charge(&mut self, charge: &Charge) -> Result<()>;
+
+    /// Keeps other changes off a user's rows of the ledger.
+    fn lock_ledger(&mut self, user: Option<&str>) -> Result<()>;
+    /// `previous` is the row that it replaces.
+    fn put_ledger_row(&mut self, row: &LedgerRow, previous: Option<&LedgerRow>) -> Result<()>;
 
     /// Replaces whatever is stored under `id`.
     fn put_blob(&mut self, id: ContentId, bytes: &[u8]) -> Result<()>;

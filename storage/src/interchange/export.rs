@@ -70,6 +70,8 @@ impl<W: Write> Exporter<W> {
             (Layout::Bundle(lines), Item::LeftOut(left_out)) => {
                 lines.write_batch(left_out.to_line().as_bytes())
             }
+            (Layout::Bundle(lines), Item::Ledger(usage)) => lines.write_batch(usage.as_bytes()),
+            (Layout::Zip(zip), Item::Ledger(usage)) => zip.add_ledger(&usage),
             (Layout::Zip(zip), Item::Whole(parcel)) => zip.add(*parcel),
             (Layout::Zip(zip), Item::LeftOut(left_out)) => {
                 zip.leave_out(&left_out);

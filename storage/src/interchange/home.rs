@@ -1,5 +1,6 @@
 //! The layout of an upstream home, and export into one.
 
+use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::fs::DirBuilder;
 use std::io::{self, Write};
@@ -10,7 +11,7 @@ use walkdir::WalkDir;
 
 use super::attachments::{Kind, path_in_home};
 use super::export::LineWriter;
-use super::{Draft, ExportError, Parcel};
+use super::{Draft, ExportError, Parcel, ledger};
 use crate::Store;
 
 /// The file beside a log that holds its labels and settings. Neither upstream nor an import takes a file
@@ -131,6 +132,17 @@ impl Home {
         let path = dir.join(name);
         log.create(&path)?;
         Ok(path)
+    }
+
+    /// Keeps the lines that the home has already, which may be another store's.
+    pub fn write_ledger(&self, lines: &str) -> io::Result<()> {
+        let (path, mut file) = (self.path.join(ledger::FILE_NAME), self.draft()?);
+        let earlier = if path.exists() { std::fs::read_to_string(&path)? } else { String::new() };
+        let all: BTreeSet<_> = earlier.lines().chain(lines.lines()).collect();
+        file.write_all(
+            all.into_iter().flat_map(|line| [line, "\n"]).collect::<String>().as_bytes(),
+        )?;
+        file.replace(&path)
     }
 
     fn write_attachments(&self, parcel: &mut Parcel) -> io::Result<()> {

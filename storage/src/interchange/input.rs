@@ -12,8 +12,11 @@ use super::lines::{Container, Line, Lines, sniff};
 use super::reports::{Reports, clip};
 use super::waiting::{WaitingLog, WaitingRoom};
 use super::zip_reader::ZipReader;
-use super::{EarlierParent, FailureCode, Fate, ImportOptions, Outcome, Problem, left_out, salvage};
+use super::{
+    EarlierParent, FailureCode, Fate, ImportOptions, Outcome, Problem, ledger, left_out, salvage,
+};
 use crate::log::{Envelope, Header, LineError};
+use crate::view::LedgerRow;
 use crate::{Store, limits};
 
 /// The file, or the entry of an archive, that a log is in.
@@ -32,6 +35,8 @@ enum Reading<'s> {
     Waiting(WaitingLog),
     /// The log was refused; a later one in the bundle may still be good.
     Skipping,
+    /// After a line of the usage ledger.
+    BetweenLogs,
 }
 
 /// The changes that salvage made, by the position of the log in its file.
@@ -48,6 +53,8 @@ pub(super) struct Input<'a, 's> {
     /// `None` while the logs that waited are being imported, so that they do not wait again.
     waiting: Option<WaitingRoom>,
     unreadable_lines: u64,
+    /// Rows of the usage ledger that are not stored yet.
+    usage: Vec<LedgerRow>,
 }
 
 impl<'a, 's> Input<'a, 's> {
@@ -68,6 +75,7 @@ impl<'a, 's> Input<'a, 's> {
             lineage: Lineage::default(),
             waiting: Some(WaitingRoom::default()),
             unreadable_lines: 0,
+            usage: Vec::new(),
         }
     }
 
@@ -79,13 +87,27 @@ impl<'a, 's> Input<'a, 's> {
             Err(error) => Err(error.into()),
         };
         self.import_waiting();
-        if let Err(error) = read {
+        if let Err(error) = read.and(self.store_usage()) {
             self.reports.give_up(Outcome::refused(source, None, error));
         }
         self.reports.end_input(source);
         if self.lineage.has_conflicts() {
             self.reports.confirm();
         }
+    }
+
+    fn add_usage(&mut self, line: &str) -> Result<(), Problem> {
+        const ROWS_PER_COMMIT: usize = 1000;
+        self.usage.push(ledger::from_line(line).map_err(Refusal::Damage)?);
+        if self.usage.len() < ROWS_PER_COMMIT { Ok(()) } else { self.store_usage() }
+    }
+
+    fn store_usage(&mut self) -> Result<(), Problem> {
+        let rows = std::mem::take(&mut self.usage);
+        if !rows.is_empty() && !self.options.dry_run {
+            self.store.merge_ledger(rows).wait().map_err(Refusal::Store)?;
+        }
+        Ok(())
     }
 
     fn check_worth_reading(&self) -> Result<(), Problem> {
@@ -179,6 +201,11 @@ impl<'a, 's> Input<'a, 's> {
                     self.reports.notes.push(left_out::note(text));
                     reading
                 }
+                Ok((text, envelope)) if envelope.is_bare(ledger::LINE_TYPE) => {
+                    self.end_log(origin, reading);
+                    self.add_usage(text).map_err(|problem| problem.at_line(line.number))?;
+                    Reading::BetweenLogs
+                }
                 parsed => self.continue_log(origin, reading, &line, parsed)?,
             };
         }
@@ -249,7 +276,7 @@ impl<'a, 's> Input<'a, 's> {
         match reading {
             Reading::Skipping => Ok(Reading::Skipping),
             Reading::Waiting(log) => self.set_aside(log, line),
-            Reading::BeforeHeader => {
+            Reading::BeforeHeader | Reading::BetweenLogs => {
                 let cause = parsed.err().map(|cause| format!(" ({cause})")).unwrap_or_default();
                 let number = line.number;
                 Err(format!("line {number}: not a session log, which starts with a header{cause}")

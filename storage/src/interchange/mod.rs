@@ -11,6 +11,7 @@ mod home;
 mod import;
 mod incoming;
 mod input;
+mod ledger;
 mod left_out;
 mod lineage;
 mod lines;

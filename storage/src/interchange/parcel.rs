@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::attachments::{self, Kind, Named};
 use super::left_out::{self, LeftOut};
 use super::spool::Spool;
-use super::{ExportError, extras, heavy, settings};
+use super::{ExportError, extras, heavy, ledger, settings};
 use crate::codec::Streams;
 use crate::log::{Envelope, Header};
 use crate::store::Extras;
@@ -33,6 +33,8 @@ pub(super) struct Attachment {
 pub enum Item {
     Whole(Box<Parcel>),
     LeftOut(LeftOut),
+    /// The lines of the usage ledger, which end the export of a whole store.
+    Ledger(String),
 }
 
 impl Parcel {
@@ -116,6 +118,11 @@ impl<R: BufRead> ExportedBundle<R> {
             self.advance()?;
             return Ok(Item::LeftOut(left_out));
         }
+        if Envelope::parse(&self.line).map_err(io::Error::other)?.is_bare(ledger::LINE_TYPE) {
+            let mut lines = format!("{}\n", std::mem::take(&mut self.line));
+            self.input.read_to_string(&mut lines)?;
+            return Ok(Item::Ledger(lines));
+        }
         let mut parcel = Parcel::new(Header::parse(&self.line).map_err(io::Error::other)?)?;
         let mut named = Named::default();
         loop {
@@ -124,7 +131,10 @@ impl<R: BufRead> ExportedBundle<R> {
                 break;
             }
             let envelope = Envelope::parse(&self.line).map_err(io::Error::other)?;
-            if envelope.is_bare("session") || envelope.is_bare(left_out::LINE_TYPE) {
+            if ["session", left_out::LINE_TYPE, ledger::LINE_TYPE]
+                .iter()
+                .any(|it| envelope.is_bare(it))
+            {
                 break;
             } else if extras::is_extra(&envelope) {
                 parcel.extras.extend([&self.line, "\n"]);

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use super::attachments::{self, Named};
-use super::settings;
+use super::{ledger, settings};
 use crate::StoreError;
 use crate::backend::FoundSession;
 use crate::log::{Header, Row};
@@ -31,6 +31,7 @@ pub fn rescue_store(
         let mut report = |loss: String| report(format!("session {:?}: {loss}", session.id));
         write_session(&rescue, session, &mut out, &mut report)?;
     }
+    out.write_all(ledger::to_lines(rescue.remains.ledger()).as_bytes())?;
     Ok(out.flush()?)
 }
 

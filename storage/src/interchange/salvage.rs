@@ -9,7 +9,7 @@ use super::mend::Mender;
 use super::reports::Notes;
 use super::spool::Spool;
 use super::weight::Weight;
-use super::{attachments, extras, frames, heavy, left_out};
+use super::{attachments, extras, frames, heavy, ledger, left_out};
 use crate::log::{Header, LineError, Row, RowClass, Version, unpack};
 use crate::store::Extras;
 use crate::{codec, limits};
@@ -44,6 +44,12 @@ pub(super) fn salvage(
             }
             (Ok((text, envelope)), _) if envelope.is_bare(left_out::LINE_TYPE) => {
                 notes.push(left_out::note(text));
+            }
+            (Ok((text, envelope)), _) if envelope.is_bare(ledger::LINE_TYPE) => {
+                match ledger::from_line(text) {
+                    Ok(_) => writeln!(out.bundle, "{text}")?,
+                    Err(cause) => notes.push(format!("dropped line {}: {cause}", line.number)),
+                }
             }
             (Err(_), _) if unreadable_lines == limits::UNREADABLE_LINES => {
                 return Err(too_damaged(format!(

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{ExportError, Item, LeftOut, Parcel};
+use super::{ExportError, Item, LeftOut, Parcel, Reason, ledger};
 use crate::{Store, StoreError};
 
 #[derive(Clone, Debug, Default)]
@@ -32,7 +32,9 @@ impl Selection {
         &self,
         store: &'s Store,
     ) -> Result<impl Iterator<Item = Result<Item, ExportError>> + use<'s>, StoreError> {
-        Ok(self.select(store)?.into_iter().map(|selected| selected.read(store)))
+        let sessions = self.select(store)?.into_iter().map(|selected| selected.read(store));
+        let usage = self.all.then_some(store).into_iter().filter_map(read_ledger);
+        Ok(sessions.chain(usage))
     }
 
     fn select(&self, store: &Store) -> Result<Vec<Selected>, StoreError> {
@@ -61,6 +63,20 @@ impl Selection {
         }
         Ok(selected)
     }
+}
+
+/// `None` if it is empty.
+fn read_ledger(store: &Store) -> Option<Result<Item, ExportError>> {
+    Some(match store.ledger(None, 0..=u64::MAX) {
+        Ok(rows) if rows.is_empty() => return None,
+        Ok(rows) => Ok(Item::Ledger(ledger::to_lines(rows))),
+        Err(StoreError::Damaged { cause, .. }) => Ok(Item::LeftOut(LeftOut {
+            session_id: String::new(),
+            reason: Reason::Damaged,
+            message: format!("the usage ledger is damaged: {cause}"),
+        })),
+        Err(error) => Err(error.into()),
+    })
 }
 
 impl Selected {

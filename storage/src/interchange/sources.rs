@@ -12,7 +12,7 @@ use zip::write::SimpleFileOptions;
 use super::home::{extras_beside, generation};
 use super::lineage::parents_first;
 use super::lines::{Container, Lines, sniff};
-use super::{EarlierParent, Outcome, attachments};
+use super::{EarlierParent, Outcome, attachments, ledger};
 use crate::backend::is_store_file;
 use crate::log::Header;
 
@@ -157,7 +157,9 @@ fn find_parents(files: &[Found]) -> Vec<Option<usize>> {
 /// In an upstream home, logs lie under `sessions`; the rest holds credentials and attached files.
 fn is_searched(entry: &walkdir::DirEntry) -> bool {
     let in_home = || entry.path().parent().is_some_and(is_home);
-    entry.depth() == 0 || entry.file_name() == "sessions" || !in_home()
+    entry.depth() == 0
+        || ["sessions", ledger::FILE_NAME].iter().any(|name| entry.file_name() == *name)
+        || !in_home()
 }
 
 fn is_home(dir: &Path) -> bool {
@@ -178,10 +180,10 @@ pub(super) fn is_named_like_a_log(path: &Path) -> bool {
     // Archives made on macOS hold a `._name` of metadata beside each file.
     let is_metadata =
         path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"._"));
-    !is_metadata
-        && path.extension().is_some_and(|extension| {
-            ["jsonl", "zstd", "zst", "zip"].iter().any(|known| extension == *known)
-        })
+    let has_extension = path.extension().is_some_and(|extension| {
+        ["jsonl", "zstd", "zst", "zip"].iter().any(|known| extension == *known)
+    });
+    !is_metadata && (has_extension || path.ends_with(ledger::FILE_NAME))
 }
 
 /// The start of a file that holds logs.

@@ -12,7 +12,7 @@ use super::attachments::Kind;
 use super::home::{EXTRAS_NAME, log_name};
 use super::parcel::Attachment;
 use super::spool::Spool;
-use super::{LeftOut, Parcel, left_out};
+use super::{LeftOut, Parcel, ledger, left_out};
 use crate::ContentId;
 
 /// A larger entry needs ZIP64, which readers that stream do not expect of a small one. This is under
@@ -87,6 +87,11 @@ impl<W: Write> ZipWriter<W> {
             folder.push('_');
         }
         format!("subagents/{folder}/")
+    }
+
+    pub fn add_ledger(&mut self, lines: &str) -> io::Result<()> {
+        self.zip.start_file(ledger::FILE_NAME, options())?;
+        self.zip.write_all(lines.as_bytes())
     }
 
     pub fn leave_out(&mut self, left_out: &LeftOut) {

@@ -66,6 +66,10 @@ pub struct Attachment {
     pub name: Option<String>,
 }
 
+impl Attachment {
+    pub const PDF: &str = "application/pdf";
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {

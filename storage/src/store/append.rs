@@ -90,7 +90,7 @@ impl Prepared {
             txn.clear_scratch(strand)?;
         }
         for charge in &self.charges {
-            txn.add_charge(charge)?;
+            txn.add_charge(stored.info.labels.user.as_deref(), charge)?;
         }
         for &(fingerprint, seq) in &self.fingerprints {
             txn.put_fingerprint(strand, seq, fingerprint)?;

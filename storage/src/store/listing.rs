@@ -1,12 +1,12 @@
 //! Finding sessions. Listing reads their info rows and nothing else.
 
 use std::collections::BTreeMap;
-use std::ops::{ControlFlow, RangeInclusive};
+use std::ops::ControlFlow;
 
 use super::segments::{Found, segment_at};
 use super::{Result, SessionInfo, Store, StoreError};
 use crate::backend::{Query, Read};
-use crate::view::{Charge, Label, Labels};
+use crate::view::{Label, Labels};
 
 /// Starts the cursor of a listing by id. That of a listing by time starts with a number.
 const BY_ID_MARK: &str = "id:";
@@ -196,11 +196,6 @@ impl Store {
             }
             Ok(found)
         })
-    }
-
-    /// The usage ledger: the sums of all [`super::Append::charges`] for these days.
-    pub fn charges(&self, days: RangeInclusive<u64>) -> Result<Vec<Charge>> {
-        self.backend.read(|txn| txn.charges(days.clone()))
     }
 
     /// The sessions last appended to with [`super::Append::active`] set.

@@ -12,6 +12,7 @@ mod compact;
 mod delete;
 mod fork;
 mod lease;
+mod ledger;
 mod listing;
 pub(crate) mod migration;
 mod open_packs;

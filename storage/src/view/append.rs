@@ -18,7 +18,7 @@ pub struct Append {
     pub settings: Option<String>,
     /// Replaces its labels.
     pub labels: Option<Labels>,
-    /// Added to the usage ledger.
+    /// Added to the usage ledger, under the session's user.
     pub charges: Vec<Charge>,
     /// Hashes by which the session can be found again, each with a seq of these events. They are
     /// for telling which conversation a proxied request continues.

@@ -3,7 +3,8 @@
 
 use std::sync::Arc;
 
-use super::{Append, Reader, State};
+use super::charge::day_of;
+use super::{Append, Charge, Reader, State, Used};
 use crate::codec::Streams;
 use crate::log::{
     Attempt, CallError, CallStarted, EndSeed, Event, EventType, Executor, Inbox, LoggedEvent,
@@ -195,6 +196,21 @@ impl Journal {
         })
     }
 
+    /// Enters a call to a model in the usage ledger, with the next commit.
+    pub fn charge(&mut self, provider: &str, model: &str, used: Used) {
+        let day = day_of(self.frozen_time.unwrap_or_else(now_ms));
+        let (provider, model) = (provider.to_owned(), model.to_owned());
+        self.unsaved.charges.push(Charge { day, provider, model, used });
+    }
+
+    /// The same for an attempt of the open step, before it is settled.
+    pub fn charge_attempt(&mut self, stream: &[Record]) {
+        let used = Used::by_attempt(stream, || self.state.estimated_prompt());
+        let route = self.state.request_header.as_ref().map(|request| request.header.config.clone());
+        let route = route.unwrap_or_default();
+        self.charge(&route.provider, &route.model, used);
+    }
+
     /// Records that a call is about to run.
     pub fn tool_call(&mut self, call: &ToolCall, executor: Option<Executor>) -> u64 {
         let Position { turn, step } = self.state.at;
@@ -268,6 +284,7 @@ impl Journal {
         });
         self.freeze_time(Some(last_chunk.unwrap_or(self.state.last_time)));
         if self.state.step_open && !rescued.is_empty() {
+            self.charge_attempt(rescued);
             self.settle(&Settled::failed(rescued));
         }
         self.void_summary();

@@ -3,6 +3,7 @@
 mod append;
 mod charge;
 mod entry;
+pub mod estimate;
 pub(crate) mod fork;
 mod journal;
 mod labels;
@@ -15,7 +16,7 @@ mod upgrade;
 
 pub use crate::log::{Attempt, Event, Inbox, Position, Splice, TurnEnd};
 pub use append::{Append, Fence};
-pub use charge::{Charge, Used};
+pub use charge::{Charge, LedgerRow, Used, today};
 pub use entry::Entry;
 pub use journal::{Journal, Settled};
 pub use labels::{Label, Labels};

@@ -2,6 +2,7 @@
 
 use dsh_storage::StoreError;
 use dsh_storage::codec::Effort;
+use dsh_storage::interchange::{Exporter, Format, ImportOptions, Selection};
 use dsh_storage::view::{Append, Charge, Journal, Label, Labels, Used};
 
 use crate::support::{Scratch, lines_of, sample_log, turn};
@@ -63,21 +64,62 @@ fn a_holder_can_write_nothing_once_the_next_has_written_or_the_session_has_been_
     assert!(matches!(write(&scratch, &mut second), Err(StoreError::Conflict(_))));
 }
 
+fn charge(day: u64, attempts: u64) -> Charge {
+    let used = Used { attempts, output_tokens: 7 * attempts, ..Used::default() };
+    Charge { day, provider: "p".into(), model: "m".into(), used }
+}
+
+fn spend(scratch: &Scratch, day: u64) {
+    scratch.write("s", |journal| journal.unsaved().labels = labels("u", "free"));
+    scratch.write("s", |journal| journal.unsaved().charges.push(charge(day, 1)));
+}
+
 #[test]
 fn charges_add_up_are_refused_with_their_append_and_outlive_their_session() {
-    let charge = |day, attempts| {
-        let used = Used { attempts, output_tokens: 7 * attempts, ..Used::default() };
-        Charge { day, user: "u".into(), provider: "p".into(), model: "m".into(), used }
-    };
     let scratch = Scratch::new();
-    for day in [5, 5, 6, 300] {
-        scratch.write("s", |journal| journal.unsaved().charges.push(charge(day, 1)));
-    }
+    [5, 5, 6, 300].into_iter().for_each(|day| spend(&scratch, day));
     let too_late = Append { charges: vec![charge(5, 1)], ..Append::new("s", 9) };
     assert!(scratch.append(too_late).wait().is_err());
     scratch.delete("s").wait().unwrap();
     scratch.compact(Effort::Quick).unwrap();
-    assert_eq!(scratch.charges(5..=6).unwrap(), [charge(5, 2), charge(6, 1)]);
+    let rows = scratch.ledger(Some("u"), 5..=6).unwrap();
+    assert!(rows.into_iter().map(|row| row.charge).eq([charge(5, 2), charge(6, 1)]));
+}
+
+#[test]
+fn the_ledger_counts_once_through_any_order_of_backups_restores_and_erasure() {
+    let backup = |scratch: &Scratch, format| {
+        let (mut bytes, all) = (Vec::new(), Selection { all: true, ..Selection::default() });
+        let mut exporter = Exporter::new(format, &mut bytes).unwrap();
+        all.read(scratch).unwrap().for_each(|item| exporter.add(item.unwrap()).unwrap());
+        exporter.finish().unwrap();
+        bytes
+    };
+    let attempts = |scratch: &Scratch, user| -> u64 {
+        scratch.ledger(user, 0..=9).unwrap().iter().map(|row| row.charge.used.attempts).sum()
+    };
+    for (format, salvage) in [(Format::Jsonl, false), (Format::Zstd, true), (Format::Zip, false)] {
+        let (first, second) = (Scratch::new(), Scratch::new());
+        let restore = |scratch: &Scratch, bytes: &[u8]| {
+            let outcomes =
+                scratch.import_with(ImportOptions { salvage, ..Default::default() }, bytes);
+            assert!(outcomes.iter().all(|outcome| outcome.error.is_none()), "{outcomes:?}");
+        };
+        spend(&first, 5);
+        let early = backup(&first, format);
+        restore(&second, &early);
+        [&first, &second].into_iter().for_each(|scratch| spend(scratch, 5));
+        [&backup(&first, format), &early].into_iter().for_each(|bytes| restore(&second, bytes));
+        assert_eq!(attempts(&second, Some("u")), 3);
+
+        second.delete("s").wait().unwrap();
+        second.anonymise_usage("u").wait().unwrap();
+        restore(&first, &backup(&second, format));
+        restore(&second, &early);
+        for scratch in [&first, &second] {
+            assert_eq!((attempts(scratch, None), attempts(scratch, Some("u"))), (3, 0));
+        }
+    }
 }
 
 #[test]

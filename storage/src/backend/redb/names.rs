@@ -75,3 +75,11 @@ pub(super) fn blob_uses(strand: StrandId) -> Key {
 pub(super) fn blob_users(id: ContentId) -> Key {
     Kind::BlobUser.key().hash(id)
 }
+
+pub(super) fn ledger(day: u64) -> Key {
+    Kind::Ledger.key().number(day)
+}
+
+pub(super) fn ledger_of(user: Option<&str>, day: u64) -> Key {
+    Kind::LedgerOfUser.key().text(user.unwrap_or_default()).number(day)
+}

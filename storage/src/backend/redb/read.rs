@@ -14,7 +14,7 @@ use crate::backend::{
     PackId, PackInfo, Part, Placement, Query, Read, Result, SessionInfo, StoreError, StoredSegment,
     StoredSession, Strand, StrandId,
 };
-use crate::view::{Charge, Label};
+use crate::view::{Label, LedgerRow};
 
 fn session_row(tables: &impl TableSet, id: &str) -> Result<SessionRow> {
     let row = tables.value(&names::session(id)).map_err(|error| error.at(id, None))?;
@@ -213,15 +213,23 @@ impl<T: TableSet> Read for T {
         })
     }
 
-    fn charges(&self, days: RangeInclusive<u64>) -> Result<Vec<Charge>> {
-        let on = |day: &u64| Kind::Charge.key().number(*day);
-        let charge = |entry: Result<Entry>| {
-            let entry = entry?;
-            let mut key = entry.fields();
-            let (day, user, provider) = (key.number()?, key.text()?, key.text()?);
-            Ok(Charge { day, user, provider, model: key.last(), used: entry.value()? })
-        };
-        self.scan(on(days.start()).through(on(days.end())))?.map(charge).collect()
+    fn ledger_row(&self, day: u64, id: u64) -> Result<Option<LedgerRow>> {
+        self.value(&names::ledger(day).number(id))
+    }
+
+    fn ledger(&self, days: RangeInclusive<u64>) -> Result<Vec<LedgerRow>> {
+        let keys = names::ledger(*days.start()).through(names::ledger(*days.end()));
+        self.scan(keys)?.map(|entry| entry?.value()).collect()
+    }
+
+    fn ledger_of(&self, user: Option<&str>, days: RangeInclusive<u64>) -> Result<Vec<LedgerRow>> {
+        let keys =
+            names::ledger_of(user, *days.start()).through(names::ledger_of(user, *days.end()));
+        let places = self.collect(keys, |mut key| {
+            key.text()?;
+            Ok((key.number()?, key.number()?))
+        })?;
+        places.into_iter().filter_map(|(day, id)| self.ledger_row(day, id).transpose()).collect()
     }
 
     fn blob(&self, id: ContentId) -> Result<Option<Vec<u8>>> {

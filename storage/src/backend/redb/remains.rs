@@ -21,7 +21,7 @@ use super::session_row::SessionRow;
 use super::tables::decode;
 use crate::ContentId;
 use crate::backend::{PackId, Part, Result, Strand, StrandId};
-use crate::view::Labels;
+use crate::view::{Labels, LedgerRow};
 
 /// Whether a file is a store's, by its first bytes or, as those may be lost, by its name.
 pub(crate) fn is_store_file(path: &Path) -> bool {
@@ -93,6 +93,11 @@ impl Remains {
         let ids = listed.map(|key| String::from_utf8_lossy(&key[skipped..]).into_owned());
         let lost = ids.filter(|id| !found.contains(id)).collect();
         (sessions, lost)
+    }
+
+    pub fn ledger(&self) -> Vec<LedgerRow> {
+        let rows = self.all(Kind::Ledger).filter(|_| !self.has_format_1());
+        rows.map(|(_, row)| row).collect()
     }
 
     fn old_sessions(&self) -> Vec<FoundSession> {

@@ -12,7 +12,7 @@ use crate::backend::{
     PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession, Strand, StrandId,
     Write,
 };
-use crate::view::{Charge, Used};
+use crate::view::LedgerRow;
 
 impl Tables<'_> {
     fn index_labels(&mut self, info: &SessionInfo, is_present: bool) -> Result<()> {
@@ -173,12 +173,21 @@ impl Write for Tables<'_> {
         self.remove_all(keys())
     }
 
-    fn add_charge(&mut self, charge: &Charge) -> Result<()> {
-        let Charge { day, user, provider, model, used } = charge;
-        let key = Kind::Charge.key().number(*day).text(user).text(provider).last(model);
-        let mut sum: Used = self.value(&key)?.unwrap_or_default();
-        sum += *used;
-        self.put(&key, &sum)
+    fn lock_ledger(&mut self, _: Option<&str>) -> Result<()> {
+        Ok(())
+    }
+
+    fn put_ledger_row(&mut self, row: &LedgerRow, previous: Option<&LedgerRow>) -> Result<()> {
+        let index_key = |row: &LedgerRow| {
+            let key = names::ledger_of(row.user.as_deref(), row.charge.day).number(row.id);
+            (row.user.is_some() || row.is_open).then_some(key)
+        };
+        let (old, new) = (previous.and_then(index_key), index_key(row));
+        if old != new {
+            old.map_or(Ok(()), |key| self.set(&key, false))?;
+            new.map_or(Ok(()), |key| self.set(&key, true))?;
+        }
+        self.put(&names::ledger(row.charge.day).number(row.id), row)
     }
 
     fn put_blob(&mut self, id: ContentId, bytes: &[u8]) -> Result<()> {
