@@ -22,7 +22,7 @@ pub(crate) use self::redb::{
 pub use commit::Commit;
 pub use error::{Result, StoreError};
 pub(crate) use read::{Query, Read};
-pub use rows::SessionInfo;
+pub use rows::{GrantKey, SessionInfo};
 pub(crate) use rows::{
     PackId, PackInfo, Part, Placement, StoredSegment, StoredSession, Strand, StrandId,
 };

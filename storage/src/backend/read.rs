@@ -3,8 +3,8 @@
 use std::ops::{Bound, ControlFlow, RangeInclusive};
 
 use super::{
-    PackId, PackInfo, Part, Placement, Result, SessionInfo, StoredSegment, StoredSession, Strand,
-    StrandId,
+    GrantKey, PackId, PackInfo, Part, Placement, Result, SessionInfo, StoredSegment, StoredSession,
+    Strand, StrandId,
 };
 use crate::ContentId;
 use crate::view::{Label, LedgerRow};
@@ -73,6 +73,8 @@ pub(crate) trait Read {
     fn ledger(&self, days: RangeInclusive<u64>) -> Result<Vec<LedgerRow>>;
     /// The rows of one user or, for `None`, the open ones of nobody.
     fn ledger_of(&self, user: Option<&str>, days: RangeInclusive<u64>) -> Result<Vec<LedgerRow>>;
+
+    fn grant(&self, key: &GrantKey) -> Result<Option<Vec<u8>>>;
 
     fn blob(&self, id: ContentId) -> Result<Option<Vec<u8>>>;
     /// The space that a blob takes, which is 0 if it is not stored.

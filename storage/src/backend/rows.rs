@@ -114,3 +114,12 @@ pub(crate) struct PackInfo {
     pub weight: u64,
     pub stored_len: u64,
 }
+
+/// Names what a user's token allows. The token itself is not stored.
+#[derive(Clone, Debug)]
+pub struct GrantKey {
+    pub user: String,
+    pub expires_at: i64,
+    /// Of the token.
+    pub digest: ContentId,
+}

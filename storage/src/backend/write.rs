@@ -3,7 +3,8 @@
 use std::ops::RangeInclusive;
 
 use super::{
-    PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession, Strand, StrandId,
+    GrantKey, PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession, Strand,
+    StrandId,
 };
 use crate::ContentId;
 use crate::view::LedgerRow;
@@ -58,6 +59,10 @@ pub(crate) trait Write: Read {
     fn lock_ledger(&mut self, user: Option<&str>) -> Result<()>;
     /// `previous` is the row that it replaces.
     fn put_ledger_row(&mut self, row: &LedgerRow, previous: Option<&LedgerRow>) -> Result<()>;
+
+    fn put_grant(&mut self, key: &GrantKey, bytes: &[u8]) -> Result<()>;
+    fn remove_grants(&mut self, user: &str) -> Result<()>;
+    fn remove_expired_grants(&mut self, now: i64) -> Result<()>;
 
     /// Replaces whatever is stored under `id`.
     fn put_blob(&mut self, id: ContentId, bytes: &[u8]) -> Result<()>;

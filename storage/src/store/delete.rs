@@ -1,12 +1,22 @@
 //! Deleting a session, down to the last event and blob that only it needs.
 
-use super::{Commit, Result, Store, StoreError};
+use super::{Commit, Result, SessionInfo, Store, StoreError};
 use crate::backend::{Part, Read, StrandId};
 
 impl Store {
     /// Deletes a session without decoding its events. Its forks keep what they inherited.
     /// Its bytes leave the disk at the next erasure, which an open store does by itself.
     pub fn delete(&self, id: &str) -> Commit<()> {
+        self.delete_if(id, |_| true)
+    }
+
+    /// The same, but a session for which `is_meant` is false counts as not found. That is asked in the
+    /// transaction, with `None` for a session whose info cannot be read.
+    pub fn delete_if(
+        &self,
+        id: &str,
+        is_meant: impl Fn(Option<&SessionInfo>) -> bool + Send + 'static,
+    ) -> Commit<()> {
         let id = id.to_owned();
         let mut has_run = false;
         self.backend.submit_removal(Box::new(move |txn| {
@@ -17,6 +27,9 @@ impl Store {
                 Err(StoreError::NotFound(_)) if has_run => return Ok(()),
                 Err(error) => return Err(error),
             };
+            if !is_meant(stored.as_ref().map(|stored| &stored.info)) {
+                return Err(StoreError::NotFound(id.clone()));
+            }
             has_run = true;
             txn.note_deletion(stored.as_ref().map(|stored| stored.first_strand))?;
             txn.remove_session(&id, stored.as_ref().map(|stored| &stored.info))?;

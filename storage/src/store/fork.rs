@@ -13,7 +13,17 @@ impl Store {
     /// Starts session `fork_id` from the events of `parent_id` up to and including `at_seq`, or
     /// from all of them. The fork of an older format is a v4 session with the same history.
     pub fn fork(&self, parent_id: &str, at_seq: Option<u64>, fork_id: &str) -> Result<()> {
-        let parent = self.session(parent_id)?;
+        self.fork_session(&self.session(parent_id)?, at_seq, fork_id)
+    }
+
+    /// The same for a parent that has been looked up already.
+    pub fn fork_session(
+        &self,
+        parent: &Session<'_>,
+        at_seq: Option<u64>,
+        fork_id: &str,
+    ) -> Result<()> {
+        let parent_id = &parent.info().id;
         let events = match at_seq {
             None => parent.info().events,
             Some(seq) if seq < parent.info().events => seq + 1,

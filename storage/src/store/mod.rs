@@ -11,6 +11,7 @@ mod catalog;
 mod compact;
 mod delete;
 mod fork;
+mod grants;
 mod lease;
 mod ledger;
 mod listing;
@@ -35,7 +36,7 @@ use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
-pub use crate::backend::{Commit, Result, SessionInfo, StoreError};
+pub use crate::backend::{Commit, GrantKey, Result, SessionInfo, StoreError};
 pub use crate::view::Append;
 pub use compact::Compaction;
 pub use lease::Lease;

@@ -105,6 +105,18 @@ impl<'s> Session<'s> {
         Ok(ids)
     }
 
+    /// Whether one of its events names this attachment.
+    pub fn names_attachment(&self, id: ContentId) -> Result<bool> {
+        let mut seq = 0;
+        while let Some((strand, seqs)) = self.part_at(seq)? {
+            if self.read(None, |txn| txn.first_use(strand, id))?.is_some_and(|at| at < seqs.end) {
+                return Ok(true);
+            }
+            seq = seqs.end;
+        }
+        Ok(false)
+    }
+
     /// Calls `visit` with each entry that starts within `seqs`.
     pub fn entries(
         &self,

@@ -3,6 +3,7 @@
 use dsh_storage::StoreError;
 use dsh_storage::codec::Effort;
 use dsh_storage::interchange::{Exporter, Format, ImportOptions, Selection};
+use dsh_storage::store::GrantKey;
 use dsh_storage::view::{Append, Charge, Journal, Label, Labels, Used};
 
 use crate::support::{Scratch, lines_of, sample_log, turn};
@@ -169,4 +170,17 @@ fn labels_follow_the_log_in_an_export_and_are_given_to_a_session_that_has_none()
         restored.import(&export);
         assert_eq!(restored.labelled(Label::User("u")).unwrap(), ["s"]);
     }
+}
+
+#[test]
+fn a_grant_goes_with_its_user_or_its_time() {
+    let (scratch, now) = (Scratch::new(), dsh_storage::now_ms());
+    let keys =
+        [("a", now + 60_000), ("ab", now + 60_000), ("ab", now)].map(|(user, expires_at)| {
+            GrantKey { user: user.into(), expires_at, digest: dsh_storage::ContentId::of(b"token") }
+        });
+    keys.iter().for_each(|key| scratch.add_grant(key.clone(), "grant".into()).wait().unwrap());
+    scratch.remove_grants("a").wait().unwrap();
+    scratch.remove_expired_grants().wait().unwrap();
+    assert_eq!(keys.map(|key| scratch.grant(&key).unwrap()), [None, Some("grant".into()), None]);
 }

@@ -39,6 +39,7 @@ pub(super) enum Kind {
     PackInfo = 0x14,
     Ledger = 0x15,
     LedgerOfUser = 0x16,
+    Grant = 0x17,
     Segment = 0x20,
     Scratch = 0x21,
     Blob = 0x22,

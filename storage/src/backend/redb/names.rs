@@ -2,7 +2,7 @@
 
 use super::keys::{Key, Kind};
 use crate::ContentId;
-use crate::backend::{PackId, Part, StrandId};
+use crate::backend::{GrantKey, PackId, Part, StrandId};
 use crate::view::Label;
 
 pub(super) fn session(id: &str) -> Key {
@@ -82,4 +82,12 @@ pub(super) fn ledger(day: u64) -> Key {
 
 pub(super) fn ledger_of(user: Option<&str>, day: u64) -> Key {
     Kind::LedgerOfUser.key().text(user.unwrap_or_default()).number(day)
+}
+
+pub(super) fn grants(user: &str) -> Key {
+    Kind::Grant.key().text(user)
+}
+
+pub(super) fn grant(key: &GrantKey) -> Key {
+    grants(&key.user).time(key.expires_at).hash(key.digest)
 }

@@ -11,8 +11,8 @@ use super::session_row::SessionRow;
 use super::tables::{Entry, TableSet};
 use crate::ContentId;
 use crate::backend::{
-    PackId, PackInfo, Part, Placement, Query, Read, Result, SessionInfo, StoreError, StoredSegment,
-    StoredSession, Strand, StrandId,
+    GrantKey, PackId, PackInfo, Part, Placement, Query, Read, Result, SessionInfo, StoreError,
+    StoredSegment, StoredSession, Strand, StrandId,
 };
 use crate::view::{Label, LedgerRow};
 
@@ -230,6 +230,10 @@ impl<T: TableSet> Read for T {
             Ok((key.number()?, key.number()?))
         })?;
         places.into_iter().filter_map(|(day, id)| self.ledger_row(day, id).transpose()).collect()
+    }
+
+    fn grant(&self, key: &GrantKey) -> Result<Option<Vec<u8>>> {
+        get_pieces(self, &names::grant(key))
     }
 
     fn blob(&self, id: ContentId) -> Result<Option<Vec<u8>>> {

@@ -9,8 +9,8 @@ use super::session_row::SessionRow;
 use super::tables::{TableSet, Tables};
 use crate::ContentId;
 use crate::backend::{
-    PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession, Strand, StrandId,
-    Write,
+    GrantKey, PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession, Strand,
+    StrandId, Write,
 };
 use crate::view::LedgerRow;
 
@@ -188,6 +188,21 @@ impl Write for Tables<'_> {
             new.map_or(Ok(()), |key| self.set(&key, true))?;
         }
         self.put(&names::ledger(row.charge.day).number(row.id), row)
+    }
+
+    fn put_grant(&mut self, key: &GrantKey, bytes: &[u8]) -> Result<()> {
+        put_pieces(self, &names::grant(key), bytes)
+    }
+
+    fn remove_grants(&mut self, user: &str) -> Result<()> {
+        self.remove_all(names::grants(user).all())
+    }
+
+    fn remove_expired_grants(&mut self, now: i64) -> Result<()> {
+        self.remove_where(Kind::Grant.key().all(), |key| {
+            let mut fields = Fields::of(key);
+            !fields.text().and_then(|_user| fields.time()).is_ok_and(|expiry| now < expiry)
+        })
     }
 
     fn put_blob(&mut self, id: ContentId, bytes: &[u8]) -> Result<()> {
