@@ -8,7 +8,7 @@ use std::sync::Arc;
 use dsh_storage::StoreError;
 use dsh_storage::log::Version;
 use dsh_storage::model::Message;
-use dsh_storage::view::{Inbox, RpcIdUse};
+use dsh_storage::view::Inbox;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::sync::CancellationToken;
@@ -165,14 +165,16 @@ impl<'a> Runner<'a> {
         mode: Mode,
     ) -> Result<(), ApiError> {
         let (state, limits) = (self.recorder.state(), &self.agents.limits);
-        let is_repeat = match state.earlier_use(mode.inbox(), &prompt) {
-            RpcIdUse::Unused => false,
+        let is_repeat = match state.earlier_use(prompt.source.rpc_id.as_ref()) {
+            None => false,
             // A prompt that was waiting when its session was exported has yet to run here.
-            RpcIdUse::SamePrompt if !self.recorder.is_driven() && state.waiting_prompts() > 0 => {
+            Some(earlier) if earlier.is(mode.inbox(), &prompt) => {
+                if self.recorder.is_driven() || state.waiting_prompts() == 0 {
+                    return Ok(());
+                }
                 true
             }
-            RpcIdUse::SamePrompt => return Ok(()),
-            RpcIdUse::OtherPrompt => {
+            Some(_) => {
                 return Err(ErrorCode::Conflict.because(
                     "this rpcId was used for a different prompt in this session; give each prompt its own",
                 ));

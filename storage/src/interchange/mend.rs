@@ -252,7 +252,7 @@ impl Mender {
     }
 
     fn require_open_summary(&self) -> Result<(), Unplaceable> {
-        require(self.journal.state().summary_open, "the start of its summary is lost")
+        require(self.journal.state().open_summary.is_some(), "the start of its summary is lost")
     }
 
     fn new_seq(&self, old: u64) -> Option<u64> {

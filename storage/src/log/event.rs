@@ -11,8 +11,8 @@ use utoipa::ToSchema;
 
 use super::{
     Attempt, CallStarted, EndSeed, ImageOffload, Notice, Position, RequestContext, RequestHeader,
-    Retry, RetryStarted, Splice, StepMessage, SurfaceOp, Title, ToolResult, TurnEnded, TurnStarted,
-    Unread, UserMessage,
+    Retry, RetryStarted, Splice, StepMessage, Summary, SummaryEdge, SurfaceOp, Title, ToolResult,
+    TurnEnded, TurnStarted, Unread, UserMessage,
 };
 use crate::model::Message;
 
@@ -100,14 +100,14 @@ events! {
     ToolResult(ToolResult) = "tool/result",
     Title(Title) = "session/title",
     EndSeed(EndSeed) = "session/end-seed",
+    /// With no content, it marks a retry, and takes the place of whatever is done again.
+    DeveloperMessage(StepMessage) = "developer/message",
+    SummaryStart(SummaryEdge) = "compaction/start",
+    Summary(Summary) = "compaction/summary",
+    SummaryEnd(SummaryEdge) = "compaction/end",
 
     // Only upstream writes the rest.
-    DeveloperMessage(StepMessage) = "developer/message",
     ImageOffload(ImageOffload) = "image/offload",
-    /// Upstream began to replace part of the history with a summary.
-    SummaryStart(Unread) = "compaction/start",
-    Summary(Unread) = "compaction/summary",
-    SummaryEnd(Unread) = "compaction/end",
     /// Upstream shortened old tool results.
     Prune(Unread) = "compaction/prune",
 }

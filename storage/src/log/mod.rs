@@ -9,6 +9,7 @@ mod header;
 mod notice;
 mod row;
 mod schema;
+mod summary;
 pub(crate) mod tolerant;
 mod turn_end;
 mod version;
@@ -20,6 +21,7 @@ pub use header::{CURRENT_VERSION, Header, short_id};
 pub use notice::{Adjustment, ImagePlace, Notice};
 pub(crate) use row::{Envelope, unpack};
 pub use row::{Row, RowClass, SurfaceOp};
+pub use summary::{ShadowedRange, Summary, SummaryEdge};
 pub use turn_end::TurnEnd;
 pub use version::Version;
 

@@ -106,6 +106,9 @@ pub struct Source {
 }
 
 impl Source {
+    /// The kind of a message that stands for older ones.
+    pub const SUMMARY: &str = "compact-checkpoint";
+
     pub fn of_kind(kind: &str) -> Self {
         Self { kind: kind.to_owned(), ..Self::default() }
     }
@@ -179,6 +182,15 @@ impl Message {
     /// True for what a person typed, as opposed to context that a program put in.
     pub fn is_prompt(&self) -> bool {
         self.role == Role::User && self.source.kind == "user"
+    }
+
+    /// True for the message with no content that marks a retry. No model is sent it.
+    pub fn is_retry_mark(&self) -> bool {
+        self.role == Role::Developer && self.content.is_empty()
+    }
+
+    pub fn is_summary(&self) -> bool {
+        self.source.kind == Source::SUMMARY
     }
 
     pub fn texts(&self) -> impl Iterator<Item = &str> {

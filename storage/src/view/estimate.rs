@@ -1,5 +1,7 @@
 //! Guesses at numbers of tokens, for where no provider has counted them.
 
+use std::sync::Arc;
+
 use super::State;
 use crate::json;
 use crate::model::{Attachment, Block, Message};
@@ -35,13 +37,15 @@ pub fn of_message(message: &Message) -> u64 {
     message.content.iter().map(of_block).fold(PER_MESSAGE, u64::saturating_add)
 }
 
+pub fn of_surface(messages: &[(u64, Arc<Message>)]) -> u64 {
+    messages.iter().map(|(_, message)| of_message(message)).fold(0, u64::saturating_add)
+}
+
 impl State {
     /// The size of the next prompt. It builds on the provider's last count, while that holds.
     pub fn estimated_prompt(&self) -> u64 {
         let surface = self.surface();
-        let from = |start: usize| {
-            surface[start..].iter().map(|(_, it)| of_message(it)).fold(0, u64::saturating_add)
-        };
+        let from = |start: usize| of_surface(&surface[start..]);
         let tools = self.request_header.iter().flat_map(|request| &request.header.tools);
         let tools: u64 = tools.map(|tool| of_text(&json::to_string(tool))).sum();
         let counted = self.counted_prompt.filter(|(seq, _)| *seq > self.rewritten_at);

@@ -76,18 +76,17 @@ impl Journal {
     /// On [`Event::Other`] and [`Event::Unreadable`], which have no data to write.
     pub fn write(&mut self, event: Event) -> u64 {
         let surface_op = event.message().map(|_| SurfaceOp::Append);
-        self.write_citing(event, surface_op, None)
+        self.write_citing(event, surface_op, Vec::new())
     }
 
-    fn write_citing(
+    pub(super) fn write_citing(
         &mut self,
         event: Event,
         surface_op: Option<SurfaceOp>,
-        cited: Option<u64>,
+        source_event_seqs: Vec<u64>,
     ) -> u64 {
         let seq = self.state.next_seq;
         let time = self.frozen_time.unwrap_or_else(now_ms);
-        let source_event_seqs = Vec::from_iter(cited);
         let line =
             json::to_string(&LoggedEvent { seq, time, event, source_event_seqs, surface_op });
         self.push_line(line);
@@ -161,7 +160,7 @@ impl Journal {
         self.write_citing(
             Event::SystemMessage(StepMessage { turn, step, message }),
             Some(op),
-            cites,
+            Vec::from_iter(cites),
         );
     }
 
@@ -231,7 +230,11 @@ impl Journal {
             message: Arc::new(message.clone()),
             error: error.map(|(name, code)| CallError { name: name.into(), code: code.into() }),
         };
-        self.write_citing(Event::ToolResult(result), Some(SurfaceOp::Append), cites);
+        self.write_citing(
+            Event::ToolResult(result),
+            Some(SurfaceOp::Append),
+            Vec::from_iter(cites),
+        );
     }
 
     /// Ends the open step, if any, first giving each call that has no result one that says so.
@@ -269,9 +272,9 @@ impl Journal {
         }
     }
 
-    /// Gives up a summary that upstream left open, since none may cross the end of a turn.
+    /// Gives up a summary that was left open, since none may cross the end of a turn.
     pub(crate) fn void_summary(&mut self) {
-        if self.state.summary_open {
+        if self.state.open_summary.is_some() {
             self.write(Event::EndSeed(EndSeed { inherited: false }));
         }
     }

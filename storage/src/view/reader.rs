@@ -156,9 +156,9 @@ impl Reader {
             EventType::Title => Event::Title(tolerant::parse_with("title", data)?),
             EventType::EndSeed => Event::EndSeed(tolerant::parse(data)),
             EventType::ImageOffload => Event::ImageOffload(parse(data).ok()?),
-            EventType::SummaryStart => Event::SummaryStart(Unread(())),
-            EventType::Summary => Event::Summary(Unread(())),
-            EventType::SummaryEnd => Event::SummaryEnd(Unread(())),
+            EventType::SummaryStart => Event::SummaryStart(tolerant::parse(data)),
+            EventType::Summary => Event::Summary(tolerant::parse(data)),
+            EventType::SummaryEnd => Event::SummaryEnd(tolerant::parse(data)),
             EventType::Prune => Event::Prune(Unread(())),
         })
     }

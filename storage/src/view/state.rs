@@ -4,21 +4,29 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use super::Entry;
+use serde::{Deserialize, Serialize};
+
+use super::{Entry, estimate};
 use crate::log::{
     Adjustment, CallStarted, EndSeed, Event, ImagePlace, Inbox, Notice, Position, RequestHeader,
-    Splice, StepMessage, SurfaceOp, ToolResult, TurnEnd, TurnStarted, UserMessage,
+    Splice, StepMessage, SummaryEdge, SurfaceOp, ToolResult, TurnEnd, TurnStarted, UserMessage,
 };
 use crate::model::{Failure, Message, Role, ToolCall};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct State {
     pub next_seq: u64,
     pub last_time: i64,
     /// The latest turn and step, open or not.
     pub at: Position,
     pub turn_open: bool,
+    /// The seq of the latest turn's first event.
+    pub turn_started_at: u64,
     pub step_open: bool,
+    /// The open step has had its answer.
+    pub step_answered: bool,
+    /// The open step's latest retry at each provider: the id of its chain, and its number.
+    pub retries: HashMap<String, (String, u64)>,
     /// The open step's tool calls that have no result yet.
     pub open_calls: Vec<OpenCall>,
     pub title: Option<String>,
@@ -32,36 +40,53 @@ pub struct State {
     pub refused_images: HashSet<ImagePlace>,
     /// Why the latest turn to end did so, if it failed.
     pub last_failure: Option<Failure>,
-    /// The latest event that changed what the model sees other than by adding a message at the end.
+    /// The latest event that changed what the model sees other than at its end.
     pub rewritten_at: u64,
     /// The seq of the latest answer that has usage, and how many tokens its prompt had.
     pub counted_prompt: Option<(u64, u64)>,
-    /// Upstream began a summary and has not ended it.
-    pub(crate) summary_open: bool,
+    /// The seq and the data of the event that began a summary which has not ended.
+    pub(crate) open_summary: Option<(u64, SummaryEdge)>,
+    /// Roughly how many tokens of messages were read for this state, only to be replaced.
+    #[serde(skip)]
+    pub(crate) replaced_tokens: u64,
     next_turn: Vec<Message>,
     next_step: Vec<Message>,
     surface: Vec<(u64, Arc<Message>)>,
-    /// The fingerprint of the prompt that each `rpcId` was first used for.
-    rpc_ids: HashMap<String, u64>,
+    /// For the first message that each retry took back, the seq of the event in its place.
+    stand_ins: HashMap<u64, u64>,
+    rpc_ids: HashMap<String, EarlierPrompt>,
     call_ids: Arc<HashSet<String>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OpenCall {
     pub call: ToolCall,
     /// The seq of its `tool/call` event, once there is one.
     pub logged_at: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RpcIdUse {
-    Unused,
-    SamePrompt,
-    OtherPrompt,
+/// The prompt or the retry that an `rpcId` was first used for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EarlierPrompt {
+    pub id: String,
+    /// The first event that holds it.
+    pub seq: u64,
+    /// `None` for a retry.
+    fingerprint: Option<u64>,
 }
 
-/// Tells prompts apart without keeping them. It is never stored, so the hash may change.
-fn fingerprint(inbox: Inbox, prompt: &Message) -> u64 {
+impl EarlierPrompt {
+    pub fn is(&self, inbox: Inbox, prompt: &Message) -> bool {
+        self.fingerprint == Some(fingerprint(inbox, prompt))
+    }
+
+    pub fn is_retry(&self) -> bool {
+        self.fingerprint.is_none()
+    }
+}
+
+/// Tells prompts apart without keeping them. Another build may hash differently.
+pub(super) fn fingerprint(inbox: Inbox, prompt: &Message) -> u64 {
     let mut hasher = DefaultHasher::new();
     (inbox, &prompt.content).hash(&mut hasher);
     hasher.finish()
@@ -79,13 +104,15 @@ impl State {
         self.next_turn.len() + self.next_step.len()
     }
 
-    /// What the prompt's `rpcId` has been used for.
-    pub fn earlier_use(&self, inbox: Inbox, prompt: &Message) -> RpcIdUse {
-        match prompt.source.rpc_id.as_ref().and_then(|rpc_id| self.rpc_ids.get(rpc_id)) {
-            None => RpcIdUse::Unused,
-            Some(earlier) if *earlier == fingerprint(inbox, prompt) => RpcIdUse::SamePrompt,
-            Some(_) => RpcIdUse::OtherPrompt,
-        }
+    pub fn earlier_use(&self, rpc_id: Option<&String>) -> Option<&EarlierPrompt> {
+        self.rpc_ids.get(rpc_id?)
+    }
+
+    /// Where on the surface event `seq` is or, if a retry began there, whatever took its place.
+    pub fn position_of(&self, seq: u64) -> Option<usize> {
+        let latest =
+            std::iter::successors(Some(seq), |seq| self.stand_ins.get(seq).copied()).last();
+        self.surface.iter().rposition(|(seq, _)| Some(*seq) == latest)
     }
 
     /// The id of every tool call so far, inherited and replaced ones included.
@@ -108,13 +135,15 @@ impl State {
         }
     }
 
-    pub fn apply(&mut self, Entry { seq, time, op, event }: Entry) {
+    pub fn apply(&mut self, entry: Entry) {
+        self.note_retry(&entry);
+        let Entry { seq, time, op, event } = entry;
         self.next_seq = seq + 1;
         self.last_time = time;
         match event {
             Event::TurnStart(TurnStarted { turn }) => {
                 self.at = Position { turn, step: 0 };
-                self.turn_open = true;
+                (self.turn_open, self.turn_started_at) = (true, seq);
             }
             Event::TurnEnd(ended) => {
                 self.last_failure = match ended.reason {
@@ -140,6 +169,7 @@ impl State {
             }
             Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) => {
                 let Some(message) = attempt.message else { return };
+                self.step_answered = true;
                 if let Some(tokens) = attempt.usage.and_then(|usage| usage.prompt_tokens()) {
                     self.counted_prompt = Some((seq, tokens));
                 }
@@ -165,7 +195,7 @@ impl State {
                     self.adjustments.push((seq, adjustment));
                 }
             }
-            Event::Splice(splice) => self.splice(splice),
+            Event::Splice(splice) => self.splice(seq, splice),
             Event::Title(named) => self.title = Some(named.title),
             Event::ImageOffload(offload) => {
                 self.rewritten_at = seq;
@@ -173,10 +203,13 @@ impl State {
                     self.offload(target.seq, &target.image_indexes);
                 }
             }
-            Event::SummaryStart(_) => self.summary_open = true,
-            Event::SummaryEnd(_) => self.summary_open = false,
+            Event::SummaryStart(start) => self.open_summary = Some((seq, start)),
+            Event::SummaryEnd(_) => self.open_summary = None,
+            Event::Retry(retry) => {
+                self.retries.insert(retry.provider, (retry.retry_id, retry.retry));
+            }
             Event::EndSeed(EndSeed { inherited }) => {
-                self.summary_open = false;
+                self.open_summary = None;
                 // A prompt sent to the parent is a new prompt to its fork.
                 if inherited {
                     self.rpc_ids.clear();
@@ -186,11 +219,22 @@ impl State {
                 self.unreadable.get_or_insert((seq, kind));
             }
             Event::RequestContext(_)
-            | Event::Retry(_)
             | Event::RetryStarted(_)
             | Event::Summary(_)
             | Event::Prune(_)
             | Event::Other => {}
+        }
+    }
+
+    fn note_retry(&mut self, entry: &Entry) {
+        let Some(message) = entry.event.message() else { return };
+        let start = entry.rewinds_to();
+        self.stand_ins.extend(start.filter(|start| *start < entry.seq).map(|it| (it, entry.seq)));
+        if let Some(rpc_id) = &message.source.rpc_id
+            && (start.is_some() || message.is_retry_mark())
+        {
+            let retry = EarlierPrompt { id: message.id.clone(), seq: entry.seq, fingerprint: None };
+            self.rpc_ids.entry(rpc_id.clone()).or_insert(retry);
         }
     }
 
@@ -208,7 +252,8 @@ impl State {
     }
 
     fn close_step(&mut self) {
-        self.step_open = false;
+        (self.step_open, self.step_answered) = (false, false);
+        self.retries.clear();
         self.open_calls.clear();
     }
 
@@ -232,20 +277,30 @@ impl State {
             SurfaceOp::Replace { start, end } => self.span_of(start, end),
             SurfaceOp::Append => None,
         };
-        if span.is_some() || message.role == Role::System {
+        let is_rewind = (message.is_prompt() || message.is_retry_mark())
+            && span.as_ref().is_some_and(|span| span.end() + 1 == self.surface.len());
+        if (span.is_some() && !is_rewind) || message.role == Role::System {
             self.rewritten_at = seq;
         }
         match span {
-            Some(span) => drop(self.surface.splice(span, [(seq, message)])),
+            Some(span) => {
+                let replaced: Vec<_> = self.surface.splice(span, [(seq, message)]).collect();
+                self.replaced_tokens =
+                    self.replaced_tokens.saturating_add(estimate::of_surface(&replaced));
+            }
             // A replacement of something that is not there must not shorten the history.
             None => self.surface.push((seq, message)),
         }
     }
 
-    fn splice(&mut self, Splice { target, start, removed_count, inserted, .. }: Splice) {
+    fn splice(&mut self, seq: u64, Splice { target, start, removed_count, inserted, .. }: Splice) {
         for prompt in &inserted {
             if let Some(rpc_id) = prompt.source.rpc_id.clone() {
-                self.rpc_ids.entry(rpc_id).or_insert_with(|| fingerprint(target, prompt));
+                self.rpc_ids.entry(rpc_id).or_insert_with(|| EarlierPrompt {
+                    id: prompt.id.clone(),
+                    seq,
+                    fingerprint: Some(fingerprint(target, prompt)),
+                });
             }
         }
         let queue = match target {
