@@ -61,7 +61,7 @@ impl Recorder {
     ) -> Result<(Self, Option<String>), ApiError> {
         let id = session_id.to_owned();
         let lease = hub.store.blocking(move |store| store.take_lease(&id)).await?;
-        let Lease { journal, is_active: is_driven, info, settings } = lease;
+        let Lease { journal, is_active: is_driven, info, settings, .. } = lease;
         let feed = hub.feed(session_id);
         feed.claim(info.events);
         let (hub, version, title) = (hub.clone(), info.version, journal.state().title.clone());

@@ -7,7 +7,7 @@ use super::{
     Strand, StrandId,
 };
 use crate::ContentId;
-use crate::view::{Label, LedgerRow};
+use crate::view::{Label, LedgerRow, TurnProgress};
 
 /// Which sessions to list, and in what order.
 #[derive(Clone, Copy)]
@@ -37,6 +37,8 @@ pub(crate) trait Read {
     /// The ids of the sessions that have a label, in order.
     fn labelled(&self, label: Label<'_>) -> Result<Vec<String>>;
     fn is_active(&self, id: &str) -> Result<bool>;
+    /// `None` if it is damaged too, so that the turn is only closed.
+    fn turn_progress(&self, id: &str) -> Result<Option<TurnProgress>>;
     fn active_sessions(&self) -> Result<Vec<String>>;
 
     /// The times of the first and the last deletion whose bytes have not been erased.
@@ -60,6 +62,8 @@ pub(crate) trait Read {
     fn first_unsealed(&self, strand: StrandId) -> Result<Option<u64>>;
     /// One save of the attempt in flight.
     fn scratch(&self, strand: StrandId, number: u64) -> Result<Option<Vec<u8>>>;
+    /// The strand's one saved state, if that is of at most `end` events and is sound.
+    fn checkpoint(&self, strand: StrandId, end: u64) -> Result<Option<Vec<u8>>>;
 
     fn pack(&self, id: PackId) -> Result<Option<Vec<u8>>>;
     /// Every pack in order of id, with its info unless that is damaged.

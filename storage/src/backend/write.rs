@@ -7,7 +7,7 @@ use super::{
     StrandId,
 };
 use crate::ContentId;
-use crate::view::LedgerRow;
+use crate::view::{LedgerRow, TurnProgress};
 
 /// Reads see the change's own writes. Locks last until its transaction ends, and a backend with
 /// several writers runs a change again if it deadlocks. Removing what is not there is no error.
@@ -30,6 +30,8 @@ pub(crate) trait Write: Read {
     fn set_child(&mut self, parent: &str, child: &str, is_child: bool) -> Result<()>;
     fn remove_children(&mut self, parent: &str) -> Result<()>;
     fn set_active(&mut self, id: &str, is_active: bool) -> Result<()>;
+    /// Also makes it active. [`Self::set_active`] drops the progress.
+    fn put_turn_progress(&mut self, id: &str, progress: &TurnProgress) -> Result<()>;
     /// Notes that users' text has been removed, at a time later than that of any earlier note.
     /// If a session went, `first_strand` is its own.
     fn note_deletion(&mut self, first_strand: Option<StrandId>) -> Result<()>;
@@ -48,6 +50,9 @@ pub(crate) trait Write: Read {
     fn set_first_unsealed(&mut self, strand: StrandId, seq: Option<u64>) -> Result<()>;
     fn put_scratch(&mut self, strand: StrandId, number: u64, bytes: &[u8]) -> Result<()>;
     fn clear_scratch(&mut self, strand: StrandId) -> Result<()>;
+    /// Any earlier one must have been removed.
+    fn put_checkpoint(&mut self, strand: StrandId, events: u64, bytes: &[u8]) -> Result<()>;
+    fn remove_checkpoint(&mut self, strand: StrandId) -> Result<()>;
 
     fn put_pack(&mut self, id: PackId, info: &PackInfo, bytes: &[u8]) -> Result<()>;
     fn remove_pack(&mut self, id: PackId) -> Result<()>;

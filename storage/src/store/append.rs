@@ -8,7 +8,7 @@ use crate::backend::{StoredSession, Write};
 use crate::codec::{Effort, Encoder};
 use crate::limits;
 use crate::log::{Header, Row};
-use crate::view::{Append, Charge, Fence, Labels};
+use crate::view::{Append, Charge, Fence, Labels, TurnProgress};
 
 /// An [`Append`], checked and encoded on the caller's thread.
 pub(super) struct Prepared {
@@ -21,6 +21,9 @@ pub(super) struct Prepared {
     charges: Vec<Charge>,
     fingerprints: Vec<(u128, u64)>,
     active: Option<bool>,
+    progress: Option<TurnProgress>,
+    /// With the number of events that it is of.
+    checkpoint: Option<(u64, Vec<u8>)>,
     settles_attempt: bool,
 }
 
@@ -45,6 +48,7 @@ impl Prepared {
             segments.push(encoder.finish(Effort::Plain)?.into());
         }
         append.labels.iter().try_for_each(Labels::check).map_err(StoreError::Invalid)?;
+        let checkpoint = append.checkpoint.as_ref().filter(|state| state.next_seq == seq);
         Ok(Self {
             first_seq: append.first_seq,
             segments,
@@ -59,6 +63,10 @@ impl Prepared {
             charges: append.charges.clone(),
             fingerprints: append.fingerprints.clone(),
             active: append.active,
+            progress: append.progress.clone(),
+            checkpoint: checkpoint
+                .map(|state| Ok::<_, StoreError>((seq, state.to_checkpoint()?)))
+                .transpose()?,
             settles_attempt: append.settles_attempt,
         })
     }
@@ -83,8 +91,14 @@ impl Prepared {
         for blob in &self.attachments {
             txn.add_blob(blob)?;
         }
-        if let Some(is_active) = self.active {
-            txn.set_active(&stored.info.id, is_active)?;
+        match (self.active, &self.progress) {
+            (Some(true), Some(progress)) => txn.put_turn_progress(&stored.info.id, progress)?,
+            (Some(is_active), _) => txn.set_active(&stored.info.id, is_active)?,
+            (None, _) => {}
+        }
+        if let Some((events, state)) = &self.checkpoint {
+            txn.remove_checkpoint(strand)?;
+            txn.put_checkpoint(strand, *events, state)?;
         }
         if self.settles_attempt {
             txn.clear_scratch(strand)?;

@@ -4,14 +4,17 @@ use std::sync::atomic::Ordering;
 
 use super::{Commit, Result, Session, SessionInfo, Store, StoreError};
 use crate::backend::StoredSession;
-use crate::json;
 use crate::model::Record;
-use crate::view::{Fence, Journal, repair};
+use crate::view::repair::CutTurn;
+use crate::view::{Fence, Journal, TurnProgress};
+use crate::{json, now_ms};
 
 /// A session as its new holder finds it.
 pub struct Lease {
     /// Already holds the end of any turn that the last holder left open, for the first append.
     pub journal: Journal,
+    /// Set if that turn has been left open instead, for this holder to go on with.
+    pub resumed: Option<TurnProgress>,
     /// Whether the last holder left a turn running or prompts waiting.
     pub is_active: bool,
     /// The info as stored, without the repair.
@@ -23,6 +26,11 @@ impl Store {
     /// Takes a session over from its last holder. From the journal's first append on, the
     /// appends of earlier holders are refused. A turn that an imported log left open stays open, as nobody was running it.
     pub fn take_lease(&self, id: &str) -> Result<Lease> {
+        self.take_lease_resuming(id, false)
+    }
+
+    /// The same. With `may_resume`, a cut turn stays open if it can still go on.
+    pub fn take_lease_resuming(&self, id: &str, may_resume: bool) -> Result<Lease> {
         let session = self.session(id)?;
         let mut journal = session.journal()?;
         let StoredSession { first_strand, epoch, .. } = session.stored;
@@ -31,18 +39,28 @@ impl Store {
         let epoch = self.last_epoch.fetch_add(1, Ordering::Relaxed) + 1;
         journal.unsaved().fence = Some(Fence { first_strand, epoch });
         let is_active = session.is_active()?;
+        let mut resumed = None;
         if is_active {
-            repair::close_abandoned_turn(&mut journal, &session.saved_in_flight()?);
+            let progress = session.read(None, |txn| txn.turn_progress(id))?;
+            let cut = CutTurn::new(progress, &session.saved_in_flight()?);
+            if may_resume && cut.can_go_on(journal.state(), now_ms()) {
+                resumed = cut.resume(&mut journal);
+            } else {
+                cut.close(&mut journal);
+            }
         }
         let settings = session.settings()?;
-        Ok(Lease { journal, is_active, info: session.info().clone(), settings })
+        Ok(Lease { journal, resumed, is_active, info: session.info().clone(), settings })
     }
 
     /// Takes the lease of each session that had work, stores its repair, and lets it go again.
-    /// Prompts that wait stay so. No session may have a holder meanwhile.
+    /// Prompts that wait, and turns that can still go on, stay so. No session may have a holder meanwhile.
     pub fn close_abandoned_turns(&self) {
         let close = |id: &str| {
-            let mut journal = self.take_lease(id)?.journal;
+            let Lease { mut journal, resumed, .. } = self.take_lease_resuming(id, true)?;
+            if resumed.is_some() {
+                return Ok(Commit::ready(Ok(())));
+            }
             journal.unsaved().active = Some(journal.state().waiting_prompts() > 0);
             Ok(self.append(journal.take()))
         };

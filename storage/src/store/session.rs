@@ -155,8 +155,8 @@ impl<'s> Session<'s> {
         self.state_with_talk_from(0, 0..events)
     }
 
-    /// The same, several times as fast, but with only the system's messages and the last step's
-    /// on its surface.
+    /// The same, several times as fast, but its surface may have only the system's messages and the
+    /// last step's.
     pub fn outline_at(&self, events: u64) -> Result<State> {
         self.outline_of(0..events)
     }
@@ -174,11 +174,30 @@ impl<'s> Session<'s> {
         self.state_with_talk_from(step_start, seqs)
     }
 
-    fn state_with_talk_from(&self, talk_from: u64, seqs: Range<u64>) -> Result<State> {
+    fn state_with_talk_from(&self, talk_from: u64, mut seqs: Range<u64>) -> Result<State> {
         let (mut state, end) = (State::default(), seqs.end);
+        if seqs.start == 0
+            && let Some(saved) = self.checkpoint_within(end)?
+        {
+            (seqs.start, state) = (saved.next_seq, saved);
+        }
         self.entries_with_talk_from(talk_from, seqs, Streams::Omit, |entry| state.apply(entry))?;
         state.next_seq = end;
         Ok(state)
+    }
+
+    /// The latest saved state of at most `end` events, its own or an ancestor's.
+    fn checkpoint_within(&self, mut end: u64) -> Result<Option<State>> {
+        while let Some(last) = end.checked_sub(1)
+            && let Some((strand, seqs)) = self.part_at(last)?
+        {
+            let saved = self.read(None, |txn| txn.checkpoint(strand, end))?;
+            if let Some(state) = saved.and_then(|bytes| State::from_checkpoint(&bytes)) {
+                return Ok(Some(state));
+            }
+            end = seqs.start;
+        }
+        Ok(None)
     }
 
     /// A journal for adding to the session.

@@ -1,6 +1,6 @@
 //! What a journal hands to the store.
 
-use super::{Charge, Labels};
+use super::{Charge, Labels, State, TurnProgress};
 
 /// Events to add to a session, and what must be saved in the same commit.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +25,10 @@ pub struct Append {
     pub fingerprints: Vec<(u128, u64)>,
     /// Whether work is under way, which must be taken up again after a crash.
     pub active: Option<bool>,
+    /// With `active`, lets the next holder go on with the open turn.
+    pub progress: Option<TurnProgress>,
+    /// The state after these events.
+    pub checkpoint: Option<Box<State>>,
     /// Drops the saved tokens of the attempt in flight.
     pub settles_attempt: bool,
 }

@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use super::charge::day_of;
-use super::{Append, Charge, Reader, State, Used};
+use super::repair::last_chunk_time;
+use super::{Append, Charge, OpenCall, Reader, State, Used};
 use crate::codec::Streams;
 use crate::log::{
     Attempt, CallError, CallStarted, EndSeed, Event, EventType, Executor, Inbox, LoggedEvent,
@@ -16,7 +17,7 @@ use crate::{json, now_ms};
 
 /// A session's state, and the events added to it that are not stored yet.
 pub struct Journal {
-    state: State,
+    pub(super) state: State,
     unsaved: Append,
     /// Set while writing events that reuse an earlier time.
     frozen_time: Option<i64>,
@@ -254,14 +255,19 @@ impl Journal {
     }
 
     pub(crate) fn close_open_calls(&mut self, cause: &str) {
-        const UNKNOWN: &str = "The turn ended before this call's result was recorded. It may or \
-                               may not have taken effect; check before repeating it.";
         for open in self.state.open_calls.clone() {
-            let mut result = Message::tool_result(&open.call.id, vec![Block::text(UNKNOWN)], true);
-            let seq = self.state.next_seq + u64::from(open.logged_at.is_none());
-            result.id = format!("{cause}-tool-result-{}-{seq}", open.call.id);
-            self.tool_result(&result, Some(("ToolOutcomeUnknownError", "TOOL_OUTCOME_UNKNOWN")));
+            self.close_call(&open, cause);
         }
+    }
+
+    /// Answers a call that may have run. `cause` starts the id of the result.
+    pub fn close_call(&mut self, open: &OpenCall, cause: &str) {
+        const UNKNOWN: &str = "This call was cut off before its result was recorded. It may or \
+                               may not have taken effect; check before repeating it.";
+        let mut result = Message::tool_result(&open.call.id, vec![Block::text(UNKNOWN)], true);
+        let seq = self.state.next_seq + u64::from(open.logged_at.is_none());
+        result.id = format!("{cause}-tool-result-{}-{seq}", open.call.id);
+        self.tool_result(&result, Some(("ToolOutcomeUnknownError", "TOOL_OUTCOME_UNKNOWN")));
     }
 
     /// Ends the open turn, if any, and its step.
@@ -281,11 +287,7 @@ impl Journal {
 
     /// Closes whatever a crash left open. `rescued` is the attempt that was in flight.
     pub fn repair(&mut self, rescued: &[Record]) {
-        let last_chunk = rescued.last().and_then(|record| match record {
-            Record::Chunk(timed) => Some(timed.time),
-            Record::Run(run) => run.times().last().copied(),
-        });
-        self.freeze_time(Some(last_chunk.unwrap_or(self.state.last_time)));
+        self.freeze_time(Some(last_chunk_time(rescued).unwrap_or(self.state.last_time)));
         if self.state.step_open && !rescued.is_empty() {
             self.charge_attempt(rescued);
             self.settle(&Settled::failed(rescued));

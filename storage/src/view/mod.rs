@@ -2,6 +2,7 @@
 
 mod append;
 mod charge;
+mod checkpoint;
 mod entry;
 pub mod estimate;
 pub(crate) mod fork;
@@ -23,6 +24,7 @@ pub use entry::Entry;
 pub use journal::{Journal, Settled};
 pub use labels::{Label, Labels};
 pub use reader::{Reader, upgraded_message};
+pub use repair::{Hold, TurnProgress};
 pub use state::{EarlierPrompt, OpenCall, State};
 pub use stats::{AttemptStats, Stats, Totals};
 pub use transcript::Transcript;

@@ -19,3 +19,4 @@ mod settings;
 mod sharing;
 mod store_model;
 mod support;
+mod waking;

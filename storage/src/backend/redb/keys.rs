@@ -44,6 +44,7 @@ pub(super) enum Kind {
     Scratch = 0x21,
     Blob = 0x22,
     Pack = 0x23,
+    Checkpoint = 0x24,
 
     Active = 0x40,
     Unsealed = 0x41,

@@ -48,6 +48,10 @@ pub(super) fn scratch(strand: StrandId) -> Key {
     Kind::Scratch.key().number(strand)
 }
 
+pub(super) fn checkpoints(strand: StrandId) -> Key {
+    Kind::Checkpoint.key().number(strand)
+}
+
 pub(super) fn fingerprinted(fingerprint: u128) -> Key {
     Kind::Fingerprint.key().last(fingerprint.to_be_bytes())
 }

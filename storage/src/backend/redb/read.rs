@@ -14,7 +14,7 @@ use crate::backend::{
     GrantKey, PackId, PackInfo, Part, Placement, Query, Read, Result, SessionInfo, StoreError,
     StoredSegment, StoredSession, Strand, StrandId,
 };
-use crate::view::{Label, LedgerRow};
+use crate::view::{Label, LedgerRow, TurnProgress};
 
 fn session_row(tables: &impl TableSet, id: &str) -> Result<SessionRow> {
     let row = tables.value(&names::session(id)).map_err(|error| error.at(id, None))?;
@@ -27,6 +27,10 @@ fn info(row: Result<SessionRow>, id: String) -> Result<SessionInfo> {
         Err(error @ StoreError::Unavailable(_)) => Err(error),
         Err(_) => Ok(SessionInfo { id, damaged: true, ..SessionInfo::default() }),
     }
+}
+
+fn unless_damaged<T>(value: Result<Option<T>>) -> Result<Option<T>> {
+    if let Err(StoreError::Damaged { .. }) = value { Ok(None) } else { value }
 }
 
 /// The first two fields of a row's key, if there is a row.
@@ -107,6 +111,10 @@ impl<T: TableSet> Read for T {
         self.has(&names::active(id))
     }
 
+    fn turn_progress(&self, id: &str) -> Result<Option<TurnProgress>> {
+        unless_damaged(self.value(&names::active(id)))
+    }
+
     fn active_sessions(&self) -> Result<Vec<String>> {
         self.collect(Kind::Active.key().all(), |key| Ok(key.last()))
     }
@@ -183,6 +191,12 @@ impl<T: TableSet> Read for T {
 
     fn scratch(&self, strand: StrandId, number: u64) -> Result<Option<Vec<u8>>> {
         get_pieces(self, &names::scratch(strand).number(number))
+    }
+
+    fn checkpoint(&self, strand: StrandId, end: u64) -> Result<Option<Vec<u8>>> {
+        let keys = names::checkpoints(strand).through(names::checkpoints(strand).number(end));
+        let Some((_, events)) = two_numbers(self.scan(keys)?.next())? else { return Ok(None) };
+        unless_damaged(get_pieces(self, &names::checkpoints(strand).number(events)))
     }
 
     fn pack(&self, id: PackId) -> Result<Option<Vec<u8>>> {

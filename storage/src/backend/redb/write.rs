@@ -12,7 +12,7 @@ use crate::backend::{
     GrantKey, PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession, Strand,
     StrandId, Write,
 };
-use crate::view::LedgerRow;
+use crate::view::{LedgerRow, TurnProgress};
 
 impl Tables<'_> {
     fn index_labels(&mut self, info: &SessionInfo, is_present: bool) -> Result<()> {
@@ -96,6 +96,10 @@ impl Write for Tables<'_> {
         self.set(&names::active(id), is_active)
     }
 
+    fn put_turn_progress(&mut self, id: &str, progress: &TurnProgress) -> Result<()> {
+        self.put(&names::active(id), progress)
+    }
+
     fn note_deletion(&mut self, first_strand: Option<StrandId>) -> Result<()> {
         let after_last = self.deletions()?.map(|times| times.end().saturating_add(1));
         let time = crate::now_ms().max(after_last.unwrap_or(i64::MIN));
@@ -144,6 +148,14 @@ impl Write for Tables<'_> {
 
     fn clear_scratch(&mut self, strand: StrandId) -> Result<()> {
         self.remove_all(names::scratch(strand).all())
+    }
+
+    fn put_checkpoint(&mut self, strand: StrandId, events: u64, bytes: &[u8]) -> Result<()> {
+        put_pieces(self, &names::checkpoints(strand).number(events), bytes)
+    }
+
+    fn remove_checkpoint(&mut self, strand: StrandId) -> Result<()> {
+        self.remove_all(names::checkpoints(strand).all())
     }
 
     fn put_pack(&mut self, id: PackId, info: &PackInfo, bytes: &[u8]) -> Result<()> {
