@@ -42,7 +42,7 @@ pub mod client;
 
 pub mod cli;
 
-pub use agent::Settings;
+pub use agent::{ContextRule, Fallback, Overflow, Settings};
 pub use app::Service;
 pub use dsh_storage as storage;
 pub use error::{ApiError, ErrorCode};

@@ -46,3 +46,4 @@ pub const LIST_ITEMS: usize = 1000;
 /// Calls that read a session, and calls that read the whole store. Further ones wait.
 pub const READS_AT_ONCE: usize = 4;
 pub const SCANS_AT_ONCE: usize = 2;
+pub const FALLBACKS: usize = 8;

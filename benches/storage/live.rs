@@ -79,6 +79,7 @@ async fn converse(client: &Client, id: &str, messages: &[Arc<Message>]) -> anyho
         .map(|call| call.name.clone())
         .collect();
     let tools = names.into_iter().map(|name| ToolSpec {
+        strict: false,
         name,
         description: String::new(),
         parameters: serde_json::json!({}),

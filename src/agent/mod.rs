@@ -1,6 +1,7 @@
 //! The agent loop, which decides what a session does next. One task holds a session while it has
 //! work; an idle session costs nothing.
 
+mod checks;
 mod fit;
 mod holder;
 mod plan;
@@ -23,7 +24,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use settings::{Settings, SettingsChange};
+pub use settings::{ContextRule, Fallback, Overflow, Settings, SettingsChange};
 
 use crate::config::{Limits, Timeouts};
 use crate::content::Content;
@@ -144,7 +145,7 @@ impl Agents {
     /// closed. It also starts connecting to MCP servers, so that the first turn need not wait for them.
     pub async fn resume(self: &Arc<Self>) -> Result<(), StoreError> {
         if let Some(models) = self.models.clone() {
-            tokio::spawn(async move { models.mcp.tools().await });
+            tokio::spawn(async move { models.mcp.tools(None).await });
         }
         let sessions = match self.hub.store.active_sessions() {
             // The service must start all the same, or the file could not be compacted.

@@ -57,6 +57,9 @@ impl Plan {
             reasoning_effort: chosen.reasoning_effort.clone(),
             temperature: chosen.temperature,
             max_tokens: chosen.max_tokens.or(provider.and_then(|provider| provider.max_tokens)),
+            response_format: chosen.response_format.clone(),
+            tool_choice: chosen.tool_choice.clone(),
+            extra_body: chosen.extra_body.clone().unwrap_or_default(),
             ..Request::default()
         };
         let facts = Facts::of(protocol, dialect, &request.model, &[]);

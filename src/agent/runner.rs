@@ -152,8 +152,7 @@ impl<'a> Runner<'a> {
 
     fn configure(&mut self, change: SettingsChange) -> Result<(), ApiError> {
         let settings = self.settings.changed_by(change)?;
-        self.recorder.journal().unsaved().settings =
-            Some(settings.checked(&self.agents.providers)?);
+        self.recorder.journal().unsaved().settings = Some(self.agents.checked(&settings)?);
         self.settings = settings;
         Ok(())
     }

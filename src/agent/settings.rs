@@ -1,16 +1,14 @@
 //! What a session has chosen. Whatever it has not follows the service's defaults.
 
-use dsh_storage::interchange::fits_in_a_log;
 use dsh_storage::json;
 use dsh_storage::view::State;
-use dsh_storage::view::settings::{MCP_TOOL_PREFIX, logged_settings};
+use dsh_storage::view::settings::logged_settings;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use crate::provider::Providers;
-use crate::wire::{ToolSpec, portable_name};
-use crate::{ApiError, ErrorCode, limits};
+use crate::wire::{ResponseFormat, ToolChoice, ToolSpec};
+use crate::{ApiError, ErrorCode};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -35,6 +33,55 @@ pub struct Settings {
     /// Tools that the client answers with `session.toolResult`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tools: Option<Vec<ToolSpec>>,
+    /// One that forces a call holds only until the turn has made one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tool_choice: Option<ToolChoice>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_format: Option<ResponseFormat>,
+    /// Merged into the body of each request to the session's provider. Null removes a member.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<HashMap<String, Value>>)]
+    pub extra_body: Option<Map<String, Value>>,
+    /// Tried in order, and at once, when the model fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fallbacks: Option<Vec<Fallback>>,
+    /// The MCP servers whose tools are offered. All of the config's, unless given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mcp_servers: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<ContextRule>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fallback {
+    /// The session's own, unless given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
+    /// That provider's default, unless given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+}
+
+/// What happens when the conversation outgrows the model's window.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ContextRule {
+    #[serde(default)]
+    pub overflow: Overflow,
+    /// The window's size, so that room is made before the provider refuses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window_tokens: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Overflow {
+    #[default]
+    #[serde(alias = "summarize")]
+    Summarise,
+    DropOldest,
+    Fail,
 }
 
 /// Members of [`Settings`] to replace. Null returns one to its default.
@@ -43,21 +90,29 @@ pub type SettingsChange = Map<String, Value>;
 impl Settings {
     /// `None` for a session that was imported without any, or has never chosen anything.
     pub(crate) fn stored(text: Option<&str>) -> Option<Self> {
-        json::parse(text?).ok()
+        json::parse(text?).ok().map(Self::readable_among)
     }
 
     /// The settings that a log shows.
     pub(crate) fn logged(state: &State) -> Self {
         // An export leaves out settings that equal these, so both must read a log in the same way.
-        let mut logged = logged_settings(state);
-        // A member that cannot be read must not cost the others.
-        logged.retain(|key, value| Self::deserialize(json!({key: value})).is_ok());
-        Self::deserialize(Value::Object(logged)).unwrap_or_default()
+        Self::readable_among(logged_settings(state))
+    }
+
+    /// A member that cannot be read must not cost the others.
+    fn readable_among(mut members: Map<String, Value>) -> Self {
+        Self::deserialize(&members).unwrap_or_else(|_| {
+            members.retain(|key, value| Self::deserialize(json!({key: value})).is_ok());
+            Self::deserialize(members).unwrap_or_default()
+        })
     }
 
     pub(crate) fn changed_by(&self, change: SettingsChange) -> Result<Self, ApiError> {
-        const KEYS: [&str; 7] =
-            ["system", "provider", "model", "reasoningEffort", "temperature", "maxTokens", "tools"];
+        #[rustfmt::skip]
+        const KEYS: [&str; 13] = [
+            "system", "provider", "model", "reasoningEffort", "temperature", "maxTokens", "tools",
+            "toolChoice", "responseFormat", "extraBody", "fallbacks", "mcpServers", "context",
+        ];
         if let Some(unknown) = change.keys().find(|key| !KEYS.contains(&key.as_str())) {
             return Err(ErrorCode::BadRequest.because(format!(
                 "there is no setting {unknown:?}; there are {}",
@@ -71,63 +126,5 @@ impl Settings {
         }
         change.into_iter().for_each(|(key, value)| members[key] = value);
         serde_json::from_value(members).map_err(|error| ErrorCode::BadRequest.because(error))
-    }
-
-    /// The text to store, if the settings can be used.
-    pub(crate) fn checked(&self, providers: &Providers) -> Result<String, ApiError> {
-        let require = |holds: bool, message: &str| {
-            if holds { Ok(()) } else { Err(ErrorCode::BadRequest.because(message)) }
-        };
-        if let Some(name) = &self.provider {
-            let provider = providers
-                .get(name)
-                .map_err(|failure| ErrorCode::BadRequest.because(failure.message))?;
-            require(
-                self.model.is_some() || !provider.models.is_empty(),
-                &format!("provider {name:?} has no default model; name one"),
-            )?;
-        }
-        let is_word = |word: &Option<String>| {
-            word.as_ref().is_none_or(|word| (1..=256).contains(&word.len()))
-        };
-        require(
-            is_word(&self.model) && is_word(&self.reasoning_effort),
-            "model and reasoningEffort must be 1 to 256 bytes long",
-        )?;
-        require(
-            self.temperature.is_none_or(|value| (0.0..=2.0).contains(&value)),
-            "temperature must be from 0 to 2",
-        )?;
-        require(
-            self.max_tokens.is_none_or(|cap| (1..=u32::MAX.into()).contains(&cap)),
-            "maxTokens must be from 1 to 4294967295",
-        )?;
-        let mut names = std::collections::HashSet::new();
-        for ToolSpec { name, parameters, .. } in self.tools.iter().flatten() {
-            let is_free = portable_name(name) == *name
-                && !name.starts_with(MCP_TOOL_PREFIX)
-                && names.insert(name);
-            require(
-                is_free,
-                &format!(
-                    "tool name {name:?} must be unique, be 1 to 64 letters, digits, _ or -, and not start with {}",
-                    MCP_TOOL_PREFIX
-                ),
-            )?;
-            require(
-                parameters.is_object() && fits_in_a_log(parameters),
-                &format!(
-                    "the parameters of tool {name:?} must be a JSON Schema object, nested at most 50 deep"
-                ),
-            )?;
-        }
-        let text = json::to_string(self);
-        if text.len() > limits::SETTINGS_BYTES {
-            return Err(ErrorCode::TooLarge.because(format!(
-                "a system prompt and tools may take {} MiB",
-                limits::SETTINGS_BYTES >> 20
-            )));
-        }
-        Ok(text)
     }
 }

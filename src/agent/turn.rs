@@ -30,7 +30,9 @@ impl Runner<'_> {
         self.cancel = self.agents.stopping.child_token();
         let cancel = self.cancel.clone();
         // Connecting to tool servers may take seconds, which an acknowledgement must not wait for.
-        let mut connecting = Box::pin(cancel.run_until_cancelled(models.mcp.tools()));
+        let servers = self.settings.mcp_servers.clone();
+        let mut connecting =
+            Box::pin(cancel.run_until_cancelled(models.mcp.tools(servers.as_deref())));
         let mcp_tools = match (&mut connecting).now_or_never() {
             Some(tools) => tools,
             None => {

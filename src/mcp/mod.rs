@@ -44,9 +44,16 @@ impl McpServers {
         Ok(Self { servers, shutdown })
     }
 
-    /// The tools to offer in a turn. A server that is slow to connect is left out.
-    pub async fn tools(&self) -> Vec<Arc<McpTool>> {
-        let lists = join_all(self.servers.iter().map(|(server, _)| server.tools())).await;
+    pub fn has(&self, name: &str) -> bool {
+        self.servers.iter().any(|(server, _)| server.name == name)
+    }
+
+    /// The tools to offer in a turn, of the `chosen` servers or else of all. A server that is slow to
+    /// connect is left out.
+    pub async fn tools(&self, chosen: Option<&[String]>) -> Vec<Arc<McpTool>> {
+        let servers = self.servers.iter().map(|(server, _)| server);
+        let servers = servers.filter(|it| chosen.is_none_or(|chosen| chosen.contains(&it.name)));
+        let lists = join_all(servers.map(Server::tools)).await;
         names::told_apart(lists.concat())
     }
 

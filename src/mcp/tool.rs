@@ -34,6 +34,7 @@ impl McpTool {
                 name: name.for_models(),
                 description: server.redactor.output(&tool.description.unwrap_or_default()),
                 parameters,
+                strict: false,
             },
             needs_approval: !is_among(&server.config.allow, &name.tool),
             name,

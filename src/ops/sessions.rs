@@ -80,7 +80,7 @@ impl Method for Create {
     async fn run(self, Context { ops, .. }: Context) -> Result<SessionId, ApiError> {
         let session_id = self.session_id.unwrap_or_else(short_id);
         let settings = (self.settings != Settings::default())
-            .then(|| self.settings.checked(&ops.providers))
+            .then(|| ops.agents.checked(&self.settings))
             .transpose()?;
         ops.store.create(Header::new(&session_id, now_ms()), settings).await?;
         ops.hub.session_added(&session_id);

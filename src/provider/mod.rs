@@ -17,7 +17,10 @@ pub use endpoint::Endpoint;
 pub(crate) use registry::Providers;
 
 use crate::wire::ChunkStream;
-pub use crate::wire::{Dialect, Image, Protocol, Request, ToolSpec, decode, encode, failure};
+pub use crate::wire::{
+    Dialect, Image, Protocol, Request, ResponseFormat, ToolChoice, ToolMode, ToolSpec, decode,
+    encode, failure,
+};
 
 #[derive(Debug)]
 pub struct Provider {

@@ -54,6 +54,10 @@ pub(crate) struct Facts {
     pub most_tools: Option<usize>,
     /// Schemas may use only the commonest keywords.
     pub plain_schemas: bool,
+    /// It can be asked for JSON, but not for a schema, which then goes into the system prompt.
+    pub json_mode_only: bool,
+    /// Each object of an answer's schema must forbid the properties that it does not list.
+    pub closes_schemas: bool,
     pub most_images: Option<usize>,
     /// In pixels.
     pub most_image_side: Option<u64>,
@@ -94,6 +98,8 @@ impl Default for Facts {
             answers_results: false,
             most_tools: None,
             plain_schemas: false,
+            json_mode_only: false,
+            closes_schemas: false,
             most_images: None,
             most_image_side: None,
             crowded_images: None,

@@ -1,6 +1,7 @@
 //! The providers' protocols, with no I/O. Each turns a [`Request`] into a body, and a stream of
 //! server-sent events into the neutral chunks.
 
+mod asks;
 mod call_ids;
 mod chat;
 mod classify;
@@ -25,9 +26,10 @@ use dsh_storage::ContentId;
 use dsh_storage::model::{Chunk, Message};
 use futures_util::stream::BoxStream;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
+pub use asks::{ResponseFormat, ToolChoice, ToolMode};
 pub(crate) use call_ids::LoggedIds;
 pub use decode::decode;
 pub(crate) use ending::unknown_word;
@@ -85,6 +87,9 @@ pub struct ToolSpec {
     #[serde(default = "no_parameters")]
     #[schema(value_type = HashMap<String, Value>)]
     pub parameters: Value,
+    /// Has the provider hold the arguments to that schema.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub strict: bool,
 }
 
 fn no_parameters() -> Value {
@@ -116,6 +121,10 @@ pub struct Request {
     pub reasoning_effort: Option<String>,
     pub temperature: Option<f64>,
     pub max_tokens: Option<u64>,
+    pub response_format: Option<ResponseFormat>,
+    pub tool_choice: Option<ToolChoice>,
+    /// Merged into the body, last of all.
+    pub extra_body: Map<String, Value>,
     /// The names of the remedies in `known.toml` that earlier refusals have called for.
     pub remedies: Vec<String>,
 }
@@ -131,11 +140,20 @@ pub fn encode(
     images: Images<'_>,
 ) -> Value {
     let facts = &Facts::of(protocol, dialect, &request.model, &request.remedies);
+    let adapted = asks::adapted(protocol, facts, request);
+    let request = adapted.as_ref().unwrap_or(request);
     let turns = |replay_kind| history::mend(request, replay_kind, facts, images);
-    let mend = |tool: &ToolSpec| ToolSpec {
-        name: tool.name.clone(),
-        description: tool.description.clone(),
-        parameters: schema::mend(&tool.parameters, facts),
+    let mend = |ToolSpec { name, description, parameters, strict }: &ToolSpec| {
+        let mut parameters = schema::mend(parameters, facts);
+        if *strict {
+            asks::close(&mut parameters);
+        }
+        ToolSpec {
+            name: name.clone(),
+            description: description.clone(),
+            parameters,
+            strict: *strict,
+        }
     };
     let tools: Vec<_> = request.tools.iter().map(mend).collect();
     let mut body = match protocol {
@@ -153,5 +171,6 @@ pub fn encode(
     if let Some(temperature) = facts.temperature(request) {
         body["temperature"] = temperature.into();
     }
+    asks::add_to(&mut body, protocol, facts, request);
     body
 }

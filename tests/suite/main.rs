@@ -3,6 +3,7 @@
 
 mod access;
 mod adapters;
+mod asks;
 mod backups;
 mod browser;
 mod clients;

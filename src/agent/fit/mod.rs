@@ -80,7 +80,13 @@ fn request_with(plan: &Plan, state: &State, on_trial: &[Change]) -> Request {
         leave_out_images(&mut message, &images);
         message
     };
-    request.messages = state.surface().iter().map(fitted).collect();
+    let sent = state.surface().iter().filter(|(_, message)| !message.is_retry_mark());
+    request.messages = sent.map(fitted).collect();
+    // A call that was forced in every step would never let the turn end.
+    let mut since_prompt = request.messages.iter().rev().take_while(|it| !it.is_prompt());
+    if since_prompt.any(|message| message.role == Role::Tool || message.is_summary()) {
+        request.tool_choice.take_if(|choice| choice.forces_a_call());
+    }
     request
 }
 

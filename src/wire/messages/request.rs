@@ -16,7 +16,11 @@ pub fn body(request: &Request, facts: &Facts, turns: Vec<Turn<'_>>, tools: &[Too
     }
     body["messages"] = messages(facts, turns);
     if !tools.is_empty() {
-        let tool = |ToolSpec { name, description, parameters }: &ToolSpec| json!({"name": name, "description": description, "input_schema": parameters});
+        let tool = |ToolSpec { name, description, parameters, strict }: &ToolSpec| {
+            let tool =
+                json!({"name": name, "description": description, "input_schema": parameters});
+            if *strict { with(tool, "strict", true) } else { tool }
+        };
         body["tools"] = tools.iter().map(tool).collect();
     }
     let reasoning = facts.reasoning(request);

@@ -16,7 +16,8 @@ pub fn body(request: &Request, facts: &Facts, turns: Vec<Turn<'_>>, tools: &[Too
     body["input"] = turns.into_iter().flat_map(items).collect();
     if !tools.is_empty() {
         // Left unset, `strict` would make the model fill in every optional argument.
-        let tool = |tool| with(with(json!(tool), "type", "function"), "strict", false);
+        let tool =
+            |tool: &ToolSpec| with(with(json!(tool), "type", "function"), "strict", tool.strict);
         body["tools"] = tools.iter().map(tool).collect();
     }
     if let Some(cap) = request.max_tokens {

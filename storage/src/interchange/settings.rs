@@ -45,7 +45,7 @@ pub(super) fn from_line(line: &str) -> Result<String, LineError> {
     }
 }
 
-/// One member that the service cannot read would make it ignore them all, without a word.
+/// The service would ignore a member that it cannot read, without a word.
 fn is_usable(name: &str, value: &Value) -> bool {
     match name {
         _ if value.is_null() => true,
@@ -53,6 +53,7 @@ fn is_usable(name: &str, value: &Value) -> bool {
         "temperature" => value.is_number(),
         "maxTokens" => value.is_u64(),
         "tools" => value.as_array().is_some_and(|tools| tools.iter().all(is_usable_tool)),
+        "mcpServers" => value.as_array().is_some_and(|names| names.iter().all(Value::is_string)),
         // A later version's, which is kept for it.
         _ => true,
     }

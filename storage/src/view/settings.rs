@@ -31,8 +31,10 @@ pub(crate) fn is_host_tool(name: &str) -> bool {
 
 /// An empty system prompt or tool list is the same as none.
 pub(crate) fn without_blanks(mut settings: Members) -> Members {
-    settings.retain(|_, value| match value {
+    settings.retain(|name, value| match value {
         Value::Null => false,
+        // With no list at all, a session has every server.
+        _ if name == "mcpServers" => true,
         Value::String(text) => !text.is_empty(),
         Value::Array(items) => !items.is_empty(),
         _ => true,
