@@ -4,7 +4,7 @@ use dsh_storage::model::Block;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{ApiError, ErrorCode, images, limits};
+use crate::{ApiError, ErrorCode, files, images, limits};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
@@ -22,12 +22,22 @@ pub enum ContentPart {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         name: Option<String>,
     },
+    /// A PDF, or text in UTF-8 or UTF-16.
+    File {
+        /// The data decides which it is. One that starts with `image/` is taken as an image.
+        #[serde(rename = "mediaType")]
+        media_type: String,
+        /// Base64.
+        data: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        name: Option<String>,
+    },
 }
 
 #[derive(Debug, Default)]
 pub struct Content {
     pub blocks: Vec<Block>,
-    /// The bytes of its images.
+    /// The bytes of its images and files.
     pub attachments: Vec<Vec<u8>>,
 }
 
@@ -66,10 +76,12 @@ impl Content {
         for part in parts {
             let text = match part {
                 ContentPart::Text { text } => text,
-                ContentPart::Image { data, name, .. } => match content.add_image(&data, name) {
-                    Ok(()) => continue,
-                    Err(error) => format!("[An image was left out: {}.]", error.message),
-                },
+                ContentPart::Image { data, name, .. } | ContentPart::File { data, name, .. } => {
+                    match content.add_image(&data, name) {
+                        Ok(()) => continue,
+                        Err(error) => format!("[An image was left out: {}.]", error.message),
+                    }
+                }
             };
             let text = budget.fit(text);
             // Each image still to come may need a block, and another for the text after it.
@@ -108,17 +120,46 @@ impl Content {
                     content.blocks.extend((!text.is_empty()).then_some(Block::Text { text }));
                 }
                 ContentPart::Image { data, name, .. } => content.add_image(&data, name)?,
+                ContentPart::File { media_type, data, name } => {
+                    if media_type.starts_with("image/") && !media_type.ends_with("+xml") {
+                        content.add_image(&data, name)?;
+                    } else {
+                        content.add_file(&data, name, &mut budget)?;
+                    }
+                }
             }
         }
         Ok((content, budget.cut))
     }
 
     fn add_image(&mut self, base64: &str, name: Option<String>) -> Result<(), ApiError> {
-        if self.attachments.len() == limits::IMAGES_PER_MESSAGE {
-            return Err(ErrorCode::TooLarge
-                .because(format!("a message may hold {} images", limits::IMAGES_PER_MESSAGE)));
-        }
         let (block, bytes) = images::check(base64, name)?;
+        self.attach(block, bytes)
+    }
+
+    fn add_file(
+        &mut self,
+        base64: &str,
+        name: Option<String>,
+        budget: &mut TextBudget,
+    ) -> Result<(), ApiError> {
+        let name = name.filter(|name| !name.is_empty()).unwrap_or_else(|| "file".to_owned());
+        let (attachment, bytes) = files::check(base64, &name)?;
+        if !files::is_pdf(&bytes) {
+            let too_large = format!("file {name:.255} has more text than its message may hold");
+            let room = budget.room.checked_sub(bytes.len());
+            budget.room = room.ok_or_else(|| ErrorCode::TooLarge.because(too_large))?;
+        }
+        self.attach(Block::File { attachment }, bytes)
+    }
+
+    fn attach(&mut self, block: Block, bytes: Vec<u8>) -> Result<(), ApiError> {
+        if self.attachments.len() == limits::IMAGES_PER_MESSAGE {
+            let limit = limits::IMAGES_PER_MESSAGE;
+            return Err(
+                ErrorCode::TooLarge.because(format!("a message may hold {limit} images and files"))
+            );
+        }
         self.blocks.push(block);
         self.attachments.push(bytes);
         Ok(())

@@ -14,6 +14,7 @@ mod metrics;
 mod outgoing;
 mod redact;
 
+mod files;
 mod images;
 mod lane;
 mod threads;

@@ -22,9 +22,12 @@ pub const HTML_BYTES: usize = 32 << 20;
 /// A session's system prompt and tools.
 pub use dsh_storage::limits::SETTINGS_BYTES;
 pub const IMAGE_BYTES: usize = 20 << 20;
+/// A text file also counts towards the text of its message.
+pub const FILE_BYTES: usize = 20 << 20;
 /// The images that are on their way to one provider. It must hold the largest attachment.
 pub const IMAGES_IN_FLIGHT_BYTES: usize = 96 << 20;
 pub const IMAGE_SIDE_PIXELS: usize = 16_384;
+/// With its files.
 pub const IMAGES_PER_MESSAGE: usize = 100;
 /// The text of a tool result. The rest is cut off, and the model is told so.
 pub const TOOL_RESULT_BYTES: usize = 256 << 10;

@@ -1,20 +1,20 @@
-//! The bytes of a request. A history may hold hundreds of megabytes of images, so its JSON is made
-//! with a marker for each, and each image is read from the store only as its turn to be sent comes.
+//! The bytes of a request. A history may hold hundreds of megabytes of images and PDFs, so its JSON
+//! is made with a marker for each, and each is read from the store only as its turn to be sent comes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use dsh_storage::model::{Block, Failure};
+use dsh_storage::model::{Attachment, Block, Failure};
 use dsh_storage::{ContentId, Store};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 
-use super::{Dialect, Image, Protocol, Request, encode, failure};
+use super::{Attached, Dialect, Encoded, Protocol, Request, encode, failure};
 use crate::lane::Lane;
-use crate::{images, limits};
+use crate::{files, images, limits};
 
 /// A multiple of three, so that the base64 of the pieces adds up to that of the whole.
 const PIECE_BYTES: usize = 48 << 10;
@@ -22,27 +22,43 @@ const PIECE_BYTES: usize = 48 << 10;
 const UNCOUNTED_BYTES: usize = 256 << 10;
 const READS_AT_ONCE: usize = 2;
 
-/// The store's images.
-pub(crate) struct ImageSource {
+/// The store's images and files.
+pub(crate) struct AttachmentSource {
     store: Arc<Store>,
     reads: Lane,
 }
 
 #[derive(Clone, Copy)]
-struct StoredImage {
+struct StoredBinary {
     id: ContentId,
     media_type: &'static str,
     len: usize,
 }
 
+enum Found {
+    Text(String),
+    Binary(StoredBinary),
+}
+
+impl Found {
+    fn of(id: ContentId, bytes: &[u8], is_file: bool) -> Option<Self> {
+        let media_type = match is_file {
+            false => images::media_type(bytes)?,
+            true if files::is_pdf(bytes) => Attachment::PDF,
+            true => return files::text(bytes).map(Self::Text),
+        };
+        Some(Self::Binary(StoredBinary { id, media_type, len: bytes.len() }))
+    }
+}
+
 enum Section {
     Json(Bytes),
-    Image(StoredImage),
+    Binary(StoredBinary),
 }
 
 pub(super) struct Body {
     sections: Vec<Section>,
-    source: Arc<ImageSource>,
+    source: Arc<AttachmentSource>,
 }
 
 /// The memory for images on their way to one provider. Each has its own, since a provider that reads
@@ -59,16 +75,16 @@ impl Default for ImageMemory {
 fn unreadable(id: ContentId, cause: impl std::fmt::Display) -> Failure {
     Failure::new(
         failure::STORAGE,
-        format!("image {id} cannot be read, so the model was not called: {cause}"),
+        format!("attachment {id} cannot be read, so the model was not called: {cause}"),
     )
 }
 
-impl ImageSource {
+impl AttachmentSource {
     pub fn new(store: Arc<Store>) -> Self {
         Self { store, reads: Lane::new(READS_AT_ONCE) }
     }
 
-    /// Gives `look` the image's bytes, or `None` if the store never had them.
+    /// Gives `look` the attachment's bytes, or `None` if the store never had them.
     async fn read<T: Send + 'static>(
         &self,
         id: ContentId,
@@ -79,24 +95,21 @@ impl ImageSource {
         read.map_err(|error| unreadable(id, error))?.map_err(|error| unreadable(id, error))
     }
 
-    /// Every image of the request that can be sent. Each is read once here, so that one that is
+    /// Every attachment of the request that can be sent. Each is read once here, so that one that is
     /// damaged stops the request before any of it has left.
-    async fn survey(&self, request: &Request) -> Result<HashMap<ContentId, StoredImage>, Failure> {
+    async fn survey(&self, request: &Request) -> Result<HashMap<ContentId, Found>, Failure> {
         let mut found = HashMap::new();
         for block in request.messages.iter().flat_map(|message| &message.content) {
-            if let Block::Image { attachment, offloaded: false } = block
-                && let Some(id) = ContentId::parse(&attachment.attachment_id)
+            let (attachment, is_file) = match block {
+                Block::Image { attachment, offloaded: false } => (attachment, false),
+                Block::File { attachment } if attachment.media_type.is_some() => (attachment, true),
+                _ => continue,
+            };
+            if let Some(id) = ContentId::parse(&attachment.attachment_id)
                 && !found.contains_key(&id)
             {
-                let describe = move |bytes: Option<Vec<u8>>| {
-                    let bytes = bytes?;
-                    Some(StoredImage {
-                        id,
-                        media_type: images::media_type(&bytes)?,
-                        len: bytes.len(),
-                    })
-                };
-                found.extend(self.read(id, describe).await?.map(|image| (id, image)));
+                let describe = move |bytes: Option<Vec<u8>>| Found::of(id, &bytes?, is_file);
+                found.extend(self.read(id, describe).await?.map(|it| (id, it)));
             }
         }
         Ok(found)
@@ -104,7 +117,7 @@ impl ImageSource {
 
     async fn base64(
         self: Arc<Self>,
-        StoredImage { id, len, .. }: StoredImage,
+        StoredBinary { id, len, .. }: StoredBinary,
         ImageMemory(memory): ImageMemory,
     ) -> Result<BoxStream<'static, Result<Bytes, Failure>>, Failure> {
         let memory = if len > UNCOUNTED_BYTES {
@@ -132,23 +145,30 @@ impl Body {
         protocol: Protocol,
         dialect: Dialect,
         request: Request,
-        source: Arc<ImageSource>,
+        source: Arc<AttachmentSource>,
     ) -> Result<Self, Failure> {
-        let images = source.survey(&request).await?;
+        let found = source.survey(&request).await?;
         // A long history takes milliseconds to encode, which other streams must not wait for.
         let encoding = tokio::task::spawn_blocking(move || {
             // It is random, so no text of the history can hold it.
             let marker = uuid::Uuid::new_v4().to_string();
-            let placeholder = |id| {
-                let media_type = images.get(&id)?.media_type;
-                Some(Image { media_type, base64: format!("{marker}{id}{marker}") })
+            let attached = |id| {
+                Some(match found.get(&id)? {
+                    Found::Text(text) => Attached::Text(text.clone()),
+                    Found::Binary(StoredBinary { media_type, .. }) => Attached::Binary(Encoded {
+                        media_type,
+                        base64: format!("{marker}{id}{marker}"),
+                    }),
+                })
             };
-            let json = encode(protocol, dialect, &request, &placeholder).to_string();
-            if images.is_empty() {
+            let json = encode(protocol, dialect, &request, &attached).to_string();
+            if found.is_empty() {
                 return vec![Section::Json(json.into())];
             }
-            let section = |(position, text): (usize, &str)| match ContentId::parse(text) {
-                Some(id) if position % 2 == 1 => Section::Image(images[&id]),
+            let section = |(position, text): (usize, &str)| match ContentId::parse(text)
+                .and_then(|id| found.get(&id))
+            {
+                Some(Found::Binary(stored)) if position % 2 == 1 => Section::Binary(*stored),
                 _ => Section::Json(Bytes::copy_from_slice(text.as_bytes())),
             };
             json.split(&marker).enumerate().map(section).collect()
@@ -162,7 +182,7 @@ impl Body {
     pub fn len(&self) -> usize {
         let len = |section: &Section| match section {
             Section::Json(json) => json.len(),
-            Section::Image(image) => image.len.div_ceil(3) * 4,
+            Section::Binary(stored) => stored.len.div_ceil(3) * 4,
         };
         self.sections.iter().map(len).sum()
     }
@@ -175,8 +195,8 @@ impl Body {
         }
         let pieces = move |section| match section {
             Section::Json(json) => stream::iter([Ok(json)]).boxed(),
-            Section::Image(image) => {
-                stream::once(source.clone().base64(image, memory.clone())).try_flatten().boxed()
+            Section::Binary(stored) => {
+                stream::once(source.clone().base64(stored, memory.clone())).try_flatten().boxed()
             }
         };
         reqwest::Body::wrap_stream(

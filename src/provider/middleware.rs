@@ -11,7 +11,7 @@ use dsh_storage::model::{Chunk, Failure};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 
-use super::{ImageSource, Providers, Request, failure};
+use super::{AttachmentSource, Providers, Request, failure};
 use crate::wire::ChunkStream;
 
 /// A link in the chain. It may change the request, wrap the stream, or answer by itself.
@@ -46,7 +46,7 @@ impl Next<'_> {
 pub(crate) struct Chain {
     links: Vec<Box<dyn Middleware>>,
     providers: Arc<Providers>,
-    images: Arc<ImageSource>,
+    images: Arc<AttachmentSource>,
     /// How long a provider may stay silent.
     idle: Duration,
 }
@@ -58,7 +58,7 @@ impl Chain {
         store: Arc<Store>,
         idle: Duration,
     ) -> Self {
-        Self { links, providers, images: ImageSource::new(store).into(), idle }
+        Self { links, providers, images: AttachmentSource::new(store).into(), idle }
     }
 
     /// The stream always ends with exactly one `finish`.

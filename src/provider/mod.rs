@@ -12,14 +12,14 @@ use std::time::Duration;
 use dsh_storage::model::Failure;
 use futures_util::{StreamExt, stream};
 
-use body::ImageSource;
+use body::AttachmentSource;
 pub use endpoint::Endpoint;
 pub(crate) use registry::Providers;
 
 use crate::wire::ChunkStream;
 pub use crate::wire::{
-    Dialect, Image, Protocol, Request, ResponseFormat, ToolChoice, ToolMode, ToolSpec, decode,
-    encode, failure,
+    Attached, Dialect, Encoded, Protocol, Request, ResponseFormat, ToolChoice, ToolMode, ToolSpec,
+    decode, encode, failure,
 };
 
 #[derive(Debug)]
@@ -64,7 +64,7 @@ impl Provider {
     fn stream(
         self: Arc<Self>,
         request: Request,
-        images: Arc<ImageSource>,
+        images: Arc<AttachmentSource>,
         idle: Duration,
     ) -> ChunkStream {
         let open = async move {

@@ -1,12 +1,12 @@
 //! Mends whatever a log shows the model into a history that any provider accepts: it starts and
 //! ends with the user, no turn is empty, and each call is answered once, right after it is made.
 
-use dsh_storage::model::{Block, Message, Role, ToolCall};
+use dsh_storage::model::{Attachment, Block, Message, Role, ToolCall};
 use dsh_storage::{ContentId, json};
 use serde_json::{Map, Value};
 
 use super::call_ids::SentIds;
-use super::{Facts, Images, Request, portable_name};
+use super::{Attachments, Facts, Request, portable_name};
 
 pub(super) enum Turn<'a> {
     User(Vec<Part>),
@@ -22,15 +22,26 @@ pub(super) enum Turn<'a> {
 pub(super) enum Part {
     /// Never blank.
     Text(String),
-    Image(Image),
+    Image(Encoded),
+    Pdf {
+        name: String,
+        file: Encoded,
+    },
 }
 
-pub struct Image {
+/// An attachment as it is to be sent.
+pub enum Attached {
+    Text(String),
+    /// An image or a PDF.
+    Binary(Encoded),
+}
+
+pub struct Encoded {
     pub media_type: &'static str,
     pub base64: String,
 }
 
-impl Image {
+impl Encoded {
     pub(super) fn data_url(&self) -> String {
         format!("data:{};base64,{}", self.media_type, self.base64)
     }
@@ -88,7 +99,7 @@ pub(super) fn mend<'a>(
     Request { messages, model, .. }: &'a Request,
     replay_kind: &str,
     facts: &Facts,
-    images: Images<'_>,
+    attachments: Attachments<'_>,
 ) -> Vec<Turn<'a>> {
     let (mut turns, mut ids) = (Vec::new(), SentIds::new(facts.call_ids));
     for (position, message) in messages.iter().enumerate() {
@@ -96,7 +107,7 @@ pub(super) fn mend<'a>(
             // A result goes with its call, and one without a call has no place.
             Role::System | Role::Tool => {}
             Role::User | Role::Developer => {
-                let parts = parts(&message.content, images);
+                let parts = parts(&message.content, attachments);
                 if !parts.is_empty() {
                     turns.push(Turn::User(parts));
                 }
@@ -112,7 +123,7 @@ pub(super) fn mend<'a>(
                         .iter()
                         .position(|result| result.tool_call_id.as_ref() == Some(&call.id));
                     let id = ids.for_call(replay_state, call);
-                    mend_call(call, id, result.map(|at| &**results.remove(at)), images)
+                    mend_call(call, id, result.map(|at| &**results.remove(at)), attachments)
                 };
                 let calls: Vec<_> = message.tool_calls().map(answered).collect();
                 let has_text = message
@@ -135,12 +146,17 @@ pub(super) fn mend<'a>(
     turns
 }
 
-fn mend_call(call: &ToolCall, id: String, result: Option<&Message>, images: Images<'_>) -> Call {
+fn mend_call(
+    call: &ToolCall,
+    id: String,
+    result: Option<&Message>,
+    attachments: Attachments<'_>,
+) -> Call {
     let text = json::well_formed(&call.arguments);
     let arguments = serde_json::from_str(&text)
         .map_or(("{}".to_owned(), Map::new()), |parsed| (text.into_owned(), parsed));
     let is_error = result.is_none_or(|result| result.is_error == Some(true));
-    let mut parts = result.map(|result| parts(&result.content, images)).unwrap_or_default();
+    let mut parts = result.map(|result| parts(&result.content, attachments)).unwrap_or_default();
     if parts.is_empty() {
         let absence = if result.is_some() {
             "(empty result)"
@@ -152,21 +168,30 @@ fn mend_call(call: &ToolCall, id: String, result: Option<&Message>, images: Imag
     Call { id, name: portable_name(&call.name), arguments, result: parts, is_error }
 }
 
-fn parts(content: &[Block], images: Images<'_>) -> Vec<Part> {
+fn parts(content: &[Block], attachments: Attachments<'_>) -> Vec<Part> {
+    let load = |named: &Attachment| ContentId::parse(&named.attachment_id).and_then(attachments);
     let part = |block: &Block| match block {
         Block::Text { text } if !is_blank(text) => Some(Part::Text(text.clone())),
-        Block::Image { attachment, offloaded } => {
-            let id = ContentId::parse(&attachment.attachment_id).filter(|_| !offloaded);
-            Some(match id.and_then(images) {
-                Some(image) => Part::Image(image),
-                None => Part::Text("[An image was here, and is no longer available.]".to_owned()),
-            })
-        }
-        Block::File { attachment } => Some(Part::Text(format!(
-            "[The file {:?} was attached here.]",
-            attachment.name.as_deref().unwrap_or_default()
-        ))),
+        Block::Image { attachment, offloaded } => Some(match load(attachment) {
+            Some(Attached::Binary(image)) if !offloaded && image.media_type != Attachment::PDF => {
+                Part::Image(image)
+            }
+            _ => Part::Text("[An image was here, and is no longer available.]".to_owned()),
+        }),
+        Block::File { attachment } => Some(file_part(attachment, load)),
         _ => None,
     };
     content.iter().filter_map(part).collect()
+}
+
+/// Upstream's files have no type. Its models get only their names, and read them with tools.
+fn file_part(named: &Attachment, load: impl Fn(&Attachment) -> Option<Attached>) -> Part {
+    let name = named.name.clone().unwrap_or_default();
+    match named.media_type.as_ref().and_then(|_| load(named)) {
+        Some(Attached::Text(text)) => Part::Text(format!("<file name={name:?}>\n{text}\n</file>")),
+        Some(Attached::Binary(file)) if file.media_type == Attachment::PDF => {
+            Part::Pdf { name, file }
+        }
+        _ => Part::Text(format!("[The file {name:?} was attached here.]")),
+    }
 }

@@ -92,6 +92,7 @@ pub(crate) struct Wording {
     pub context: Pattern,
     pub invalid: Pattern,
     pub image: Pattern,
+    pub file: Pattern,
     pub too_many_images: Pattern,
     pub signature: Pattern,
     pub too_many_tools: Pattern,

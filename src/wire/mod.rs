@@ -35,8 +35,8 @@ pub use decode::decode;
 pub(crate) use ending::unknown_word;
 pub(crate) use facts::Facts;
 pub(crate) use guard::silent_for;
-pub use history::Image;
 pub(crate) use history::is_signed;
+pub use history::{Attached, Encoded};
 
 /// An attempt's chunks. The last is a `finish`, which also reports any failure.
 pub type ChunkStream = BoxStream<'static, Chunk>;
@@ -129,20 +129,20 @@ pub struct Request {
     pub remedies: Vec<String>,
 }
 
-/// Gives an image as it is to be sent, or `None` if it is not to be had.
-pub type Images<'a> = &'a dyn Fn(ContentId) -> Option<Image>;
+/// Gives an image or a file, or `None` if it is not to be had.
+pub type Attachments<'a> = &'a dyn Fn(ContentId) -> Option<Attached>;
 
 /// The JSON body of a request.
 pub fn encode(
     protocol: Protocol,
     dialect: Dialect,
     request: &Request,
-    images: Images<'_>,
+    attachments: Attachments<'_>,
 ) -> Value {
     let facts = &Facts::of(protocol, dialect, &request.model, &request.remedies);
     let adapted = asks::adapted(protocol, facts, request);
     let request = adapted.as_ref().unwrap_or(request);
-    let turns = |replay_kind| history::mend(request, replay_kind, facts, images);
+    let turns = |replay_kind| history::mend(request, replay_kind, facts, attachments);
     let mend = |ToolSpec { name, description, parameters, strict }: &ToolSpec| {
         let mut parameters = schema::mend(parameters, facts);
         if *strict {

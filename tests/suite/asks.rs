@@ -1,5 +1,6 @@
 //! What a model can be asked, on each protocol.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -75,4 +76,46 @@ async fn settings_that_cannot_work_are_refused() {
         settings["sessionId"] = "s".into();
         assert_eq!(dsh.refusal("session.configure", settings).await, "400 bad-request");
     }
+}
+
+fn file(name: &str, bytes: &[u8]) -> Value {
+    let data = BASE64_STANDARD.encode(bytes);
+    json!({"type": "file", "mediaType": "application/octet-stream", "name": name, "data": data})
+}
+
+#[tokio::test]
+async fn files_are_kept_as_attachments_and_sent_in_each_protocols_form() {
+    const PDF: &[u8] = b"%PDF-1.4 \xff";
+    let utf16: Vec<_> = "\u{feff}café".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (protocol, kind) in [(Chat, "file"), (Messages, "document"), (Responses, "input_file")] {
+        let (dsh, mut viewer) = start(protocol, "").await;
+        let content =
+            [file("a.pdf", PDF), file("b.txt", &utf16), file("c.csv", "\u{feff}thé".as_bytes())];
+        dsh.ok("session.prompt", json!({"sessionId": "s", "content": content})).await;
+        let prompt = viewer.event("user/message").await;
+        viewer.turn_end().await;
+        let body = dsh.mock.last_body().to_string();
+        assert!(body.contains(&format!(r#""type":"{kind}""#)), "{body}");
+        assert!(body.contains(&BASE64_STANDARD.encode(PDF)));
+        assert!(body.contains(r">\ncafé\n<") && body.contains(r">\nthé\n<"), "{body}");
+        let id = prompt["content"][0]["attachment"]["attachmentId"].as_str().unwrap();
+        let kept = dsh.get(&format!("/api/attachment?id={id}")).send().await.unwrap();
+        assert_eq!(kept.bytes().await.unwrap(), PDF);
+
+        let latin = json!({"sessionId": "s", "content": [file("d.txt", b"caf\xe9")]});
+        assert_eq!(dsh.refusal("session.prompt", latin).await, "400 bad-request");
+    }
+}
+
+#[tokio::test]
+async fn a_pdf_that_the_model_refuses_is_left_out_and_the_user_is_told() {
+    let (dsh, mut viewer) = start(Chat, "").await;
+    dsh.mock.improvise(|protocol, body| match body.to_string().contains("file_data") {
+        true => Reply::raw(400, "unknown variant `file`"),
+        false => Answer::saying(protocol, "Fine."),
+    });
+    dsh.ok("session.prompt", json!({"sessionId": "s", "content": [file("a.pdf", b"%PDF-")]})).await;
+    let notice = viewer.event("request/notice").await;
+    assert!(notice["message"].as_str().unwrap().starts_with("1 PDF is left out"));
+    assert_eq!(viewer.turn_end().await["kind"], "completed");
 }

@@ -53,7 +53,8 @@ fn request_with(plan: &Plan, state: &State, on_trial: &[Change]) -> Request {
     let logged = state.adjustments.iter().map(|(seq, adjustment)| (*seq, adjustment));
     let on_trial = || on_trial.iter().map(|change| (u64::MAX, &change.adjustment));
     let mut request = plan.request.clone();
-    let (mut images, mut withheld) = (HashSet::new(), HashSet::new());
+    let (mut images, mut withheld, mut without_pdfs) =
+        (HashSet::new(), HashSet::new(), HashSet::new());
     // Where signatures cover all that came before them, any change there spoils them.
     let rewritten_at = if on_trial().next().is_some() { u64::MAX } else { state.rewritten_at };
     let mut signed_from = if plan.facts.signs_context { rewritten_at } else { 0 };
@@ -64,6 +65,7 @@ fn request_with(plan: &Plan, state: &State, on_trial: &[Change]) -> Request {
                 withheld.extend(ids)
             }
             Adjustment::Messages { .. } => {}
+            Adjustment::Pdfs { ids } => without_pdfs.extend(ids),
             Adjustment::Signatures => signed_from = signed_from.max(seq),
             Adjustment::Tools { names } => request.tools.retain(|tool| !names.contains(&tool.name)),
             Adjustment::Remedy { name } => request.remedies.push(name.clone()),
@@ -76,6 +78,9 @@ fn request_with(plan: &Plan, state: &State, on_trial: &[Change]) -> Request {
         }
         if *seq < signed_from && message.source.replay_state.is_some() {
             Arc::make_mut(&mut message).source.replay_state = None;
+        }
+        if without_pdfs.contains(&message.id) {
+            leave_out_pdfs(Arc::make_mut(&mut message));
         }
         leave_out_images(&mut message, &images);
         message
@@ -104,6 +109,21 @@ fn withhold(message: &mut Message) {
 
 fn is_withheld(message: &Message) -> bool {
     matches!(message.content.first(), Some(Block::Text { text }) if text == WITHHELD)
+}
+
+fn pdf_name(block: &Block) -> Option<&str> {
+    let Block::File { attachment } = block else { return None };
+    let is_pdf = attachment.media_type.as_deref() == Some(Attachment::PDF);
+    is_pdf.then(|| attachment.name.as_deref().unwrap_or_default())
+}
+
+fn leave_out_pdfs(message: &mut Message) {
+    for block in &mut message.content {
+        if let Some(name) = pdf_name(block) {
+            *block =
+                Block::text(format!("[The file {name:?} was attached here, but cannot be shown.]"));
+        }
+    }
 }
 
 fn leave_out_images(message: &mut Arc<Message>, places: &HashSet<&ImagePlace>) {

@@ -6,7 +6,7 @@ use dsh_storage::log::{Adjustment, ImagePlace};
 use dsh_storage::model::{Failure, Message, Role};
 use dsh_storage::view::State;
 
-use super::{Change, counted, images_of, is_withheld, without_images, without_tools};
+use super::{Change, counted, images_of, is_withheld, pdf_name, without_images, without_tools};
 use crate::agent::plan::Plan;
 use crate::wire::failure::{CONTENT_REFUSED, INVALID_REQUEST};
 use crate::wire::known::{Remedy, Wording};
@@ -57,6 +57,9 @@ impl Refusal<'_> {
             _ => return Vec::new(),
         }
         let mut suspects = Vec::from_iter(adding_up(self.tool_by_name()));
+        if wording.file.is_in(said) || self.failure.status == Some(413) {
+            suspects.extend(once(self.pdfs()));
+        }
         let is_image = wording.image.is_in(said);
         let is_too_large = self.failure.status == Some(413) && self.is_mostly_images();
         if is_too_large || (is_image && wording.too_many_images.is_in(said)) {
@@ -88,7 +91,7 @@ impl Refusal<'_> {
         let is_lasting = may_be_content && self.is_repeated();
         let mut changes = Vec::new();
         if is_invalid || is_lasting {
-            changes.extend(self.images().into_iter().chain(self.signatures()));
+            changes.extend(self.pdfs().into_iter().chain(self.images()).chain(self.signatures()));
         }
         if is_lasting {
             changes.extend(self.without_earlier(self.after_last_answer()));
@@ -101,7 +104,9 @@ impl Refusal<'_> {
 
     /// For a refusal that has several causes, and the same words for each.
     pub fn all_guesses(&self) -> Vec<Change> {
-        let changes = Vec::from_iter(self.images().pop().into_iter().chain(self.signatures()));
+        let changes = Vec::from_iter(
+            [self.pdfs().pop(), self.images().pop(), self.signatures()].into_iter().flatten(),
+        );
         if self.failure.code == INVALID_REQUEST && changes.len() > 1 { changes } else { Vec::new() }
     }
 
@@ -203,6 +208,21 @@ impl Refusal<'_> {
         };
         let starts = [self.request.messages.len(), self.newest(), self.unanswered(), 0];
         starts.into_iter().filter_map(with_those_from).collect()
+    }
+
+    /// First the older ones, if the request is too large, or else the newest. Then all.
+    fn pdfs(&self) -> Vec<Change> {
+        let without = |messages: &[Arc<Message>]| {
+            let pdfs = |message: &Message| message.content.iter().filter_map(pdf_name).count();
+            let ids = messages.iter().filter(|it| pdfs(it) > 0).map(|it| it.id.clone()).collect();
+            let count = messages.iter().map(|message| pdfs(message)).sum();
+            let told = format!("{} left out, {}", counted(count, "PDF"), self.cause());
+            (count > 0).then_some(Change { adjustment: Adjustment::Pdfs { ids }, told })
+        };
+        let (older, newest) = self.request.messages.split_at(self.newest());
+        let groups =
+            if self.failure.status == Some(413) { [older, newest] } else { [newest, older] };
+        groups.into_iter().chain([&self.request.messages[..]]).filter_map(without).collect()
     }
 
     fn signatures(&self) -> Option<Change> {

@@ -82,11 +82,14 @@ fn content(parts: Vec<Part>) -> Value {
             "image_url",
             with(json!({}), "url", image.data_url()),
         ),
+        Part::Pdf { name, file } => {
+            json!({"type": "file", "file": {"filename": name, "file_data": file.data_url()}})
+        }
     };
     only_text(&parts).map_or_else(|| parts.into_iter().map(part).collect(), Value::String)
 }
 
-/// A tool message holds only text, so this returns the results' images, for a user message.
+/// A tool message holds only text, so this returns the results' images and files, for a user message.
 fn add_results(calls: Vec<Call>, messages: &mut Vec<Value>) -> Vec<Part> {
     let mut shown = Vec::new();
     for call in calls {

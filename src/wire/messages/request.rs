@@ -2,7 +2,7 @@ use dsh_storage::model::{Block, Message};
 use serde_json::{Value, json};
 
 use crate::wire::facts::{Demand, Reasoning, Thinking, UnsignedThinking};
-use crate::wire::history::{Call, Image, Part, Turn, is_blank};
+use crate::wire::history::{Call, Encoded, Part, Turn, is_blank};
 use crate::wire::{Facts, Request, ToolSpec, with};
 
 /// The protocol allows no smaller budget for thinking.
@@ -81,11 +81,14 @@ fn messages(facts: &Facts, turns: Vec<Turn<'_>>) -> Value {
 }
 
 fn part(part: Part) -> Value {
+    let source = |Encoded { media_type, base64 }| {
+        with(json!({"type": "base64", "media_type": media_type}), "data", base64)
+    };
     match part {
         Part::Text(text) => with(json!({"type": "text"}), "text", text),
-        Part::Image(Image { media_type, base64 }) => {
-            let source = with(json!({"type": "base64", "media_type": media_type}), "data", base64);
-            with(json!({"type": "image"}), "source", source)
+        Part::Image(image) => with(json!({"type": "image"}), "source", source(image)),
+        Part::Pdf { name, file } => {
+            with(json!({"type": "document", "title": name}), "source", source(file))
         }
     }
 }

@@ -56,6 +56,9 @@ fn content(parts: Vec<Part>) -> Value {
         Part::Image(image) => {
             with(json!({"type": "input_image", "detail": "auto"}), "image_url", image.data_url())
         }
+        Part::Pdf { name, file } => {
+            json!({"type": "input_file", "filename": name, "file_data": file.data_url()})
+        }
     };
     parts.into_iter().map(part).collect()
 }

@@ -22,6 +22,8 @@ pub struct Notice {
 pub enum Adjustment {
     /// These images are left out.
     Images { images: Vec<ImagePlace> },
+    /// The PDFs of these messages are left out.
+    Pdfs { ids: Vec<String> },
     /// These messages are never sent to this provider again, whatever header follows.
     Messages { provider: String, ids: Vec<String> },
     /// The answers so far are sent without their signed reasoning.
