@@ -34,6 +34,7 @@ pub enum ErrorCode {
     LimitReached,
     SessionDamaged,
     Internal,
+    ModelFailed,
     StorageUnavailable,
     ShuttingDown,
 }
@@ -58,6 +59,7 @@ impl ErrorCode {
             Self::ImportFailed => 422,
             Self::LimitReached => 429,
             Self::SessionDamaged | Self::Internal => 500,
+            Self::ModelFailed => 502,
             Self::StorageUnavailable | Self::ShuttingDown => 503,
         }
     }

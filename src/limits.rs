@@ -50,3 +50,5 @@ pub const LIST_ITEMS: usize = 1000;
 pub const READS_AT_ONCE: usize = 4;
 pub const SCANS_AT_ONCE: usize = 2;
 pub const FALLBACKS: usize = 8;
+pub const SEEDED_MESSAGES: usize = 10_000;
+pub const TOKEN_SECONDS: u64 = 30 * 86_400;

@@ -26,6 +26,14 @@ pub struct Config {
     pub access: Access,
     pub limits: Limits,
     pub timeouts: Timeouts,
+    pub retention: Retention,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retention {
+    /// Sessions that have been idle for this long are deleted. Unset, all are kept.
+    pub days: Option<f64>,
 }
 
 /// An MCP server, reached by `command` or by `url`.
@@ -64,6 +72,11 @@ pub struct Limits {
     pub queued_prompts: usize,
     pub sockets: usize,
     pub subscriptions: usize,
+    /// Of those that are started, or opened, with one user's tokens.
+    pub user_running_turns: usize,
+    pub user_sockets: usize,
+    /// The model's tokens, of every kind, in one user's sessions on one day in UTC.
+    pub user_daily_tokens: Option<u64>,
 }
 
 impl Default for Limits {
@@ -75,6 +88,9 @@ impl Default for Limits {
             queued_prompts: 1000,
             sockets: 8192,
             subscriptions: 2048,
+            user_running_turns: 8,
+            user_sockets: 64,
+            user_daily_tokens: None,
         }
     }
 }
@@ -98,13 +114,16 @@ pub struct Timeouts {
     /// Between heartbeats. A socket that is silent or stuck for four of them is closed.
     #[serde(deserialize_with = "seconds")]
     pub heartbeat: Duration,
+    /// How long running answers and tools may take to finish after SIGTERM. It may be 0.
+    #[serde(deserialize_with = "seconds_or_none")]
+    pub drain: Duration,
 }
 
 impl Default for Timeouts {
     fn default() -> Self {
-        let [provider_idle, attempt, host_tool, client, heartbeat] =
-            [300, 7200, 120, 3600, 15].map(Duration::from_secs);
-        Self { provider_idle, attempt, host_tool, client, heartbeat }
+        let [provider_idle, attempt, host_tool, client, heartbeat, drain] =
+            [300, 7200, 120, 3600, 15, 25].map(Duration::from_secs);
+        Self { provider_idle, attempt, host_tool, client, heartbeat, drain }
     }
 }
 
@@ -113,6 +132,13 @@ fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Er
     match f64::deserialize(deserializer)? {
         seconds if (0.001..=YEAR).contains(&seconds) => Ok(Duration::from_secs_f64(seconds)),
         _ => Err(serde::de::Error::custom("expected seconds, from 0.001 up to a year")),
+    }
+}
+
+fn seconds_or_none<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    match f64::deserialize(deserializer)? {
+        0.0 => Ok(Duration::ZERO),
+        other => seconds(serde::de::value::F64Deserializer::new(other)),
     }
 }
 
@@ -133,6 +159,10 @@ impl Config {
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             anyhow::anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
         })?;
+        ensure!(
+            config.retention.days.is_none_or(|days| days > 0.0),
+            "retention.days must be more than 0; leave it out to keep every session"
+        );
         for (name, server) in &config.mcp {
             ensure!(
                 server.command.is_some() != server.url.is_some(),

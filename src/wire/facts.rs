@@ -200,7 +200,7 @@ impl Facts {
         if effort == "none" { Reasoning::Off } else { Reasoning::Effort(effort) }
     }
 
-    pub(super) fn will_reason(&self, request: &Request) -> bool {
+    pub fn will_reason(&self, request: &Request) -> bool {
         match self.reasoning(request) {
             Reasoning::ProvidersDefault => self.reasons_by_default,
             Reasoning::Off => false,

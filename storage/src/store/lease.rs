@@ -48,6 +48,10 @@ impl Store {
             } else {
                 cut.close(&mut journal);
             }
+            // A turn from a store of format 1 ran before there was a ledger.
+            if session.stored.epoch == 0 {
+                journal.unsaved().charges.clear();
+            }
         }
         let settings = session.settings()?;
         Ok(Lease { journal, resumed, is_active, info: session.info().clone(), settings })

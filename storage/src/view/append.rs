@@ -37,6 +37,12 @@ impl Append {
     pub fn new(session_id: &str, first_seq: u64) -> Self {
         Self { session_id: session_id.to_owned(), first_seq, ..Self::default() }
     }
+
+    /// Whether it adds nothing to the session or to the ledger.
+    pub fn is_empty(&self) -> bool {
+        (self.lines.is_empty() && self.charges.is_empty() && self.fingerprints.is_empty())
+            && (self.settings.is_none() && self.labels.is_none() && self.checkpoint.is_none())
+    }
 }
 
 /// Proof of a lease. It stops being accepted once a later holder has written, or the session has
