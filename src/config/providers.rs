@@ -28,6 +28,8 @@ pub struct ProviderConfig {
     /// The first is the default.
     pub models: Vec<String>,
     pub max_tokens: Option<u64>,
+    /// The context window of its models, for sessions that state none.
+    pub window_tokens: Option<u64>,
 }
 
 /// The command line's choice of model.
@@ -72,6 +74,7 @@ impl ProviderConfig {
             headers_env: self.headers_env,
             models: if self.models.is_empty() { preset.models.clone() } else { self.models },
             max_tokens: self.max_tokens,
+            window_tokens: self.window_tokens,
         }
     }
 

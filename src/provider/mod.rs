@@ -30,6 +30,7 @@ pub struct Provider {
     pub models: Vec<String>,
     /// The output cap of a session that sets none.
     pub max_tokens: Option<u64>,
+    pub window_tokens: Option<u64>,
     /// `None` for the demo.
     pub endpoint: Option<Endpoint>,
 }
@@ -42,6 +43,7 @@ impl Provider {
             name,
             dialect: Dialect::Generic,
             max_tokens: None,
+            window_tokens: None,
             endpoint: None,
         }
     }

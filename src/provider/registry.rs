@@ -94,6 +94,7 @@ impl Providers {
             dialect,
             models: config.models.clone(),
             max_tokens: config.max_tokens,
+            window_tokens: config.window_tokens,
             endpoint: Some(endpoint),
         })
     }
@@ -112,6 +113,10 @@ impl Providers {
             Some(provider) => self.lent.write().insert(session_id.to_owned(), provider),
             None => self.lent.write().remove(session_id),
         };
+    }
+
+    pub fn is_lent_to(&self, session_id: &str) -> bool {
+        self.lent.read().contains_key(session_id)
     }
 
     pub fn all(&self) -> Vec<Arc<Provider>> {
