@@ -29,3 +29,4 @@ pub use state::{EarlierPrompt, OpenCall, State};
 pub use stats::{AttemptStats, Stats, Totals};
 pub use transcript::Transcript;
 pub(crate) use upgrade::retell;
+pub use upgrade::tell;

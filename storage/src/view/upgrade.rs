@@ -6,12 +6,18 @@ use crate::model::{Block, Message, Role, Source};
 /// Writes what the model sees in `old` into an empty journal.
 pub(crate) fn retell(old: &State, journal: &mut Journal) {
     journal.freeze_time(Some(old.last_time));
+    let said =
+        old.surface().iter().filter(|(_, it)| !matches!(it.role, Role::System | Role::Developer));
+    tell(&old.system_prompt(), said.map(|(_, message)| in_v4_shape(message)), journal);
+    if let Some(title) = &old.title {
+        journal.title(title, None);
+    }
+}
+
+/// Writes messages as finished turns, with no token streams and no charges.
+pub fn tell(system: &str, messages: impl IntoIterator<Item = Message>, journal: &mut Journal) {
     let mut answered = false;
-    for (_, message) in old.surface() {
-        if matches!(message.role, Role::System | Role::Developer) {
-            continue;
-        }
-        let message = in_v4_shape(message);
+    for message in messages {
         if answered && message.role != Role::Tool {
             if message.is_prompt() {
                 journal.end_turn(&TurnEnd::Completed);
@@ -24,7 +30,7 @@ pub(crate) fn retell(old: &State, journal: &mut Journal) {
         }
         if !journal.state().step_open {
             journal.start_step();
-            journal.set_system_prompt(&old.system_prompt());
+            journal.set_system_prompt(system);
         }
         let open_calls = &journal.state().open_calls;
         match (message.role, &message.tool_call_id) {
@@ -41,9 +47,6 @@ pub(crate) fn retell(old: &State, journal: &mut Journal) {
         }
     }
     journal.end_turn(&TurnEnd::Completed);
-    if let Some(title) = &old.title {
-        journal.title(title, None);
-    }
 }
 
 /// Fills in what v4 requires, and takes out what it has retired.
