@@ -27,6 +27,8 @@ pub mod config;
 
 mod mcp;
 pub mod provider;
+mod users;
+
 mod session;
 
 mod agent;
