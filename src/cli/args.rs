@@ -78,7 +78,12 @@ pub enum Command {
         limit: Option<usize>,
     },
     /// Print a session's transcript
-    Show { id: String },
+    Show {
+        id: String,
+        /// Also what retries took back
+        #[arg(long)]
+        all: bool,
+    },
     /// Print timing, token and storage figures, of one session or of all
     Stats { id: Option<String> },
     /// Play answers token by token, as they arrived

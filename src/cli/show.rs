@@ -1,9 +1,10 @@
-//! A transcript: what was said, in order, without the summaries that later replaced it.
+//! A transcript: what was said, in order, without the summaries that later replaced it, and
+//! without what a retry took back.
 
 use dsh_storage::codec::Streams;
 use dsh_storage::log::{Row, SurfaceOp};
 use dsh_storage::model::{Block, Message, Role};
-use dsh_storage::view::{Entry, Event, Reader, TurnEnd};
+use dsh_storage::view::{Entry, Event, Reader, Transcript, TurnEnd};
 use serde_json::json;
 
 use super::Global;
@@ -14,34 +15,44 @@ use crate::ops::History;
 /// Prompts and injected context can run to pages, and are not the conversation.
 const CONTEXT_CHARS: usize = 200;
 
-pub async fn run(global: &Global, id: &str, out: &mut Terminal) -> anyhow::Result<()> {
+pub async fn run(global: &Global, id: &str, all: bool, out: &mut Terminal) -> anyhow::Result<()> {
     let backend = Backend::open(global, Access::Read).await?;
     let session_id = backend.find(id).await?.session_id;
     let (mut reader, mut after_seq) = (Reader::new(Streams::Omit), -1);
+    let mut transcript = Transcript::default();
     loop {
-        let page = backend
-            .call(History {
-                session_id: session_id.clone(),
-                after_seq: Some(after_seq),
-                ..History::default()
-            })
-            .await?;
-        let mut entries = Vec::new();
+        let history = History {
+            session_id: session_id.clone(),
+            after_seq: Some(after_seq),
+            ..History::default()
+        };
+        let page = backend.call(history).await?;
         for item in &page.events {
-            reader.push(&Row::parse(item.event.get())?, |entry| entries.push(entry));
+            reader.push(&Row::parse(item.event.get())?, |entry| transcript.push(entry));
         }
-        entries.iter().try_for_each(|entry| print(entry, out))?;
         if !page.has_more {
-            return Ok(());
+            break;
         }
         after_seq = page.last_seq;
     }
+    let Transcript { mut entries, taken_back } = transcript;
+    if all {
+        entries.extend(taken_back);
+        entries.sort_by_key(|entry| entry.seq);
+    }
+    for entry in &entries {
+        if let Some(start) = entry.rewinds_to().filter(|_| all) {
+            print_remark(entry, &format!("a retry took back everything from #{start}"), out)?;
+        }
+        print(entry, out)?;
+    }
+    Ok(())
 }
 
 fn print(entry: &Entry, out: &mut Terminal) -> std::io::Result<()> {
     let seq = entry.seq;
     let is_appended = entry.op == SurfaceOp::Append;
-    if is_appended && let Some(message) = entry.event.message() {
+    if let Some(message) = entry.said().filter(|message| !message.is_retry_mark()) {
         return print_message(entry, message, out);
     }
     let remark = match &entry.event {
@@ -58,8 +69,12 @@ fn print(entry: &Entry, out: &mut Terminal) -> std::io::Result<()> {
         },
         _ => return Ok(()),
     };
+    print_remark(entry, &remark, out)
+}
+
+fn print_remark(entry: &Entry, remark: &str, out: &mut Terminal) -> std::io::Result<()> {
     if out.json {
-        out.json_line(&json!({"seq": seq, "time": entry.time, "remark": remark}))
+        out.json_line(&json!({"seq": entry.seq, "time": entry.time, "remark": remark}))
     } else {
         out.styled(Style::Dim, &format!("[{remark}]\n\n"))
     }
