@@ -139,6 +139,9 @@ impl Feed {
     pub fn release(&self) {
         let mut state = self.state.lock();
         state.end_attempt(None);
+        if !state.waiting.calls.is_empty() {
+            self.hub.calls_changed(&self.session_id, &[]);
+        }
         if std::mem::take(&mut state.waiting) != Waiting::default() {
             self.send_waiting(&mut state);
         }
@@ -196,8 +199,11 @@ impl Feed {
         if state.waiting == waiting {
             return;
         }
-        let is_urgent =
-            waiting.prompts.len() <= SHORT_QUEUE || waiting.calls != state.waiting.calls;
+        let calls_differ = waiting.calls != state.waiting.calls;
+        if calls_differ {
+            self.hub.calls_changed(&self.session_id, &waiting.calls);
+        }
+        let is_urgent = waiting.prompts.len() <= SHORT_QUEUE || calls_differ;
         state.waiting = waiting;
         if is_urgent {
             self.send_waiting(state);
@@ -236,7 +242,6 @@ impl Feed {
         let mut is_removed = self.is_removed.lock().await;
         deletion.await?;
         *is_removed = true;
-        self.hub.session_removed(&self.session_id);
         self.state.lock().send(|| Item::Closed);
         Ok(())
     }

@@ -16,6 +16,7 @@ use super::feed::Item;
 use super::frames::{self, Frame, MuxFrame};
 use super::live::Batch;
 use crate::ApiError;
+use crate::users::Caller;
 
 /// What a `subscribe` message asks for.
 pub struct Subscription {
@@ -60,6 +61,7 @@ enum Ending {
 
 struct Follower {
     hub: Arc<Hub>,
+    caller: Caller,
     catch_up: CatchUp,
     slot: PageSlot,
     packed: bool,
@@ -81,6 +83,7 @@ enum Stage {
 /// Ends only if the session is deleted or cannot be read, after a frame that says so.
 pub fn follow(
     hub: Arc<Hub>,
+    caller: Caller,
     subscription: Subscription,
     slot: PageSlot,
 ) -> impl Stream<Item = Delivery> {
@@ -92,6 +95,7 @@ pub fn follow(
             streams: if streams == Some(false) { Streams::Omit } else { Streams::Include },
         },
         hub,
+        caller,
         slot,
         packed,
         next_seq: after_seq.map(|after| after.saturating_add(1).max(0).cast_unsigned()),
@@ -173,7 +177,12 @@ impl Follower {
         read: impl FnOnce(&CatchUp, Purse) -> Result<T, ReadError> + Clone + Send + 'static,
     ) -> Result<(T, OwnedMutexGuard<()>), Ending> {
         let (hub, reader) = (self.hub.clone(), self.catch_up.clone());
-        let PageSlot(slot) = self.slot.clone();
+        let (PageSlot(slot), caller) = (self.slot.clone(), self.caller.clone());
+        // The feed belongs to one session, so a check that passes holds for all its live frames.
+        let read = move |reader: &CatchUp, purse| {
+            caller.session(&reader.store, reader.feed.session_id())?;
+            read(reader, purse)
+        };
         // A socket that is stuck in a write polls nothing else. In a task of its own, this never sits
         // at the head of a queue that other sockets wait in.
         let reading = tokio::spawn(async move {

@@ -215,6 +215,14 @@ pub enum ListFrame<'a> {
     Status { session_id: &'a str, running: bool },
     #[serde(rename = "host/session-removed", rename_all = "camelCase")]
     Removed { session_id: &'a str },
+    /// The calls that wait have changed. A new socket first gets this for each session that has any.
+    #[serde(rename = "host/session-waiting", rename_all = "camelCase")]
+    Waiting {
+        session_id: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        user: Option<&'a str>,
+        calls: &'a [WaitingCall],
+    },
     /// The client has missed some frames, and must list the sessions again.
     #[serde(rename = "host/reset")]
     Reset,

@@ -92,6 +92,10 @@ impl Batch {
         Self { attempt, first_index, chunks, one_each: OnceLock::new(), packed: OnceLock::new() }
     }
 
+    pub fn chunks(&self) -> &[TimedChunk] {
+        &self.chunks
+    }
+
     /// Roughly what its deltas take.
     pub(super) fn bytes(&self) -> usize {
         let text = |timed: &TimedChunk| timed.chunk.delta().map_or(0, |delta| delta.text.len());

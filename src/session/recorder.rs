@@ -3,13 +3,15 @@
 //! Events gather in the journal until [`Recorder::commit`], and viewers see them only after it. What the
 //! session does next is decided elsewhere.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use dsh_storage::log::EventType;
 use dsh_storage::model::Record;
+use dsh_storage::now_ms;
 use dsh_storage::store::{Append, Lease};
-use dsh_storage::view::{Journal, Settled, State};
+use dsh_storage::view::{Journal, Labels, Settled, State, TurnProgress};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -36,14 +38,26 @@ pub struct Recorder {
     settled: Option<(EventType, u64)>,
     /// The title as of the last commit.
     title: Option<String>,
+    labels: Labels,
+    /// As of the last commit, without its time.
+    progress: Option<TurnProgress>,
 }
 
-/// What viewers are told at a commit that the log does not say.
+/// What a new recorder finds besides the log.
+pub struct Found {
+    pub settings: Option<String>,
+    /// Set if a cut turn has been left open, to go on.
+    pub resumed: Option<TurnProgress>,
+}
+
+/// What a commit tells viewers, and the next holder, that the log does not say.
 #[derive(Default)]
 pub struct Status {
     /// Another turn is about to start, so the session counts as running between the two.
     pub has_next_turn: bool,
     pub calls: Vec<WaitingCall>,
+    /// `None` if the open turn is not to go on after a restart.
+    pub progress: Option<TurnProgress>,
 }
 
 /// An attempt that is being recorded. Dropping this abandons it.
@@ -53,19 +67,40 @@ pub struct AttemptInFlight {
 }
 
 impl Recorder {
-    /// Takes the session's lease, and so closes any turn that its last holder left open. The caller
-    /// sees to it that a session has one recorder at a time. Also gives the session's stored settings.
+    /// Takes the session's lease, and so closes any turn that its last holder left open, unless it
+    /// `may_resume`. The caller sees to it that a session has one recorder at a time.
     pub async fn take(
         hub: &Arc<Hub>,
         session_id: &str,
-    ) -> Result<(Self, Option<String>), ApiError> {
+        may_resume: bool,
+    ) -> Result<(Self, Found), ApiError> {
         let id = session_id.to_owned();
-        let lease = hub.store.blocking(move |store| store.take_lease(&id)).await?;
-        let Lease { journal, is_active: is_driven, info, settings, .. } = lease;
+        let lease = hub.store.blocking(move |store| store.take_lease_resuming(&id, may_resume));
+        let Lease { journal, resumed, is_active, info, settings } = lease.await?;
         let feed = hub.feed(session_id);
         feed.claim(info.events);
-        let (hub, version, title) = (hub.clone(), info.version, journal.state().title.clone());
-        Ok((Self { hub, feed, journal, version, is_driven, settled: None, title }, settings))
+        let recorder = Self {
+            hub: hub.clone(),
+            feed,
+            version: info.version,
+            is_driven: is_active,
+            settled: None,
+            title: journal.state().title.clone(),
+            labels: info.labels,
+            progress: resumed.clone(),
+            journal,
+        };
+        Ok((recorder, Found { settings, resumed }))
+    }
+
+    pub fn user(&self) -> Option<&str> {
+        self.labels.user.as_deref()
+    }
+
+    /// The metadata must have passed [`Labels::check`].
+    pub fn set_metadata(&mut self, metadata: BTreeMap<String, String>) {
+        self.labels.metadata = metadata;
+        self.journal.unsaved().labels = Some(self.labels.clone());
     }
 
     pub fn session_id(&self) -> &str {
@@ -104,8 +139,17 @@ impl Recorder {
         let running = self.is_driven && (state.turn_open || status.has_next_turn);
         let has_work = state.turn_open || state.waiting_prompts() > 0;
         let waiting = Waiting { calls: status.calls, prompts: waiting_prompts(state) };
-        let append = Append { active: self.is_driven.then_some(has_work), ..self.journal.take() };
-        let Append { first_seq, lines: events, .. } = self.store(append).await?;
+        let active = self.is_driven.then_some(has_work);
+        self.journal.checkpoint_if_due();
+        let mut progress = status.progress.clone();
+        progress.iter_mut().filter(|it| it.saved_at == 0).for_each(|it| it.saved_at = now_ms());
+        let mut append = Append { active, progress, ..self.journal.take() };
+        let has_new_labels = append.labels.is_some();
+        if !append.is_empty() || active == Some(false) || self.progress != status.progress {
+            append = self.store(append).await?;
+            self.progress = status.progress;
+        }
+        let Append { first_seq, lines: events, .. } = append;
         self.feed.publish(Saved {
             first_seq,
             events,
@@ -113,7 +157,7 @@ impl Recorder {
             running,
             waiting,
         });
-        if self.title != self.journal.state().title {
+        if has_new_labels || self.title != self.journal.state().title {
             self.title.clone_from(&self.journal.state().title);
             self.hub.session_updated(self.feed.session_id(), false);
         }
@@ -121,11 +165,9 @@ impl Recorder {
     }
 
     async fn store(&self, append: Append) -> Result<Append, ApiError> {
-        if append.lines.is_empty() && append.settings.is_none() && append.active != Some(false) {
-            return Ok(append);
-        }
         let (store, started) = (&self.hub.store, Instant::now());
         let is_small = append.attachments.is_empty()
+            && append.checkpoint.is_none()
             && append.lines.iter().map(String::len).sum::<usize>() <= ENCODE_IN_PLACE_BYTES;
         let (commit, append) = if is_small {
             (store.append(&append), append)
@@ -141,11 +183,12 @@ impl Recorder {
     /// leave unrecorded. The chunks are read by a task of their own, so no later commit delays them.
     pub async fn record(
         &mut self,
+        status: Status,
         opening: impl Future<Output = ChunkStream> + Send + 'static,
         allowed: Duration,
         cancel: CancellationToken,
     ) -> Result<AttemptInFlight, ApiError> {
-        self.commit(Status::default()).await?;
+        self.commit(status).await?;
         let (state, tokens) = (self.journal.state(), Arc::<Tokens>::default());
         let (hub, feed) = (self.hub.clone(), self.feed.clone());
         let recording = Recording { hub, feed, tokens: tokens.clone(), at: state.at };
@@ -155,8 +198,9 @@ impl Recorder {
         Ok(AttemptInFlight { task: AbortOnDropHandle::new(runtime.spawn(running)), tokens })
     }
 
-    /// Writes the event that ends the attempt in flight.
+    /// Writes the event that ends the attempt in flight, and its entry in the usage ledger.
     pub fn settle(&mut self, attempt: &Settled<'_>) {
+        self.journal.charge_attempt(attempt.stream);
         self.settled = Some((attempt.event_type(), self.journal.settle(attempt)));
     }
 }

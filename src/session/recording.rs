@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use dsh_storage::model::{Chunk, DeltaKind, Failure, TimedChunk};
+use dsh_storage::model::{Chunk, DeltaKind, TimedChunk};
 use dsh_storage::view::Position;
 use dsh_storage::{json, now_ms};
 use futures_util::StreamExt;
@@ -25,13 +25,6 @@ const SAVE_EVERY: Duration = Duration::from_millis(700);
 /// Bound one batch, and so what a stalled viewer can pin.
 const BATCH_CHUNKS: usize = 256;
 const BATCH_BYTES: usize = 64 << 10;
-
-fn overdue(allowed: Duration) -> Failure {
-    let seconds = allowed.as_secs_f64();
-    let message =
-        format!("the answer did not end within {seconds} s; timeouts.attempt raises that limit");
-    Failure::new(failure::DEADLINE_EXCEEDED, message)
-}
 
 /// Where an attempt's chunks go.
 pub(super) struct Recording {
@@ -71,9 +64,10 @@ impl Recording {
             }
         }
         if !reader.finished && !cancel.is_cancelled() {
-            reader
-                .batch
-                .push(TimedChunk { time: now_ms(), chunk: Chunk::failed(overdue(allowed)) });
+            reader.batch.push(TimedChunk {
+                time: now_ms(),
+                chunk: Chunk::failed(failure::overdue(allowed)),
+            });
         }
         self.pass_on(reader.batch);
         Ok(())

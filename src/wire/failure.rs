@@ -24,6 +24,7 @@ pub const MISSING_CREDENTIAL: &str = "MISSING_CREDENTIAL";
 pub const INVALID_CREDENTIAL: &str = "INVALID_CREDENTIAL";
 pub const NO_ADAPTER: &str = "NO_ADAPTER";
 pub const STEP_LIMIT: &str = "STEP_LIMIT";
+pub const USAGE_LIMIT: &str = "USAGE_LIMIT";
 pub const STORAGE: &str = "STORAGE";
 pub const UNKNOWN: &str = "UNKNOWN";
 
@@ -47,7 +48,7 @@ pub(super) fn only_filler() -> Failure {
     Failure::new(RESPONSE_TOO_LARGE, "the provider sent a flood of comments or blank lines")
 }
 
-pub(super) fn empty() -> Failure {
+pub(crate) fn empty() -> Failure {
     Failure::new(EMPTY_RESPONSE, "the model stopped without saying anything")
 }
 
@@ -64,4 +65,11 @@ pub(super) fn refused(explanation: &str) -> Failure {
         CONTENT_REFUSED,
         if explanation.is_empty() { "the model refused to answer" } else { explanation },
     )
+}
+
+pub(crate) fn overdue(allowed: std::time::Duration) -> Failure {
+    let seconds = allowed.as_secs_f64();
+    let message =
+        format!("the answer did not end within {seconds} s; timeouts.attempt raises that limit");
+    Failure::new(DEADLINE_EXCEEDED, message)
 }
