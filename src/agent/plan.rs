@@ -8,7 +8,7 @@ use dsh_storage::log::{
 use dsh_storage::view::Journal;
 use serde_json::{Value, json};
 
-use super::Settings;
+use super::{ContextRule, Fallback, Settings};
 use crate::mcp::McpTool;
 use crate::provider::Providers;
 use crate::wire::{Dialect, Facts, Protocol, Request, encode};
@@ -18,6 +18,7 @@ pub(super) struct Plan {
     pub request: Request,
     pub mcp_tools: Vec<Arc<McpTool>>,
     pub facts: Facts,
+    pub context: ContextRule,
     protocol: Protocol,
     dialect: Dialect,
     /// The settings that the rest of the header cannot tell from defaults.
@@ -25,27 +26,32 @@ pub(super) struct Plan {
 }
 
 impl Plan {
+    /// For the session's own model, or for one of its fallbacks.
     pub fn new(
         session_id: &str,
         settings: &Settings,
+        fallback: Option<&Fallback>,
         providers: &Providers,
         mcp_tools: Vec<Arc<McpTool>>,
     ) -> Self {
         let mut chosen = settings.clone();
-        let name = chosen.provider.clone().unwrap_or_else(|| providers.default_for(session_id));
+        let own = chosen.provider.clone().unwrap_or_else(|| providers.default_for(session_id));
+        let name = fallback.and_then(|it| it.provider.clone()).unwrap_or_else(|| own.clone());
+        let model = fallback.map_or(&chosen.model, |fallback| &fallback.model).clone();
+        // Another provider may refuse members that it does not know.
+        let extra_body = chosen.extra_body.clone().filter(|_| name == own).unwrap_or_default();
         // An unknown provider fails when it is called, like any other attempt.
         let provider = providers.get_for(session_id, &name).ok();
+        let mut context = chosen.context.unwrap_or_default();
+        context.window_tokens =
+            context.window_tokens.or(provider.as_ref().and_then(|it| it.window_tokens));
         let default_model = || provider.as_ref()?.models.first().cloned();
         let (protocol, dialect) =
             provider.as_ref().map(|it| (it.protocol(), it.dialect)).unwrap_or_default();
         let request = Request {
             session_id: session_id.to_owned(),
             provider: name,
-            model: chosen
-                .model
-                .clone()
-                .or_else(default_model)
-                .unwrap_or_else(|| "default".to_owned()),
+            model: model.or_else(default_model).unwrap_or_else(|| "default".to_owned()),
             system: chosen.system.take().unwrap_or_default(),
             tools: chosen
                 .tools
@@ -59,11 +65,11 @@ impl Plan {
             max_tokens: chosen.max_tokens.or(provider.and_then(|provider| provider.max_tokens)),
             response_format: chosen.response_format.clone(),
             tool_choice: chosen.tool_choice.clone(),
-            extra_body: chosen.extra_body.clone().unwrap_or_default(),
+            extra_body,
             ..Request::default()
         };
         let facts = Facts::of(protocol, dialect, &request.model, &[]);
-        Self { request, mcp_tools, facts, protocol, dialect, chosen }
+        Self { request, mcp_tools, facts, context, protocol, dialect, chosen }
     }
 
     /// The body that `request` would have, without its images.

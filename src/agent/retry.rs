@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use dsh_storage::log::{Event, Position, Retry, RetryStarted};
 use dsh_storage::model::Failure;
-use dsh_storage::view::Journal;
+use dsh_storage::view::{Journal, State};
 use serde_json::json;
 
 use crate::wire::failure::{EMPTY_RESPONSE, RATE_LIMIT, SERVER, STREAM_CLOSED, TIMEOUT, TRANSPORT};
@@ -16,54 +16,50 @@ const JITTER: f64 = 0.1;
 /// A provider that asks for a longer wait is not retried: the user should hear of it now.
 const LONGEST_ASKED_DELAY_MS: u64 = 120_000;
 
-/// The retries of one step.
-pub(super) struct Retries {
-    id: uuid::Uuid,
-    made: u32,
-    most: u32,
+/// Whether waiting may cure it.
+pub fn may_pass(failure: &Failure) -> bool {
+    delay_ms(0, failure, 0.0).is_some()
 }
 
-impl Retries {
-    pub fn new(most: u32) -> Self {
-        Self { id: uuid::Uuid::new_v4(), made: 0, most }
-    }
+/// In the open step, at all its providers.
+fn made(state: &State) -> u32 {
+    let made = state.retries.values().map(|(_, number)| *number).fold(0, u64::saturating_add);
+    made.try_into().unwrap_or(u32::MAX)
+}
 
-    /// Logs a retry and returns the wait before it, if there is to be one.
-    pub fn schedule(
-        &mut self,
-        journal: &mut Journal,
-        provider: &str,
-        failure: &Failure,
-    ) -> Option<Duration> {
-        if self.made >= self.most {
-            return None;
-        }
-        let delay = delay_ms(self.made, failure, fastrand::f64())?;
-        self.made += 1;
-        let policy =
-            json!(["normal", self.most, RETRIED, FIRST_DELAY_MS, LONGEST_DELAY_MS, JITTER])
-                .to_string();
-        let Position { turn, step } = journal.state().at;
-        journal.write(Event::Retry(Retry {
-            turn,
-            step,
-            retry_id: self.id.to_string(),
-            provider: provider.to_owned(),
-            mode: "normal".to_owned(),
-            policy_key: policy,
-            retry: self.made.into(),
-            max_retries: Some(self.most.into()),
-            delay_ms: Some(delay.into()),
-            failure: failure.clone(),
-        }));
-        Some(Duration::from_millis(delay))
-    }
+pub fn has_left(state: &State, most: u32) -> bool {
+    made(state) < most
+}
 
-    pub fn start(&self, journal: &mut Journal) {
-        let Position { turn, step } = journal.state().at;
-        let started =
-            RetryStarted { turn, step, retry_id: self.id.to_string(), retry: self.made.into() };
-        journal.write(Event::RetryStarted(started));
+/// Logs a retry, and returns the wait before it.
+pub fn schedule(journal: &mut Journal, provider: &str, failure: &Failure, most: u32) -> Duration {
+    let state = journal.state();
+    let delay = delay_ms(made(state), failure, fastrand::f64()).unwrap_or(LONGEST_DELAY_MS);
+    // The format wants one chain for each provider of a step, also across a restart.
+    let new_chain = || (uuid::Uuid::new_v4().to_string(), 0);
+    let (retry_id, earlier) = state.retries.get(provider).cloned().unwrap_or_else(new_chain);
+    let policy = json!(["normal", most, RETRIED, FIRST_DELAY_MS, LONGEST_DELAY_MS, JITTER]);
+    let Position { turn, step } = state.at;
+    journal.write(Event::Retry(Retry {
+        turn,
+        step,
+        retry_id,
+        provider: provider.to_owned(),
+        mode: "normal".to_owned(),
+        policy_key: policy.to_string(),
+        retry: earlier + 1,
+        max_retries: Some(most.into()),
+        delay_ms: Some(delay.into()),
+        failure: failure.clone(),
+    }));
+    Duration::from_millis(delay)
+}
+
+/// Logs that the wait is over.
+pub fn start(journal: &mut Journal, provider: &str) {
+    let Position { turn, step } = journal.state().at;
+    if let Some((retry_id, retry)) = journal.state().retries.get(provider).cloned() {
+        journal.write(Event::RetryStarted(RetryStarted { turn, step, retry_id, retry }));
     }
 }
 

@@ -10,7 +10,13 @@ use crate::wire::{Facts, Request};
 
 /// Logs a notice for whatever is past a limit and has none yet.
 pub fn keep_known_limits(plan: &Plan, journal: &mut Journal) {
-    let (facts, request) = (&plan.facts, request_with(plan, journal.state(), &[]));
+    let facts = &plan.facts;
+    let has_images = journal.state().surface().iter().any(|(_, it)| images_of(it).next().is_some());
+    let has_many_tools = facts.most_tools.is_some_and(|most| plan.request.tools.len() > most);
+    if !has_images && !has_many_tools && plan.request.temperature.is_none() {
+        return;
+    }
+    let request = request_with(plan, journal.state(), &[]);
     let (too_large, too_many) = images_past_limits(facts, &request);
     let images = [
         (too_large, "for being larger than the model takes."),

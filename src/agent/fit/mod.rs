@@ -48,6 +48,11 @@ pub(super) fn write_notice(
     journal.write(Event::Notice(Notice { turn, step, code, message, adjustment }));
 }
 
+/// The next request, with nothing on trial.
+pub(super) fn request(plan: &Plan, state: &State) -> Request {
+    request_with(plan, state, &[])
+}
+
 /// The next request, with the log's adjustments and those that are on trial.
 fn request_with(plan: &Plan, state: &State, on_trial: &[Change]) -> Request {
     let logged = state.adjustments.iter().map(|(seq, adjustment)| (*seq, adjustment));

@@ -67,13 +67,15 @@ impl Trials {
     }
 }
 
-/// A filter has blocked a step for good. Its newest input is withheld without a trial, since
+/// Says whether a filter has blocked a step. If so, its newest input is withheld without a trial, since
 /// providers hold it against an account to send such a thing again.
-pub fn withhold_what_was_blocked(plan: &Plan, journal: &mut Journal, failure: &Failure) {
+pub fn withhold_what_was_blocked(plan: &Plan, journal: &mut Journal, failure: &Failure) -> bool {
     // Without a status it was the answer that was stopped, and the same prompt may yet pass.
-    if failure.code == failure::CONTENT_REFUSED && failure.status.is_some() {
+    let is_blocked = failure.code == failure::CONTENT_REFUSED && failure.status.is_some();
+    if is_blocked {
         let (state, request) = (journal.state(), request_with(plan, journal.state(), &[]));
         let blocked = Refusal { plan, state, request, failure }.without_newest();
         blocked.into_iter().for_each(|change| change.log(journal));
     }
+    is_blocked
 }
