@@ -7,8 +7,9 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, interval_at};
 
-use super::runner::Runner;
-use super::{Action, Agents, Command};
+use super::runner::{Runner, has_work};
+use super::{Action, Agents, Command, Receipt};
+use crate::users::Caller;
 use crate::{ApiError, ErrorCode};
 
 /// How often a cut turn is taken up again unasked after a failure that is not the disk's. Waiting does
@@ -63,15 +64,23 @@ impl Holder {
 
     async fn carry_out(&mut self, command: Command) -> Ending {
         let (hub, id) = (&self.agents.hub, self.session_id.clone());
-        // Neither of these loads the session, so they work on a damaged one too.
+        let caller = command.caller.clone();
+        let may_have_turn = self.agents.found_active.lock().contains(&id);
+        // None of these loads the session, so they work on a damaged one too.
         let outcome = match command.action {
-            Action::Delete => hub.delete(&id).await.map_err(ApiError::from),
-            Action::Cancel { .. } => {
-                hub.store.blocking(move |store| store.session(&id).map(drop)).await
+            Action::Delete => {
+                hub.delete(&id, move |info| caller.reaches_info(info)).await.map_err(ApiError::from)
+            }
+            Action::DeleteIfIdle(_) if may_have_turn => Err(has_work()),
+            Action::DeleteIfIdle(is_due) => {
+                hub.delete(&id, move |info| info.is_some_and(&is_due)).await.map_err(ApiError::from)
+            }
+            Action::Cancel { .. } if !may_have_turn => {
+                hub.store.blocking(move |store| caller.session(store, &id).map(drop)).await
             }
             _ => return self.load_and_run(command).await,
         };
-        command.reply.send(outcome).ok();
+        command.reply.send(outcome.map(|()| Receipt::default())).ok();
         Ending::Idle
     }
 
@@ -104,21 +113,22 @@ impl Holder {
         let mut checks = interval_at(Instant::now() + DISK_CHECK_EVERY, DISK_CHECK_EVERY);
         while self.other_failures <= RESUMES_AFTER_OTHER_FAILURES {
             tokio::select! {
-                Some(command) = self.mailbox.recv() => {
-                    let answer = match command.action {
-                        Action::Delete => return Some(command),
-                        Action::Cancel { .. } => Ok(()),
-                        _ if is_writable() => return Some(command),
-                        _ => Err(error.clone()),
-                    };
-                    command.reply.send(answer).ok();
-                }
-                _ = checks.tick() => if is_writable() {
-                    let (reply, _nobody) = oneshot::channel();
-                    return Some(Command { action: Action::Resume, reply });
-                },
-                () = self.agents.stopping.cancelled() => break,
-            }
+                           Some(command) = self.mailbox.recv() => {
+                               let answer = match command.action {
+                                   Action::Delete => return Some(command),
+                                   Action::DeleteIfIdle(_) => Err(has_work()),
+            Action::Cancel { .. } => Ok(Receipt::default()),
+                                   _ if is_writable() => return Some(command),
+                                   _ => Err(error.clone()),
+                               };
+                               command.reply.send(answer).ok();
+                           }
+                           _ = checks.tick() => if is_writable() {
+                               let (reply, _nobody) = oneshot::channel();
+                               return Some(Command { caller: Caller::Operator, action: Action::Resume, reply });
+                           },
+                           () = self.agents.stopping.cancelled() => break,
+                       }
         }
         None
     }

@@ -1,29 +1,36 @@
 //! The agent loop, which decides what a session does next. One task holds a session while it has
 //! work; an idle session costs nothing.
 
+mod admission;
 mod checks;
 mod fit;
 mod holder;
 mod plan;
 mod retry;
+mod rewind;
+mod room;
+mod routes;
 mod runner;
 mod settings;
+mod step;
 #[cfg(test)]
 mod tests;
 mod tools;
 mod turn;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use dsh_storage::StoreError;
 use dsh_storage::model::Message;
+use dsh_storage::{SessionInfo, StoreError};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use rewind::{Retry, Target};
 pub use settings::{ContextRule, Fallback, Overflow, Settings, SettingsChange};
 
 use crate::config::{Limits, Timeouts};
@@ -33,6 +40,7 @@ use crate::provider::Providers;
 use crate::provider::middleware::Chain;
 use crate::session::Hub;
 use crate::session::frames::Mode;
+use crate::users::Caller;
 use crate::{ApiError, ErrorCode};
 
 /// Something that only a session's holder may do.
@@ -42,6 +50,9 @@ pub enum Action {
         attachments: Vec<Vec<u8>>,
         mode: Mode,
     },
+    Retry(Retry),
+    /// Answered once the summary is on disk.
+    Summarise,
     /// Takes up the work that a restart interrupted.
     Resume,
     /// Stops the running turn, provided that it is `turn` if one is named.
@@ -63,14 +74,29 @@ pub enum Action {
     Rename {
         title: String,
     },
-    Configure(SettingsChange),
+    Configure {
+        settings: SettingsChange,
+        metadata: Option<BTreeMap<String, String>>,
+    },
     Delete,
+    /// Deletes the session if it has no work, and is as this says.
+    DeleteIfIdle(Box<dyn Fn(&SessionInfo) -> bool + Send + Sync>),
+}
+
+/// Where to look for what came of an action.
+#[derive(Clone, Debug, Default)]
+pub struct Receipt {
+    /// Of the prompt, or of the message that marks the retry.
+    pub prompt_id: Option<String>,
+    /// That message, or else the start of the turn that was acted on, is here or later.
+    pub first_seq: u64,
 }
 
 /// Answered once the action's effect is on disk.
-type Reply = oneshot::Sender<Result<(), ApiError>>;
+type Reply = oneshot::Sender<Result<Receipt, ApiError>>;
 
 struct Command {
+    caller: Caller,
     action: Action,
     reply: Reply,
 }
@@ -92,10 +118,20 @@ pub(crate) struct Agents {
     mailboxes: Mutex<HashMap<String, mpsc::UnboundedSender<Command>>>,
     holders: TaskTracker,
     running_turns: Arc<Semaphore>,
+    /// Whether turns go on across a restart, as only `dsh serve` makes them.
+    carries_turns_over: AtomicBool,
+    /// The sessions that had work when this process started, until each is first loaded.
+    found_active: Mutex<HashSet<String>>,
+    /// Has a token for each answer, summary and set of tools that is running.
+    busy: TaskTracker,
+    /// From then on, no step starts.
+    draining: CancellationToken,
+    /// From then on, nothing runs.
     stopping: CancellationToken,
+    pub stopped: CancellationToken,
 }
 
-fn shutting_down() -> ApiError {
+pub fn shutting_down() -> ApiError {
     ErrorCode::ShuttingDown.because("the service is shutting down")
 }
 
@@ -116,12 +152,28 @@ impl Agents {
             mailboxes: Mutex::default(),
             holders: TaskTracker::new(),
             running_turns: Semaphore::new(limits.running_turns.min(Semaphore::MAX_PERMITS)).into(),
+            carries_turns_over: AtomicBool::new(false),
+            found_active: Mutex::default(),
+            busy: TaskTracker::new(),
+            draining: CancellationToken::new(),
             stopping: CancellationToken::new(),
+            stopped: CancellationToken::new(),
         })
     }
 
+    /// To be called before any action. The turns that the last stop cut will go on, and so will ours.
+    pub fn carry_turns_over(&self) {
+        self.carries_turns_over.store(true, Ordering::Relaxed);
+        self.found_active.lock().extend(self.hub.store.active_sessions().unwrap_or_default());
+    }
+
     /// Has the session's holder carry out an action, starting a holder if there is none.
-    pub async fn act(self: &Arc<Self>, session_id: &str, action: Action) -> Result<(), ApiError> {
+    pub async fn act(
+        self: &Arc<Self>,
+        caller: Caller,
+        session_id: &str,
+        action: Action,
+    ) -> Result<Receipt, ApiError> {
         let (reply, outcome) = oneshot::channel();
         {
             let mut mailboxes = self.mailboxes.lock();
@@ -134,7 +186,7 @@ impl Agents {
                 mailboxes.insert(session_id.to_owned(), mailbox);
                 self.holders.spawn(holder::hold(self.clone(), session_id.to_owned(), commands));
             }
-            mailboxes[session_id].send(Command { action, reply }).ok();
+            mailboxes[session_id].send(Command { caller, action, reply }).ok();
         }
         outcome
             .await
@@ -142,7 +194,7 @@ impl Agents {
     }
 
     /// Takes up every session that had work at the last stop, and returns once each one's cut turn is
-    /// closed. It also starts connecting to MCP servers, so that the first turn need not wait for them.
+    /// closed or going on. It also starts connecting to MCP servers, so that the first turn need not wait for them.
     pub async fn resume(self: &Arc<Self>) -> Result<(), StoreError> {
         if let Some(models) = self.models.clone() {
             tokio::spawn(async move { models.mcp.tools(None).await });
@@ -155,7 +207,9 @@ impl Agents {
             }
             sessions => sessions?,
         };
-        let outcomes = join_all(sessions.iter().map(|id| self.act(id, Action::Resume))).await;
+        let outcomes =
+            join_all(sessions.iter().map(|id| self.act(Caller::Operator, id, Action::Resume)))
+                .await;
         for (session, outcome) in sessions.iter().zip(outcomes) {
             // One damaged session, or a full disk, must not keep the others from being served.
             if let Err(error) = outcome {
@@ -165,9 +219,32 @@ impl Agents {
         Ok(())
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.draining.is_cancelled()
+    }
+
+    /// Starts no more steps, and gives what is running `timeouts.drain` to finish. Then it stops,
+    /// and leaves the open turns to the next process.
+    pub async fn drain(&self) {
+        self.draining.cancel();
+        self.busy.close();
+        tokio::time::timeout(self.timeouts.drain, self.busy.wait()).await.ok();
+        self.stop_holders().await;
+    }
+
+    /// Ends every open turn now.
     pub async fn stop(&self) {
+        if !self.stopping.is_cancelled() {
+            self.carries_turns_over.store(false, Ordering::Relaxed);
+        }
+        self.stop_holders().await;
+    }
+
+    async fn stop_holders(&self) {
+        self.draining.cancel();
         self.stopping.cancel();
         self.holders.close();
         self.holders.wait().await;
+        self.stopped.cancel();
     }
 }

@@ -3,20 +3,18 @@
 //! A command is answered at the next commit. That comes as soon as something must be durable: a reply,
 //! a call to a provider or a tool, or going idle.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use dsh_storage::StoreError;
-use dsh_storage::log::Version;
-use dsh_storage::model::Message;
-use dsh_storage::view::Inbox;
-use tokio::sync::OwnedSemaphorePermit;
+use dsh_storage::view::{Inbox, Labels, TurnProgress};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::sync::CancellationToken;
 
+use super::admission::Permits;
 use super::tools::PendingCall;
-use super::{Action, Agents, Command, Models, Reply, Settings, SettingsChange, shutting_down};
-use crate::limits::WAITING_PROMPT_BYTES;
-use crate::session::frames::Mode;
+use super::{Action, Agents, Command, Models, Receipt, Reply, Settings, SettingsChange};
 use crate::session::{Recorder, Status};
 use crate::{ApiError, ErrorCode};
 
@@ -24,16 +22,26 @@ pub(super) struct Runner<'a> {
     pub agents: &'a Agents,
     pub recorder: Recorder,
     pub settings: Settings,
-    /// Stops the current turn.
+    /// Stops the current turn, or the current summary.
     pub cancel: CancellationToken,
+    /// A user has cancelled the current turn, which therefore never goes on after a restart.
+    pub is_cancelled: bool,
     pub calls: Vec<PendingCall>,
+    /// Of the open turn. Its calls, and its time if that is 0, are filled in at each commit.
+    pub progress: TurnProgress,
     /// A delete that waits for the turn to stop.
     pub deletion: Option<Command>,
+    /// Whoever has asked for the summary that is about to be made, or being made.
+    pub awaits_summary: Option<Reply>,
+    /// Work taken up after a restart needs none.
+    pub permits: Option<Permits>,
     commands: &'a mut UnboundedReceiver<Command>,
     /// Of the commands that have been carried out since the last commit.
-    unanswered: Vec<Reply>,
-    /// Counts towards the limit on running turns. Work taken up after a restart needs none.
-    permit: Option<OwnedSemaphorePermit>,
+    unanswered: Vec<(Reply, Receipt)>,
+}
+
+pub(super) fn has_work() -> ApiError {
+    ErrorCode::Conflict.because("the session is running; wait for it, or cancel its turn")
 }
 
 impl<'a> Runner<'a> {
@@ -42,19 +50,30 @@ impl<'a> Runner<'a> {
         session_id: &str,
         commands: &'a mut UnboundedReceiver<Command>,
     ) -> Result<Self, ApiError> {
-        let (recorder, stored) = Recorder::take(&agents.hub, session_id).await?;
-        let settings = Settings::stored(stored.as_deref())
-            .unwrap_or_else(|| Settings::logged(recorder.state()));
+        let may_resume = agents.found_active.lock().remove(session_id);
+        let (recorder, found) = Recorder::take(&agents.hub, session_id, may_resume).await?;
+        let state = recorder.state();
+        let settings =
+            Settings::stored(found.settings.as_deref()).unwrap_or_else(|| Settings::logged(state));
+        let mut progress = found.resumed.unwrap_or_default();
+        // A command that runs no turn leaves this one as it found it.
+        if agents.models.is_some() {
+            progress.was_resumed = may_resume && state.step_open && !state.step_answered;
+            progress.saved_at = 0;
+        }
         Ok(Self {
             agents,
-            recorder,
             settings,
             cancel: CancellationToken::new(),
-            calls: Vec::new(),
+            is_cancelled: false,
+            calls: PendingCall::restore(state, &progress.held_calls),
+            progress: TurnProgress { is_attempting: false, ..progress },
             deletion: None,
+            awaits_summary: None,
+            permits: None,
             commands,
             unanswered: Vec::new(),
-            permit: None,
+            recorder,
         })
     }
 
@@ -67,10 +86,15 @@ impl<'a> Runner<'a> {
             {
                 self.handle(command);
             }
+            if self.awaits_summary.is_some() {
+                self.summarise_on_request().await?;
+            }
             if let Some(models) = self.models_for_next_turn() {
                 self.turn(&models).await?;
                 continue;
             }
+            // Given up first, so that a client who sees the turn end can start another.
+            self.permits = None;
             self.commit().await?;
             if self.commands.is_empty() || self.deletion.is_some() {
                 return Ok(());
@@ -78,11 +102,16 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// `None` unless a prompt is waiting and may start.
+    /// Whether a turn is open, or a prompt is waiting for one.
+    pub fn has_turns(&self) -> bool {
+        let state = self.recorder.state();
+        self.recorder.is_driven() && (state.turn_open || state.waiting_prompts() > 0)
+    }
+
+    /// `None` unless there is a turn that may run.
     fn models_for_next_turn(&self) -> Option<Arc<Models>> {
-        let has_prompt = self.recorder.is_driven() && self.recorder.state().waiting_prompts() > 0;
-        let is_ending = self.agents.stopping.is_cancelled() || self.deletion.is_some();
-        if has_prompt && !is_ending { self.agents.models.clone() } else { None }
+        let is_ending = self.agents.is_draining() || self.deletion.is_some();
+        if self.has_turns() && !is_ending { self.agents.models.clone() } else { None }
     }
 
     /// Waits for `future`, taking commands meanwhile.
@@ -110,116 +139,80 @@ impl<'a> Runner<'a> {
         self.commit().await.map(|()| None)
     }
 
-    fn handle(&mut self, Command { action, reply }: Command) {
+    fn handle(&mut self, Command { caller, action, reply }: Command) {
+        let id = self.recorder.session_id();
+        if self.deletion.is_some() || !caller.reaches(id, self.recorder.user()) {
+            reply.send(Err(StoreError::NotFound(id.to_owned()).into())).ok();
+            return;
+        }
+        let in_this_turn =
+            Receipt { prompt_id: None, first_seq: self.recorder.state().turn_started_at };
+        let done = |()| in_this_turn.clone();
         let outcome = match action {
-            _ if self.deletion.is_some() => {
-                Err(StoreError::NotFound(self.recorder.session_id().to_owned()).into())
-            }
             Action::Delete => {
                 self.cancel.cancel();
-                self.deletion = Some(Command { action, reply });
+                self.deletion = Some(Command { caller, action, reply });
                 return;
             }
+            Action::DeleteIfIdle(_) => Err(has_work()),
             Action::Prompt { message, attachments, mode } => {
-                self.accept(*message, attachments, mode)
+                self.accept(&caller, *message, attachments, mode)
             }
-            Action::Resume => Ok(()),
+            Action::Retry(retry) => self.retry(&caller, retry),
+            Action::Summarise => match self.check_idle().and(self.check_can_call_model()) {
+                Ok(()) => return self.awaits_summary = Some(reply),
+                refused => refused.map(done),
+            },
+            Action::Resume => Ok(in_this_turn),
             Action::Cancel { turn } => {
-                // While a turn waits for its tools to connect, the log still ends on the one before.
-                let state = self.recorder.state();
-                let current = if state.turn_open { state.at.turn } else { state.at.turn + 1 };
-                if turn.is_none_or(|turn| turn == current) {
-                    self.cancel.cancel();
-                }
-                Ok(())
+                self.cancel_turn(turn);
+                Ok(in_this_turn)
             }
             Action::ToolResult { call_id, content, is_error } => {
-                self.take_result(&call_id, content, is_error)
+                self.take_result(&caller, &call_id, content, is_error).map(done)
             }
-            Action::Approve { call_id, approved } => self.take_approval(&call_id, approved),
-            Action::Withdraw { prompt_id } => self.withdraw(&prompt_id),
+            Action::Approve { call_id, approved } => {
+                self.take_approval(&caller, &call_id, approved).map(done)
+            }
+            Action::Withdraw { prompt_id } => self.withdraw(&prompt_id).map(done),
             Action::Rename { title } => {
                 self.recorder.journal().title(&title, None);
-                Ok(())
+                Ok(in_this_turn)
             }
-            Action::Configure(change) => self.configure(change),
+            Action::Configure { settings, metadata } => {
+                self.configure(settings, metadata).map(done)
+            }
         };
         match outcome {
-            Ok(()) => self.unanswered.push(reply),
+            Ok(receipt) => self.answer_at_commit(reply, receipt),
             refused => drop(reply.send(refused)),
         }
     }
 
-    fn configure(&mut self, change: SettingsChange) -> Result<(), ApiError> {
-        let settings = self.settings.changed_by(change)?;
-        self.recorder.journal().unsaved().settings = Some(self.agents.checked(&settings)?);
-        self.settings = settings;
-        Ok(())
+    fn cancel_turn(&mut self, turn: Option<u64>) {
+        // While a turn waits for its tools to connect, the log still ends on the one before.
+        let state = self.recorder.state();
+        let current = if state.turn_open { state.at.turn } else { state.at.turn + 1 };
+        if turn.is_none_or(|turn| turn == current) {
+            self.is_cancelled = true;
+            self.cancel.cancel();
+        }
     }
 
-    fn accept(
+    fn configure(
         &mut self,
-        prompt: Message,
-        attachments: Vec<Vec<u8>>,
-        mode: Mode,
+        change: SettingsChange,
+        metadata: Option<BTreeMap<String, String>>,
     ) -> Result<(), ApiError> {
-        let (state, limits) = (self.recorder.state(), &self.agents.limits);
-        let is_repeat = match state.earlier_use(prompt.source.rpc_id.as_ref()) {
-            None => false,
-            // A prompt that was waiting when its session was exported has yet to run here.
-            Some(earlier) if earlier.is(mode.inbox(), &prompt) => {
-                if self.recorder.is_driven() || state.waiting_prompts() == 0 {
-                    return Ok(());
-                }
-                true
-            }
-            Some(_) => {
-                return Err(ErrorCode::Conflict.because(
-                    "this rpcId was used for a different prompt in this session; give each prompt its own",
-                ));
-            }
-        };
-        let needs_fork = |why: String| Err(ErrorCode::SessionNeedsFork.because(why));
-        if !Version(self.recorder.version()).is_current() {
-            return needs_fork(format!(
-                "this session has format v{}; fork it, and continue the fork",
-                self.recorder.version()
-            ));
+        let labels = Labels { user: None, metadata: metadata.clone().unwrap_or_default() };
+        labels.check().map_err(|cause| ErrorCode::BadRequest.because(cause))?;
+        if metadata.is_none() || !change.is_empty() {
+            let settings = self.settings.changed_by(change)?;
+            self.recorder.journal().unsaved().settings = Some(self.agents.checked(&settings)?);
+            self.settings = settings;
         }
-        if let Some((seq, kind)) = &state.unreadable {
-            return needs_fork(format!(
-                "event {seq} ({kind}) changes the history in a way that dsh cannot read; fork before it"
-            ));
-        }
-        if self.agents.stopping.is_cancelled() {
-            return Err(shutting_down());
-        }
-        if state.waiting_prompts() >= limits.queued_prompts {
-            return Err(ErrorCode::LimitReached
-                .because(format!("{} prompts are waiting already", limits.queued_prompts)));
-        }
-        let waiting =
-            [Inbox::NextTurn, Inbox::NextStep].into_iter().flat_map(|inbox| state.inbox(inbox));
-        let waiting_bytes: usize =
-            waiting.chain([&prompt]).flat_map(Message::texts).map(str::len).sum();
-        if waiting_bytes > WAITING_PROMPT_BYTES {
-            return Err(ErrorCode::LimitReached.because(format!(
-                "the prompts that are waiting may hold {} MiB of text",
-                WAITING_PROMPT_BYTES >> 20
-            )));
-        }
-        if !self.recorder.is_driven() {
-            let permit = self.agents.running_turns.clone().try_acquire_owned();
-            let busy = |_| {
-                ErrorCode::LimitReached
-                    .because(format!("{} turns are running already", limits.running_turns))
-            };
-            self.permit = Some(permit.map_err(busy)?);
-            self.recorder.start_driving();
-        }
-        if !is_repeat {
-            self.recorder.journal().enqueue(mode.inbox(), prompt);
-            self.recorder.journal().unsaved().attachments.extend(attachments);
+        if let Some(metadata) = metadata {
+            self.recorder.set_metadata(metadata);
         }
         Ok(())
     }
@@ -237,19 +230,38 @@ impl<'a> Runner<'a> {
             .because("that prompt is not waiting; the model may have seen it already"))
     }
 
-    pub async fn commit(&mut self) -> Result<(), ApiError> {
-        let status = Status {
+    /// Whether the open turn is to go on if this process stops now. A provider that was lent to it
+    /// would be gone by then.
+    pub fn is_resumable(&self) -> bool {
+        self.agents.carries_turns_over.load(Ordering::Relaxed)
+            && (self.recorder.state().turn_open && !self.is_cancelled && self.deletion.is_none())
+            && !self.agents.providers.is_lent_to(self.recorder.session_id())
+    }
+
+    pub fn status(&self) -> Status {
+        let held_calls = self.calls.iter().filter_map(PendingCall::held).collect();
+        Status {
             has_next_turn: self.models_for_next_turn().is_some(),
             calls: self.calls.iter().filter_map(PendingCall::waiting).collect(),
-        };
-        let outcome = self.recorder.commit(status).await;
+            progress: self
+                .is_resumable()
+                .then(|| TurnProgress { held_calls, ..self.progress.clone() }),
+        }
+    }
+
+    pub async fn commit(&mut self) -> Result<(), ApiError> {
+        let outcome = self.recorder.commit(self.status()).await;
         self.answer_commands(outcome)
+    }
+
+    pub fn answer_at_commit(&mut self, reply: Reply, receipt: Receipt) {
+        self.unanswered.push((reply, receipt));
     }
 
     /// Passes the outcome of a commit on to the commands that it covered.
     pub fn answer_commands<T>(&mut self, outcome: Result<T, ApiError>) -> Result<T, ApiError> {
-        for reply in self.unanswered.drain(..) {
-            reply.send(outcome.as_ref().map(drop).map_err(ApiError::clone)).ok();
+        for (reply, receipt) in self.unanswered.drain(..) {
+            reply.send(outcome.as_ref().map(|_| receipt).map_err(ApiError::clone)).ok();
         }
         outcome
     }

@@ -77,7 +77,7 @@ impl Rig {
     }
 
     async fn act(&self, action: Action) {
-        self.agents.act("s", action).await.unwrap();
+        self.agents.act(crate::users::Caller::Operator, "s", action).await.unwrap();
     }
 
     async fn prompt(&self, text: &str, mode: Mode) {

@@ -2,10 +2,12 @@
 //! that after a crash it is closed rather than run again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use dsh_storage::json;
 use dsh_storage::log::Executor;
 use dsh_storage::model::{Message, ToolCall};
+use dsh_storage::view::{Hold, State};
+use dsh_storage::{json, now_ms};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde_json::{Map, Value};
@@ -18,21 +20,16 @@ use super::runner::Runner;
 use crate::content::Content;
 use crate::mcp::McpTool;
 use crate::session::frames::{Needs, WaitingCall};
+use crate::users::Caller;
 use crate::{ApiError, ErrorCode};
+
+pub const TOOL_DENIED: &str = "TOOL_DENIED";
 
 pub(super) struct PendingCall {
     call: ToolCall,
-    stage: Stage,
+    /// `None` once the service may be running it.
+    hold: Option<Hold>,
 }
-
-enum Stage {
-    AwaitsResult,
-    AwaitsApproval(McpCall),
-    Approved(McpCall),
-    Running,
-}
-
-type McpCall = (Arc<McpTool>, Map<String, Value>);
 
 /// A result that the tool itself did not give: a code, and what to tell the model.
 struct Fault(&'static str, String);
@@ -47,6 +44,19 @@ enum Wake {
 }
 
 impl PendingCall {
+    /// The calls that the last holder left waiting.
+    pub fn restore(state: &State, held: &[(String, Hold)]) -> Vec<Self> {
+        let restore = |(id, hold): &(String, Hold)| {
+            let open = state.open_calls.iter().find(|open| open.call.id == *id)?;
+            Some(Self { call: open.call.clone(), hold: Some(*hold) })
+        };
+        held.iter().filter_map(restore).collect()
+    }
+
+    pub fn held(&self) -> Option<(String, Hold)> {
+        Some((self.call.id.clone(), self.hold?))
+    }
+
     pub fn waiting(&self) -> Option<WaitingCall> {
         let ToolCall { id, name, arguments } = &self.call;
         Some(WaitingCall {
@@ -58,81 +68,69 @@ impl PendingCall {
     }
 
     fn needs(&self) -> Option<Needs> {
-        match self.stage {
-            Stage::AwaitsResult => Some(Needs::Result),
-            Stage::AwaitsApproval(_) => Some(Needs::Approval),
-            Stage::Approved(_) | Stage::Running => None,
+        match self.hold? {
+            Hold::Result => Some(Needs::Result),
+            Hold::Approval => Some(Needs::Approval),
+            Hold::Start => None,
         }
     }
 }
 
-fn first_stage(plan: &Plan, call: &ToolCall) -> Result<Stage, Fault> {
-    let tools = &plan.request.tools;
-    if tools.iter().all(|tool| tool.name != call.name) {
-        let known = tools.iter().map(|tool| &tool.name[..]).collect::<Vec<_>>();
-        return Err(Fault(
-            "UNKNOWN_TOOL",
-            format!("There is no tool named {:?}. The tools are: {known:?}.", call.name),
-        ));
-    }
-    let arguments = json::parse(&call.arguments).map_err(|error| {
+fn unknown_tool(plan: &Plan, call: &ToolCall) -> Fault {
+    let known = plan.request.tools.iter().map(|tool| &tool.name[..]).collect::<Vec<_>>();
+    Fault(
+        "UNKNOWN_TOOL",
+        format!("There is no tool named {:?}. The tools are: {known:?}.", call.name),
+    )
+}
+
+fn arguments_of(call: &ToolCall) -> Result<Map<String, Value>, Fault> {
+    json::parse(&call.arguments).map_err(|error| {
         Fault(
             "INVALID_ARGUMENTS",
             format!("The tool was not run, as its arguments are not a valid JSON object: {error}."),
         )
-    })?;
-    Ok(match plan.mcp_tools.iter().find(|tool| tool.spec.name == call.name) {
-        None => Stage::AwaitsResult,
-        Some(tool) if tool.needs_approval => Stage::AwaitsApproval((tool.clone(), arguments)),
-        Some(tool) => Stage::Approved((tool.clone(), arguments)),
+    })
+}
+
+fn mcp_tool<'a>(plan: &'a Plan, call: &ToolCall) -> Option<&'a Arc<McpTool>> {
+    plan.mcp_tools.iter().find(|tool| tool.spec.name == call.name)
+}
+
+fn first_hold(plan: &Plan, call: &ToolCall) -> Result<Hold, Fault> {
+    if plan.request.tools.iter().all(|tool| tool.name != call.name) {
+        return Err(unknown_tool(plan, call));
+    }
+    arguments_of(call)?;
+    Ok(match mcp_tool(plan, call) {
+        None => Hold::Result,
+        Some(tool) if tool.needs_approval => Hold::Approval,
+        Some(_) => Hold::Start,
     })
 }
 
 impl Runner<'_> {
-    /// Returns when every call has a result. The calls run side by side.
-    pub async fn run_tools(&mut self, plan: &Plan, calls: Vec<ToolCall>) -> Result<(), ApiError> {
-        let stages: Vec<_> = calls.iter().map(|call| first_stage(plan, call)).collect();
-        for (call, stage) in calls.iter().zip(&stages) {
-            let executor = match stage {
-                Ok(Stage::AwaitsResult) => Executor::Client,
-                Ok(_) => Executor::Host,
-                Err(_) => Executor::Nobody,
-            };
-            self.recorder.journal().tool_call(call, Some(executor));
-        }
-        for (call, stage) in calls.into_iter().zip(stages) {
-            match stage {
-                Ok(stage) => self.calls.push(PendingCall { call, stage }),
-                Err(fault) => self.write_result(&call.id, Err(fault)),
-            }
-        }
-        let timeouts = self.agents.timeouts;
-        let cancel = self.cancel.clone();
-        let patience_ends = Instant::now() + timeouts.client;
-        let mut running = FuturesUnordered::new();
-        while !self.calls.is_empty() {
+    /// Returns when every open call has a result, or the turn is stopped. The calls run side by side.
+    pub async fn run_tools(&mut self, plan: &Plan) -> Result<(), ApiError> {
+        self.take_on_open_calls(plan);
+        let (cancel, mut running) = (self.cancel.clone(), FuturesUnordered::new());
+        let patience = (self.progress.calls_wait_until - now_ms()).max(0).cast_unsigned();
+        let patience_ends = Instant::now() + Duration::from_millis(patience);
+        let mut _busy = None;
+        while !self.calls.is_empty() && !cancel.is_cancelled() {
+            let starting = self.release_calls();
+            _busy = (running.len() + starting.len() > 0).then(|| self.agents.busy.token());
             self.commit().await?;
-            if cancel.is_cancelled() {
-                self.abandon_calls();
-                break;
-            }
-            for PendingCall { call, stage } in
-                self.calls.iter_mut().filter(|pending| matches!(pending.stage, Stage::Approved(_)))
-            {
-                if let Stage::Approved(mcp_call) = std::mem::replace(stage, Stage::Running) {
-                    running.push(AbortOnDropHandle::new(tokio::spawn(run_on_host(
-                        call.id.clone(),
-                        mcp_call,
-                        timeouts.host_tool,
-                    ))));
-                }
+            for call in starting {
+                running.push(AbortOnDropHandle::new(tokio::spawn(self.run_on_host(plan, call))));
             }
             let awaits_client = self.calls.iter().any(|pending| pending.needs().is_some());
             let next = async {
                 tokio::select! {
+                    biased;
                     Some(finished) = running.next() => Wake::McpCallEnded(finished),
-                    () = sleep_until(patience_ends), if awaits_client => Wake::ClientsTimedOut,
                     () = cancel.cancelled() => Wake::Cancelled,
+                    () = sleep_until(patience_ends), if awaits_client => Wake::ClientsTimedOut,
                 }
             };
             match self.serve_once(next).await? {
@@ -140,9 +138,7 @@ impl Runner<'_> {
                     let (call_id, outcome) = finished?;
                     self.write_result(&call_id, outcome);
                 }
-                Some(Wake::ClientsTimedOut) if !cancel.is_cancelled() => {
-                    self.give_up_on_clients(timeouts.client)
-                }
+                Some(Wake::ClientsTimedOut) => self.give_up_on_clients(self.agents.timeouts.client),
                 // A command was served, or the turn was stopped. The next round acts on either.
                 _ => {}
             }
@@ -150,7 +146,59 @@ impl Runner<'_> {
         Ok(())
     }
 
-    fn give_up_on_clients(&mut self, waited: std::time::Duration) {
+    /// Logs the new calls. One that was logged by an earlier holder, and not held, may have run.
+    fn take_on_open_calls(&mut self, plan: &Plan) {
+        let mut open_calls = self.recorder.state().open_calls.clone();
+        open_calls.retain(|open| self.calls.iter().all(|pending| pending.call.id != open.call.id));
+        let mut faults = Vec::new();
+        for open in open_calls {
+            if open.logged_at.is_some() {
+                self.recorder.journal().close_call(&open, "interrupted");
+                continue;
+            }
+            let (hold, call) = (first_hold(plan, &open.call), open.call);
+            let executor = match hold {
+                Ok(Hold::Result) => Executor::Client,
+                Ok(_) => Executor::Host,
+                Err(_) => Executor::Nobody,
+            };
+            self.recorder.journal().tool_call(&call, Some(executor));
+            self.progress.calls_wait_until =
+                now_ms() + self.agents.timeouts.client.as_millis() as i64;
+            match hold {
+                Ok(hold) => self.calls.push(PendingCall { call, hold: Some(hold) }),
+                Err(fault) => faults.push((call.id, fault)),
+            }
+        }
+        faults.into_iter().for_each(|(call_id, fault)| self.write_result(&call_id, Err(fault)));
+    }
+
+    /// The calls to start after the next commit, which says that they may have run. While the service
+    /// drains they stay held, so that none is cut in the middle.
+    fn release_calls(&mut self) -> Vec<ToolCall> {
+        let is_due = |hold: &mut Hold| *hold == Hold::Start && !self.agents.is_draining();
+        let release = |it: &mut PendingCall| it.hold.take_if(is_due).map(|_| it.call.clone());
+        self.calls.iter_mut().filter_map(release).collect()
+    }
+
+    fn run_on_host(
+        &self,
+        plan: &Plan,
+        call: ToolCall,
+    ) -> impl Future<Output = (String, Outcome)> + use<> {
+        let tool = mcp_tool(plan, &call).cloned().ok_or_else(|| unknown_tool(plan, &call));
+        let limit = self.agents.timeouts.host_tool;
+        let mut meta = Map::new();
+        meta.insert("dsh/sessionId".to_owned(), self.recorder.session_id().into());
+        meta.extend(self.recorder.user().map(|user| ("dsh/user".to_owned(), user.into())));
+        async move {
+            let outcome =
+                async { call_within(&*tool?, arguments_of(&call)?, meta, limit).await }.await;
+            (call.id, outcome)
+        }
+    }
+
+    fn give_up_on_clients(&mut self, waited: Duration) {
         for WaitingCall { call_id, needs, .. } in
             self.calls.iter().filter_map(PendingCall::waiting).collect::<Vec<_>>()
         {
@@ -167,9 +215,9 @@ impl Runner<'_> {
     }
 
     /// Calls that may have started are left to the end of the step, which says so.
-    fn abandon_calls(&mut self) {
-        for PendingCall { call, stage } in std::mem::take(&mut self.calls) {
-            if matches!(stage, Stage::AwaitsApproval(_) | Stage::Approved(_)) {
+    pub fn abandon_calls(&mut self) {
+        for PendingCall { call, hold } in std::mem::take(&mut self.calls) {
+            if matches!(hold, Some(Hold::Approval | Hold::Start)) {
                 self.write_result(
                     &call.id,
                     Err(Fault(
@@ -181,41 +229,51 @@ impl Runner<'_> {
         }
     }
 
-    fn waiting_call(&mut self, call_id: &str, needs: Needs) -> Result<&mut PendingCall, ApiError> {
+    fn waiting_call(
+        &mut self,
+        caller: &Caller,
+        call_id: &str,
+        needs: Needs,
+    ) -> Result<&mut PendingCall, ApiError> {
         let pending = self
             .calls
             .iter_mut()
             .find(|pending| pending.call.id == call_id && pending.needs() == Some(needs));
         let what = if needs == Needs::Result { "a result" } else { "approval" };
-        pending.ok_or_else(|| {
+        let pending = pending.ok_or_else(|| {
             ErrorCode::CallNotWaiting.because(format!("call {call_id:?} is not waiting for {what}"))
-        })
+        })?;
+        let tool = &pending.call.name;
+        if !caller.may_answer(tool) {
+            return Err(
+                ErrorCode::Forbidden.because(format!("this token does not name the tool {tool:?}"))
+            );
+        }
+        Ok(pending)
     }
 
     pub fn take_result(
         &mut self,
+        caller: &Caller,
         call_id: &str,
         content: Content,
         is_error: bool,
     ) -> Result<(), ApiError> {
-        self.waiting_call(call_id, Needs::Result)?;
+        self.waiting_call(caller, call_id, Needs::Result)?;
         self.write_result(call_id, Ok((content, is_error)));
         Ok(())
     }
 
-    pub fn take_approval(&mut self, call_id: &str, approved: bool) -> Result<(), ApiError> {
-        let pending = self.waiting_call(call_id, Needs::Approval)?;
-        match std::mem::replace(&mut pending.stage, Stage::Running) {
-            Stage::AwaitsApproval(mcp_call) if approved => {
-                pending.stage = Stage::Approved(mcp_call)
-            }
-            _ => self.write_result(
-                call_id,
-                Err(Fault(
-                    "TOOL_DENIED",
-                    "The user denied this call, so the tool was not run.".to_owned(),
-                )),
-            ),
+    pub fn take_approval(
+        &mut self,
+        caller: &Caller,
+        call_id: &str,
+        approved: bool,
+    ) -> Result<(), ApiError> {
+        self.waiting_call(caller, call_id, Needs::Approval)?.hold = Some(Hold::Start);
+        if !approved {
+            let told = "The user denied this call, so the tool was not run.";
+            self.write_result(call_id, Err(Fault(TOOL_DENIED, told.to_owned())));
         }
         Ok(())
     }
@@ -235,12 +293,13 @@ impl Runner<'_> {
     }
 }
 
-async fn run_on_host(
-    call_id: String,
-    (tool, arguments): McpCall,
-    limit: std::time::Duration,
-) -> (String, Outcome) {
-    let outcome = match timeout(limit, tool.call(arguments)).await {
+async fn call_within(
+    tool: &McpTool,
+    arguments: Map<String, Value>,
+    meta: Map<String, Value>,
+    limit: Duration,
+) -> Outcome {
+    match timeout(limit, tool.call(arguments, meta)).await {
         Ok(result) => {
             result.map_err(|error| Fault("TOOL_FAILED", format!("The tool failed: {error:.2000}")))
         }
@@ -251,6 +310,5 @@ async fn run_on_host(
                 limit.as_secs_f64()
             ),
         )),
-    };
-    (call_id, outcome)
+    }
 }

@@ -1,117 +1,140 @@
-//! Turns, and the steps that they are made of.
+//! A turn, from its start or from wherever it was left open, as a run of steps.
 
 use std::sync::Arc;
 
-use dsh_storage::log::AttemptOutcome;
-use dsh_storage::model::{Failure, FinishReason, Message, Record, ToolCall, assemble};
-use dsh_storage::view::{Inbox, Settled, TurnEnd};
+use dsh_storage::model::Failure;
+use dsh_storage::view::{Inbox, TurnEnd, TurnProgress};
 use futures_util::FutureExt;
 
 use super::Models;
-use super::fit::{self, Trials};
 use super::plan::Plan;
-use super::retry::Retries;
+use super::routes::Routes;
 use super::runner::Runner;
+use super::step::Next;
 use crate::ApiError;
-use crate::wire::{Request, failure, unknown_word};
-
-const OVERFLOW_ADVICE: &str = "The conversation no longer fits the model's context window. Start a new \
-    session, fork this one at an earlier turn, or choose a model with a larger window.";
-
-/// What comes after a call to the model.
-enum Next {
-    RunTools(Vec<ToolCall>),
-    End(TurnEnd),
-}
+use crate::mcp::McpTool;
+use crate::wire::failure;
 
 impl Runner<'_> {
-    /// Runs one turn to its end, which is left in the journal for the next commit.
+    /// Runs one turn. Its end is left in the journal for the next commit, unless the service is
+    /// stopping and the turn is to go on after that.
     pub async fn turn(&mut self, models: &Arc<Models>) -> Result<(), ApiError> {
+        let was_open = self.recorder.state().turn_open;
         self.cancel = self.agents.stopping.child_token();
-        let cancel = self.cancel.clone();
-        // Connecting to tool servers may take seconds, which an acknowledgement must not wait for.
-        let servers = self.settings.mcp_servers.clone();
-        let mut connecting =
-            Box::pin(cancel.run_until_cancelled(models.mcp.tools(servers.as_deref())));
-        let mcp_tools = match (&mut connecting).now_or_never() {
-            Some(tools) => tools,
-            None => {
-                self.commit().await?;
-                self.serving(connecting).await?
-            }
-        };
-        if self.agents.stopping.is_cancelled() || self.recorder.state().waiting_prompts() == 0 {
+        self.is_cancelled &= was_open;
+        if self.is_cancelled {
+            self.cancel.cancel();
+        }
+        let mcp_tools = self.mcp_tools(models).await?;
+        let state = self.recorder.state();
+        if !was_open && (self.agents.is_draining() || state.waiting_prompts() == 0) {
             return Ok(());
         }
-        let prompt = self.recorder.state().inbox(Inbox::NextTurn).first();
+        let prompt = state.inbox(Inbox::NextTurn).first().filter(|_| !was_open);
         let rpc_id = prompt.and_then(|prompt| prompt.source.rpc_id.as_deref());
-        self.agents.providers.start_turn(self.recorder.session_id(), rpc_id);
-        let plan = Plan::new(
-            self.recorder.session_id(),
-            &self.settings,
-            &self.agents.providers,
-            mcp_tools.unwrap_or_default(),
-        );
-        self.recorder.journal().start_turn();
-        let end = self.steps(models, &plan).await?;
-        let (reason, code) = match &end {
+        let (id, providers) = (self.recorder.session_id(), &self.agents.providers);
+        providers.start_turn(id, rpc_id);
+        let mut routes = Routes::new(id, &self.settings, providers, mcp_tools);
+        if !was_open {
+            self.recorder.journal().start_turn();
+        }
+        let end = self.steps(models, &mut routes).await?;
+        if end != TurnEnd::Interrupted || !self.is_resumable() {
+            self.end_turn(&end);
+        }
+        Ok(())
+    }
+
+    async fn mcp_tools(&mut self, models: &Models) -> Result<Vec<Arc<McpTool>>, ApiError> {
+        let (cancel, servers) = (self.cancel.clone(), self.settings.mcp_servers.clone());
+        // Connecting to tool servers may take seconds, which an acknowledgement must not wait for.
+        let mut connecting =
+            Box::pin(cancel.run_until_cancelled(models.mcp.tools(servers.as_deref())));
+        if let Some(tools) = (&mut connecting).now_or_never() {
+            return Ok(tools.unwrap_or_default());
+        }
+        self.commit().await?;
+        Ok(self.serving(connecting).await?.unwrap_or_default())
+    }
+
+    fn end_turn(&mut self, end: &TurnEnd) {
+        let (reason, code) = match end {
             TurnEnd::Completed => ("completed", None),
             TurnEnd::MaxTokens => ("max-tokens", None),
             TurnEnd::Error(failure) => ("error", Some(&failure.code)),
             TurnEnd::Cancelled => ("aborted", None),
             TurnEnd::Interrupted | TurnEnd::Forked | TurnEnd::Other(_) => ("interrupted", None),
         };
-        let at = self.recorder.state().at;
-        tracing::info!(
-            session = self.recorder.session_id(),
-            turn = at.turn,
-            steps = at.step,
-            reason,
-            code,
-            "turn ended"
-        );
+        let (session, at) = (self.recorder.session_id(), self.recorder.state().at);
+        tracing::info!(session, turn = at.turn, steps = at.step, reason, code, "turn ended");
         self.agents.hub.metrics.turns.get_or_create(&[("reason", reason)]).inc();
-        self.recorder.journal().end_turn(&end);
-        Ok(())
+        self.abandon_calls();
+        self.recorder.journal().end_turn(end);
+        self.progress = TurnProgress::default();
     }
 
-    async fn steps(&mut self, models: &Arc<Models>, plan: &Plan) -> Result<TurnEnd, ApiError> {
-        let limit = self.agents.limits.steps_per_turn;
-        for step in 1..=limit {
-            self.begin_step(plan, step == 1);
-            match self.call_model(models, plan).await? {
-                Next::RunTools(calls) => self.run_tools(plan, calls).await?,
-                Next::End(TurnEnd::Completed)
-                    if !self.recorder.state().inbox(Inbox::NextStep).is_empty() => {}
-                Next::End(end) => return Ok(end),
+    async fn steps(
+        &mut self,
+        models: &Arc<Models>,
+        routes: &mut Routes,
+    ) -> Result<TurnEnd, ApiError> {
+        let (limit, mut is_plan_logged) = (self.agents.limits.steps_per_turn, false);
+        loop {
+            let state = self.recorder.state();
+            if !state.step_open && state.at.step >= limit {
+                let message = format!(
+                    "the turn reached its limit of {limit} steps; send another prompt to go on, or raise limits.steps_per_turn"
+                );
+                return Ok(TurnEnd::Error(Failure::new(failure::STEP_LIMIT, message)));
             }
+            if !state.step_open && self.agents.is_draining() {
+                return self.wait_for_stop().await;
+            }
+            if !state.step_answered {
+                self.begin_step(routes.current(), !std::mem::replace(&mut is_plan_logged, true));
+                match self.call_model(models, routes).await? {
+                    Next::RunTools => {}
+                    Next::End(TurnEnd::Completed)
+                        if !self.recorder.state().inbox(Inbox::NextStep).is_empty() => {}
+                    Next::End(end) => return Ok(end),
+                }
+            }
+            self.run_tools(routes.current()).await?;
             if self.cancel.is_cancelled() {
                 return Ok(self.stopped());
             }
             self.recorder.journal().end_step();
+            self.progress = TurnProgress::default();
         }
-        let message = format!(
-            "the turn reached its limit of {limit} steps; send another prompt to go on, or raise limits.steps_per_turn"
-        );
-        Ok(TurnEnd::Error(Failure::new(failure::STEP_LIMIT, message)))
     }
 
-    fn stopped(&self) -> TurnEnd {
-        if self.agents.stopping.is_cancelled() { TurnEnd::Interrupted } else { TurnEnd::Cancelled }
+    /// While the service drains, a turn that may go no further still takes commands.
+    pub async fn wait_for_stop(&mut self) -> Result<TurnEnd, ApiError> {
+        self.commit().await?;
+        self.serving(self.cancel.clone().cancelled_owned()).await?;
+        Ok(self.stopped())
     }
 
-    fn begin_step(&mut self, plan: &Plan, is_first: bool) {
-        let journal = self.recorder.journal();
-        let mut prompts = journal.dequeue(Inbox::NextStep, usize::MAX);
-        if is_first {
-            prompts.extend(journal.dequeue(Inbox::NextTurn, 1));
+    pub fn stopped(&self) -> TurnEnd {
+        let is_service = self.agents.stopping.is_cancelled() && !self.is_cancelled;
+        if is_service { TurnEnd::Interrupted } else { TurnEnd::Cancelled }
+    }
+
+    /// Writes what the step's request will hold. A retry or a restart has left its step open already.
+    fn begin_step(&mut self, plan: &Plan, logs_plan: bool) {
+        let (journal, mut prompts) = (self.recorder.journal(), Vec::new());
+        if !journal.state().step_open {
+            prompts = journal.dequeue(Inbox::NextStep, usize::MAX);
+            if journal.state().at.step == 0 {
+                prompts.extend(journal.dequeue(Inbox::NextTurn, 1));
+            }
+            journal.start_step();
         }
-        journal.start_step();
         let before = journal.state().next_seq;
         journal.set_system_prompt(&plan.request.system);
         let system_changed = journal.state().next_seq > before;
         let seqs: Vec<_> = prompts.iter().map(|prompt| journal.user_message(prompt)).collect();
-        if is_first {
+        if logs_plan {
             plan.log(journal, system_changed);
         }
         if journal.state().title.is_none() {
@@ -121,119 +144,5 @@ impl Runner<'_> {
                 journal.title(&title, Some(seq));
             }
         }
-    }
-
-    /// Makes attempts until one gives an answer, or it is no use trying again.
-    async fn call_model(&mut self, models: &Arc<Models>, plan: &Plan) -> Result<Next, ApiError> {
-        let mut retries = Retries::new(self.agents.limits.retries);
-        let mut trials = Trials::default();
-        fit::keep_known_limits(plan, self.recorder.journal());
-        loop {
-            let stream = self.attempt(models, trials.request(plan, self.recorder.state())).await?;
-            let mut failure = match self.settle(plan, &stream, &mut trials) {
-                Ok(next) => return Ok(next),
-                Err(failure) => failure,
-            };
-            tracing::info!(
-                session = self.recorder.session_id(),
-                code = failure.code,
-                status = failure.status,
-                request_id = failure.request_id,
-                "attempt failed"
-            );
-            let Some(delay) =
-                retries.schedule(self.recorder.journal(), &plan.request.provider, &failure)
-            else {
-                if trials.try_another(plan, self.recorder.state(), &failure) {
-                    continue;
-                }
-                fit::withhold_what_was_blocked(plan, self.recorder.journal(), &failure);
-                if failure.code == failure::CONTEXT_WINDOW_EXCEEDED {
-                    failure.message =
-                        format!("{OVERFLOW_ADVICE} The provider said: {}", failure.message);
-                }
-                return Ok(Next::End(TurnEnd::Error(failure)));
-            };
-            self.commit().await?;
-            let cancel = self.cancel.clone();
-            if self.serving(cancel.run_until_cancelled(tokio::time::sleep(delay))).await?.is_none()
-            {
-                return Ok(Next::End(self.stopped()));
-            }
-            retries.start(self.recorder.journal());
-        }
-    }
-
-    async fn attempt(
-        &mut self,
-        models: &Arc<Models>,
-        request: Request,
-    ) -> Result<Vec<Record>, ApiError> {
-        let models = models.clone();
-        let opening = async move { models.chain.open(request).await };
-        let started =
-            self.recorder.record(opening, self.agents.timeouts.attempt, self.cancel.clone()).await;
-        let mut attempt = self.answer_commands(started)?;
-        match self.serving(attempt.finished()).await {
-            Ok(stream) => stream,
-            // The attempt must have stopped before viewers are told that it is abandoned.
-            Err(error) => {
-                self.cancel.cancel();
-                attempt.finished().await.ok();
-                Err(error)
-            }
-        }
-    }
-
-    fn settle(
-        &mut self,
-        plan: &Plan,
-        stream: &[Record],
-        trials: &mut Trials,
-    ) -> Result<Next, Failure> {
-        // Assembling from the records gives the same message as doing so live, at no cost a token.
-        let assembler = assemble(stream);
-        let Request { provider, model, .. } = &plan.request;
-        let answer =
-            |blocks, replay_state| Message::assistant(blocks, provider, model, replay_state);
-        let (message, next) = match assembler.finish() {
-            None => {
-                let end = self.stopped();
-                // Only what the user chose to stop becomes history. A shutdown cuts an answer.
-                let visible = assembler.visible_blocks();
-                let is_kept = end == TurnEnd::Cancelled && !visible.is_empty();
-                (is_kept.then(|| answer(visible, None)), Ok(Next::End(end)))
-            }
-            Some(FinishReason::Error { failure } | FinishReason::Aborted { failure }) => {
-                (None, Err(Failure::clone(failure)))
-            }
-            Some(reason) => {
-                let message = answer(assembler.blocks(), assembler.replay_state());
-                let next = match message.tool_calls().cloned().collect::<Vec<_>>() {
-                    _ if *reason == FinishReason::MaxTokens => Next::End(TurnEnd::MaxTokens),
-                    calls if calls.is_empty() => Next::End(TurnEnd::Completed),
-                    calls => Next::RunTools(calls),
-                };
-                (Some(message), Ok(next))
-            }
-        };
-        let was_stopped = assembler.finish().is_none();
-        let interrupted = was_stopped && message.is_some();
-        let usage = assembler.usage().filter(|_| message.is_some());
-        if let Some(message) = &message {
-            let journal = self.recorder.journal();
-            trials.log(journal);
-            fit::tell_of_truncation(plan, journal, usage);
-            if let Some(word) = message.source.replay_state.as_ref().and_then(unknown_word) {
-                let told = format!(
-                    "The provider ended this answer with {word:?}, so it may not be whole."
-                );
-                fit::write_notice(journal, "UNKNOWN_FINISH", told, None);
-            }
-        }
-        self.recorder.settle(&Settled { message: message.as_ref(), interrupted, usage, stream });
-        let outcome = AttemptOutcome::of(message.is_some(), was_stopped).name();
-        self.agents.hub.metrics.attempts.get_or_create(&[("outcome", outcome)]).inc();
-        next
     }
 }

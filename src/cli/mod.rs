@@ -9,6 +9,7 @@ mod manage;
 mod replay;
 mod serve;
 mod show;
+mod signals;
 mod stats;
 mod terminal;
 mod verify;
@@ -42,7 +43,7 @@ async fn run(global: &Global, command: Command) -> anyhow::Result<()> {
         Command::Serve(args) => serve::run(global, args, out).await,
         Command::Chat(args) => chat::run(global, args, out).await,
         Command::List { limit } => manage::list(global, limit, out).await,
-        Command::Show { id } => show::run(global, &id, out).await,
+        Command::Show { id, all } => show::run(global, &id, all, out).await,
         Command::Stats { id } => stats::run(global, id.as_deref(), out).await,
         Command::Replay(args) => replay::run(global, args, out).await,
         Command::Export(args) => export::run(global, args).await,

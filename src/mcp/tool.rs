@@ -43,11 +43,17 @@ impl McpTool {
     }
 
     /// Sends the call once, and returns its content and whether that reports an error.
-    pub async fn call(&self, arguments: Map<String, Value>) -> Result<(Content, bool), String> {
+    pub async fn call(
+        &self,
+        arguments: Map<String, Value>,
+        meta: Map<String, Value>,
+    ) -> Result<(Content, bool), String> {
         const DOWN: &str = "its MCP server is unavailable";
         let server = self.server.upgrade().ok_or(DOWN)?;
         let connection = server.connection().await.ok_or(DOWN)?;
-        let request = CallToolRequestParams::new(self.name.tool.clone()).with_arguments(arguments);
+        let mut request =
+            CallToolRequestParams::new(self.name.tool.clone()).with_arguments(arguments);
+        request.meta = serde_json::from_value(meta.into()).ok();
         let result = connection.call_tool(request).await.map_err(|error| {
             // The tool, or the whole server, may have gone.
             server.refresh();

@@ -87,7 +87,9 @@ impl Backend {
                 if matches!(access, Access::Write) {
                     store.close_abandoned_turns();
                 }
-                Self::Local(Service::without_providers(store))
+                let service = Service::without_providers(store);
+                service.ops.agents.carry_turns_over();
+                Self::Local(service)
             }
             Found::Server(address) => Self::Remote(Client::new(address)?),
         })

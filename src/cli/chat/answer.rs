@@ -65,7 +65,12 @@ pub async fn stream(
     client
         .call_as(
             Some(&turn.rpc_id),
-            Prompt { session_id: session_id.to_owned(), content, mode: None, client_time_zone },
+            Prompt {
+                session_id: session_id.to_owned(),
+                content,
+                client_time_zone,
+                ..Prompt::default()
+            },
         )
         .await?;
     // The socket is read during a question too, or the server would take it for dead.
@@ -207,12 +212,18 @@ impl Turn<'_> {
         let session_id = self.session_id.clone();
         let outcome = match decision {
             Decision::Approve { call_id, approved } => {
-                self.client.call(Approve { session_id, call_id, approved }).await
+                self.client.call(Approve { session_id, call_id, approved, wait: None }).await
             }
             Decision::GiveUp { call_id } => {
                 let content = vec![ContentPart::Text { text: NO_RESULT.to_owned() }];
                 self.client
-                    .call(ToolResult { session_id, call_id, content, is_error: Some(true) })
+                    .call(ToolResult {
+                        session_id,
+                        call_id,
+                        content,
+                        is_error: Some(true),
+                        wait: None,
+                    })
                     .await
             }
             Decision::KeepWaiting => {

@@ -18,7 +18,7 @@ use rustyline::error::ReadlineError;
 use self::connection::Connection;
 use super::args::{Chat, Global};
 use super::backend::Backend;
-use super::serve::stop_signal;
+use super::signals::stop_signal;
 use super::terminal::{Terminal, note};
 use crate::agent::SettingsChange;
 use crate::client::Client;
@@ -138,12 +138,18 @@ impl Session<'_> {
         let id = match &self.id {
             Some(id) if change == self.applied => id.clone(),
             Some(id) => {
-                client.call(Configure { session_id: id.clone(), change: change.clone() }).await?;
+                client
+                    .call(Configure {
+                        session_id: id.clone(),
+                        metadata: None,
+                        change: change.clone(),
+                    })
+                    .await?;
                 id.clone()
             }
             None => {
                 let settings = Settings::default().changed_by(change.clone())?;
-                let id = client.call(Create { session_id: None, settings }).await?.session_id;
+                let id = client.call(Create { settings, ..Create::default() }).await?.session_id;
                 note(format_args!("session {id}"));
                 id
             }
