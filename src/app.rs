@@ -16,6 +16,7 @@ use crate::redact::Redactor;
 use crate::session::Hub;
 use crate::shared_store::SharedStore;
 use crate::threads::TokenRuntimes;
+use crate::users::{Caller, Users};
 
 pub struct Service {
     pub(crate) ops: Arc<Operations>,
@@ -65,7 +66,14 @@ impl Service {
 
     /// Runs a method in this process.
     pub async fn call<M: Method>(&self, method: M) -> Result<M::Value, ApiError> {
-        method.run(Context { ops: self.ops.clone(), rpc_id: None }).await
+        method
+            .run(Context {
+                ops: self.ops.clone(),
+                caller: Caller::Operator,
+                rpc_id: None,
+                payload_memory: None,
+            })
+            .await
     }
 
     /// Closes the turns that were cut when the service last stopped, and starts the prompts that
@@ -95,5 +103,6 @@ fn operations(
     let agents =
         Agents::new(hub.clone(), providers.clone(), models, config.limits, config.timeouts);
     let owner_key = uuid::Uuid::new_v4().to_string();
-    Arc::new(Operations { store, hub, agents, providers, mcp, metrics, owner_key })
+    let users = Arc::new(Users::new(store.clone(), config.limits));
+    Arc::new(Operations { store, hub, agents, providers, mcp, users, metrics, owner_key })
 }

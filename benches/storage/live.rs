@@ -86,7 +86,7 @@ async fn converse(client: &Client, id: &str, messages: &[Arc<Message>]) -> anyho
     });
     let tools = Some(Vec::from_iter(tools)).filter(|tools| !tools.is_empty());
     let settings = Settings { tools, ..Settings::default() };
-    client.call(Create { session_id: Some(id.to_owned()), settings }).await?;
+    client.call(Create { session_id: Some(id.to_owned()), settings, ..Create::default() }).await?;
     let mut socket = client.follow(id).await?;
     socket.next().await?;
     for prompt in messages.iter().filter(|message| message.is_prompt()) {
@@ -111,6 +111,7 @@ async fn converse(client: &Client, id: &str, messages: &[Arc<Message>]) -> anyho
                 let content = result.map(|result| content(result)).unwrap_or_default();
                 client
                     .call(ToolResult {
+                        wait: None,
                         session_id: id.to_owned(),
                         call_id: call_id.to_owned(),
                         content,

@@ -1,11 +1,13 @@
 //! Taking part in a conversation.
 
+use dsh_storage::codec::Streams;
 use dsh_storage::model::Message;
+use dsh_storage::view::Event;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{ContentPart, Context, Method, Mode, Waiting};
-use crate::agent::Action;
+use super::{ContentPart, Context, Method, Mode, Prompted, Scope, Waiting};
+use crate::agent::{self, Action, Receipt, Target};
 use crate::content::Content;
 use crate::session::frames::waiting_prompts;
 use crate::{ApiError, ErrorCode};
@@ -18,12 +20,24 @@ pub struct Accepted {
 
 impl Context {
     pub(super) async fn act(&self, session_id: &str, action: Action) -> Result<Accepted, ApiError> {
-        self.ops.agents.act(session_id, action).await.map(|()| Accepted { accepted: true })
+        self.submit(session_id, action).await.map(|_| Accepted { accepted: true })
+    }
+
+    pub(super) async fn submit(
+        &self,
+        session_id: &str,
+        action: Action,
+    ) -> Result<Receipt, ApiError> {
+        // The holder checks again. This keeps a stranger from making it load the session.
+        if self.caller.token().is_some() {
+            self.caller.session(&self.ops.store, session_id)?;
+        }
+        self.ops.agents.act(self.caller.clone(), session_id, action).await
     }
 }
 
 /// Images take milliseconds to decode and hash, which streams on this thread must not wait for.
-async fn checked(
+pub(super) async fn checked(
     parts: Vec<ContentPart>,
     check: fn(Vec<ContentPart>) -> Result<Content, ApiError>,
 ) -> Result<Content, ApiError> {
@@ -33,7 +47,7 @@ async fn checked(
     tokio::task::spawn_blocking(move || check(parts)).await?
 }
 
-/// Sends a prompt. The answer comes on `events.mux`. Repeated with the same `rpcId`, it runs once.
+/// Sends a prompt. The answer comes on `events.mux`, or with `wait` here. Repeated with the same `rpcId`, it runs once.
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Prompt {
@@ -42,13 +56,17 @@ pub struct Prompt {
     pub mode: Option<Mode>,
     /// An IANA name, such as `Asia/Shanghai`. It is kept with the prompt.
     pub client_time_zone: Option<String>,
+    /// Answer only once the turn has ended, or waits for a client.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<bool>,
 }
 
 impl Method for Prompt {
     const NAME: &str = "session.prompt";
-    type Value = Accepted;
+    const SCOPE: Scope = Scope::Write;
+    type Value = Prompted;
 
-    async fn run(self, context: Context) -> Result<Accepted, ApiError> {
+    async fn run(self, context: Context) -> Result<Prompted, ApiError> {
         if let Some(zone) = self
             .client_time_zone
             .as_ref()
@@ -62,12 +80,79 @@ impl Method for Prompt {
         let mut message = Box::new(Message::user(blocks));
         (message.source.rpc_id, message.source.client_time_zone) =
             (context.rpc_id.clone(), self.client_time_zone);
-        context
-            .act(
-                &self.session_id,
-                Action::Prompt { message, attachments, mode: self.mode.unwrap_or_default() },
-            )
-            .await
+        let action = Action::Prompt { message, attachments, mode: self.mode.unwrap_or_default() };
+        context.prompt(self.session_id, action, self.wait).await
+    }
+}
+
+/// Regenerates, edits or tries again, in a new turn. What it takes back stays in the log.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schema(as = RetryTurn)]
+pub struct Retry {
+    pub session_id: String,
+    /// A prompt to go back to, or an answer whose step is to run again. The last step unless given.
+    pub seq: Option<u64>,
+    /// Takes the place of that prompt's content.
+    pub content: Option<Vec<ContentPart>>,
+    /// Answer only once the turn has ended, or waits for a client.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<bool>,
+}
+
+impl Method for Retry {
+    const NAME: &str = "session.retry";
+    const SCOPE: Scope = Scope::Write;
+    type Value = Prompted;
+
+    async fn run(self, context: Context) -> Result<Prompted, ApiError> {
+        let (id, caller, seq) = (self.session_id.clone(), context.caller.clone(), self.seq);
+        let event = context.ops.store.read(move |store| {
+            let (session, mut found) = (caller.session(store, &id)?, None);
+            if let Some(seq) = seq {
+                session.entries(seq..seq.saturating_add(1), Streams::Omit, |it| {
+                    found = Some(it.event)
+                })?;
+            }
+            Ok(found)
+        });
+        let bad = |message: &str| Err(ErrorCode::BadRequest.because(message));
+        let target = match (seq, event.await?, self.content) {
+            (Some(seq), Some(Event::UserMessage(user)), content) if user.0.is_prompt() => {
+                match content {
+                    Some(parts) => {
+                        Target::Prompt(seq, Some(checked(parts, Content::of_prompt).await?))
+                    }
+                    None => Target::Prompt(seq, None),
+                }
+            }
+            (_, _, Some(_)) => {
+                return bad("content needs the seq of a prompt's user/message event");
+            }
+            (None, ..) => Target::LastStep,
+            (Some(seq), Some(Event::AssistantMessage(_)), _) => Target::Answer(seq),
+            (Some(seq), Some(Event::AssistantAttempt(_)), _) => Target::FailedAttempt(seq),
+            _ => return bad("seq must be that of a prompt's user/message event, or of an answer"),
+        };
+        let retry = agent::Retry { target, rpc_id: context.rpc_id.clone() };
+        context.prompt(self.session_id, Action::Retry(retry), self.wait).await
+    }
+}
+
+/// Has the model summarise all but the last turn, and answers once the summary is on disk.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Summarise {
+    pub session_id: String,
+}
+
+impl Method for Summarise {
+    const NAME: &str = "session.summarise";
+    const SCOPE: Scope = Scope::Operator;
+    type Value = Accepted;
+
+    async fn run(self, context: Context) -> Result<Accepted, ApiError> {
+        context.act(&self.session_id, Action::Summarise).await
     }
 }
 
@@ -82,6 +167,7 @@ pub struct Cancel {
 
 impl Method for Cancel {
     const NAME: &str = "session.cancel";
+    const SCOPE: Scope = Scope::Write;
     type Value = Accepted;
 
     async fn run(self, context: Context) -> Result<Accepted, ApiError> {
@@ -97,18 +183,21 @@ pub struct ToolResult {
     pub call_id: String,
     pub content: Vec<ContentPart>,
     pub is_error: Option<bool>,
+    /// Answer only once the turn has ended, or waits for a client.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<bool>,
 }
 
 impl Method for ToolResult {
     const NAME: &str = "session.toolResult";
-    type Value = Accepted;
+    const SCOPE: Scope = Scope::Write;
+    type Value = Prompted;
 
-    async fn run(self, context: Context) -> Result<Accepted, ApiError> {
+    async fn run(self, context: Context) -> Result<Prompted, ApiError> {
         let (content, is_error) =
             (checked(self.content, Content::of_result).await?, self.is_error == Some(true));
-        context
-            .act(&self.session_id, Action::ToolResult { call_id: self.call_id, content, is_error })
-            .await
+        let action = Action::ToolResult { call_id: self.call_id, content, is_error };
+        context.prompt(self.session_id, action, self.wait).await
     }
 }
 
@@ -119,19 +208,19 @@ pub struct Approve {
     pub session_id: String,
     pub call_id: String,
     pub approved: bool,
+    /// Answer only once the turn has ended, or waits for a client.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<bool>,
 }
 
 impl Method for Approve {
     const NAME: &str = "session.approve";
-    type Value = Accepted;
+    const SCOPE: Scope = Scope::Write;
+    type Value = Prompted;
 
-    async fn run(self, context: Context) -> Result<Accepted, ApiError> {
-        context
-            .act(
-                &self.session_id,
-                Action::Approve { call_id: self.call_id, approved: self.approved },
-            )
-            .await
+    async fn run(self, context: Context) -> Result<Prompted, ApiError> {
+        let action = Action::Approve { call_id: self.call_id, approved: self.approved };
+        context.prompt(self.session_id, action, self.wait).await
     }
 }
 
@@ -144,17 +233,18 @@ pub struct Pending {
 
 impl Method for Pending {
     const NAME: &str = "session.pending";
+    const SCOPE: Scope = Scope::Read;
     const NEEDS_CALLER: bool = true;
     type Value = Waiting;
 
-    async fn run(self, Context { ops, .. }: Context) -> Result<Waiting, ApiError> {
+    async fn run(self, Context { ops, caller, .. }: Context) -> Result<Waiting, ApiError> {
         if let Some(waiting) = ops.hub.waiting(&self.session_id) {
+            caller.session(&ops.store, &self.session_id)?;
             return Ok(waiting);
         }
         let outline = move |store: &dsh_storage::Store| {
-            store
-                .session(&self.session_id)
-                .and_then(|session| session.outline_at(session.info().events))
+            let session = caller.session(store, &self.session_id)?;
+            session.outline_at(session.info().events)
         };
         let state = ops.store.read(outline).await?;
         Ok(Waiting { calls: Vec::new(), prompts: waiting_prompts(&state) })
@@ -172,6 +262,7 @@ pub struct Withdraw {
 
 impl Method for Withdraw {
     const NAME: &str = "session.withdraw";
+    const SCOPE: Scope = Scope::Write;
     type Value = Accepted;
 
     async fn run(self, context: Context) -> Result<Accepted, ApiError> {

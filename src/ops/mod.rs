@@ -1,12 +1,17 @@
 //! The methods. Each is a payload type, which the server, the command line and the OpenAPI document
 //! all use; its doc comment is its description there.
 
+mod answers;
 mod converse;
+mod create;
 mod markdown;
 mod read;
+mod retention;
 mod sessions;
 mod system;
 mod transfer;
+mod usage;
+mod users;
 
 use std::sync::Arc;
 
@@ -14,11 +19,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use utoipa::ToSchema;
 
+pub use answers::{Answer, Prompted};
 pub use converse::*;
+pub use create::*;
 pub use read::*;
 pub use sessions::*;
 pub use system::*;
 pub use transfer::Imported;
+pub use usage::*;
+pub use users::*;
 
 pub use markdown::Rendered;
 
@@ -31,6 +40,8 @@ use crate::provider::Providers as ProviderRegistry;
 use crate::session::Hub;
 pub use crate::session::frames::{Mode, Needs, Waiting, WaitingCall, WaitingPrompt};
 use crate::shared_store::SharedStore;
+pub use crate::users::Scope;
+use crate::users::{Caller, Users};
 
 /// What the methods work on.
 pub(crate) struct Operations {
@@ -39,6 +50,7 @@ pub(crate) struct Operations {
     pub agents: Arc<Agents>,
     pub providers: Arc<ProviderRegistry>,
     pub mcp: McpServers,
+    pub users: Arc<Users>,
     pub metrics: Arc<Metrics>,
     /// Known only to those who can read the data directory; see `provider.lend`.
     pub owner_key: String,
@@ -47,11 +59,17 @@ pub(crate) struct Operations {
 /// One call's surroundings.
 pub struct Context {
     pub(crate) ops: Arc<Operations>,
+    pub(crate) caller: Caller,
     pub(crate) rpc_id: Option<String>,
+    /// Stands for the payload in a budget of memory. A method drops it before any long wait.
+    pub(crate) payload_memory: Option<Box<dyn Send + Sync>>,
 }
 
 pub trait Method: Serialize + DeserializeOwned + ToSchema + Send + 'static {
     const NAME: &str;
+    /// A method that users may call must find its session through [`Caller::session`], or act on it
+    /// through [`Context::act`].
+    const SCOPE: Scope;
     /// True if there is no point in starting the work once its caller has left. Any other method
     /// runs to its end, so that a client who hangs up cannot leave it half done.
     const NEEDS_CALLER: bool = false;
@@ -75,7 +93,8 @@ macro_rules! methods {
 
 methods! {
     Create, Configure, Get, List, Rename, Fork, Delete,
-    Prompt, Cancel, ToolResult, Approve, Pending, Withdraw,
+    Prompt, Retry, Summarise, Cancel, ToolResult, Approve, Pending, Withdraw,
     History, Replay, SessionStats,
+    CreateToken, RevokeTokens, EraseUser, ListUsage,
     ListProviders, LendProvider, StoreStats, Verify, Compact, RenderMarkdown,
 }

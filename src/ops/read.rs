@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::{Context, Method};
+use super::{Context, Method, Scope};
 use crate::{ApiError, limits};
 
 /// Gives a page of events, oldest first: the newest page, unless `afterSeq` is given.
@@ -55,13 +55,14 @@ pub struct HistoryItem {
 
 impl Method for History {
     const NAME: &str = "session.history";
+    const SCOPE: Scope = Scope::Read;
     const NEEDS_CALLER: bool = true;
     type Value = HistoryPage;
 
-    async fn run(self, Context { ops, .. }: Context) -> Result<HistoryPage, ApiError> {
+    async fn run(self, Context { ops, caller, .. }: Context) -> Result<HistoryPage, ApiError> {
         let streams = if self.streams == Some(true) { Streams::Include } else { Streams::Omit };
         let page = ops.store.read(move |store| {
-            let session = store.session(&self.session_id)?;
+            let session = caller.session(store, &self.session_id)?;
             let (before, max_bytes) = (self.before_seq, limits::PAGE_BYTES);
             let end = before.unwrap_or(u64::MAX).min(session.info().events);
             let page = match self.after_seq {
@@ -120,12 +121,15 @@ pub struct Replayed {
 
 impl Method for Replay {
     const NAME: &str = "session.replay";
+    const SCOPE: Scope = Scope::Read;
     const NEEDS_CALLER: bool = true;
     type Value = Replayed;
 
-    async fn run(self, Context { ops, .. }: Context) -> Result<Replayed, ApiError> {
-        let attempt =
-            ops.store.read(move |store| store.session(&self.session_id)?.attempt(self.seq)).await?;
+    async fn run(self, Context { ops, caller, .. }: Context) -> Result<Replayed, ApiError> {
+        let attempt = ops
+            .store
+            .read(move |store| caller.session(store, &self.session_id)?.attempt(self.seq))
+            .await?;
         Ok(Replayed { turn: attempt.at.turn, step: attempt.at.step, stream: attempt.stream })
     }
 }
@@ -154,12 +158,13 @@ pub struct SessionFigures {
 
 impl Method for SessionStats {
     const NAME: &str = "session.stats";
+    const SCOPE: Scope = Scope::Read;
     const NEEDS_CALLER: bool = true;
     type Value = SessionFigures;
 
-    async fn run(self, Context { ops, .. }: Context) -> Result<SessionFigures, ApiError> {
+    async fn run(self, Context { ops, caller, .. }: Context) -> Result<SessionFigures, ApiError> {
         let figures = ops.store.read(move |store| {
-            let session = store.session(&self.session_id)?;
+            let session = caller.session(store, &self.session_id)?;
             let (stats, storage) = match self.from_seq {
                 Some(seq) => (session.stats_from(seq)?, None),
                 None => session.stats().map(|(stats, usage)| (stats, Some(usage)))?,

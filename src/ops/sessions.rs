@@ -1,11 +1,14 @@
-//! Making, finding, changing and removing sessions.
+//! Finding, changing, forking and removing sessions.
 
-use dsh_storage::log::{Header, Version, short_id};
-use dsh_storage::{SessionInfo, limits::TITLE_CHARS, now_ms, store};
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+use dsh_storage::log::{Version, short_id};
+use dsh_storage::view::Labels;
+use dsh_storage::{SessionInfo, limits::TITLE_CHARS, store};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use super::{Accepted, Context, Method};
+use super::{Accepted, Context, Method, Scope};
 use crate::agent::{Action, Settings, SettingsChange};
 use crate::session::Hub;
 use crate::{ApiError, ErrorCode, limits};
@@ -37,6 +40,11 @@ pub struct Info {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub parent_session_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub user: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metadata: BTreeMap<String, String>,
     /// Its info cannot be read. It can still be deleted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub damaged: bool,
@@ -45,7 +53,16 @@ pub struct Info {
 impl Info {
     fn new(hub: &Hub, info: SessionInfo) -> Self {
         let SessionInfo {
-            id, version, parent, title, created_at, updated_at, events, damaged, ..
+            id,
+            version,
+            parent,
+            title,
+            created_at,
+            updated_at,
+            events,
+            damaged,
+            labels,
+            ..
         } = info;
         let (running, last_seq) = (hub.is_running(&id), events.cast_signed() - 1);
         Self {
@@ -58,34 +75,10 @@ impl Info {
             version,
             needs_fork: !damaged && !Version(version).is_current(),
             parent_session_id: parent,
+            user: labels.user,
+            metadata: labels.metadata,
             damaged,
         }
-    }
-}
-
-/// Creates an empty session.
-#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Create {
-    /// One is made up if this is absent.
-    pub session_id: Option<String>,
-    #[serde(flatten)]
-    pub settings: Settings,
-}
-
-impl Method for Create {
-    const NAME: &str = "session.create";
-    type Value = SessionId;
-
-    async fn run(self, Context { ops, .. }: Context) -> Result<SessionId, ApiError> {
-        let session_id = self.session_id.unwrap_or_else(short_id);
-        let settings = (self.settings != Settings::default())
-            .then(|| ops.agents.checked(&self.settings))
-            .transpose()?;
-        ops.store.create(Header::new(&session_id, now_ms()), settings).await?;
-        ops.hub.session_added(&session_id);
-        ops.mcp.refresh();
-        Ok(SessionId { session_id })
     }
 }
 
@@ -94,17 +87,32 @@ impl Method for Create {
 #[serde(rename_all = "camelCase")]
 pub struct Configure {
     pub session_id: String,
+    /// Replaces all of the session's metadata, at once.
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<BTreeMap<String, String>>,
     #[serde(flatten)]
     #[schema(value_type = Settings)]
     pub change: SettingsChange,
 }
 
+fn null_as_empty<'de, D: Deserializer<'de>>(
+    json: D,
+) -> Result<Option<BTreeMap<String, String>>, D::Error> {
+    Ok(Some(Option::deserialize(json)?.unwrap_or_default()))
+}
+
 impl Method for Configure {
     const NAME: &str = "session.configure";
+    const SCOPE: Scope = Scope::Operator;
     type Value = Accepted;
 
     async fn run(self, context: Context) -> Result<Accepted, ApiError> {
-        context.act(&self.session_id, Action::Configure(self.change)).await
+        context
+            .act(
+                &self.session_id,
+                Action::Configure { settings: self.change, metadata: self.metadata },
+            )
+            .await
     }
 }
 
@@ -124,13 +132,14 @@ pub struct Details {
 
 impl Method for Get {
     const NAME: &str = "session.get";
+    const SCOPE: Scope = Scope::Read;
     const NEEDS_CALLER: bool = true;
     type Value = Details;
 
-    async fn run(self, Context { ops, .. }: Context) -> Result<Details, ApiError> {
+    async fn run(self, Context { ops, caller, .. }: Context) -> Result<Details, ApiError> {
         let hub = ops.hub.clone();
         let details = ops.store.read(move |store| {
-            let session = store.session(&self.session_id)?;
+            let session = caller.session(store, &self.session_id)?;
             let settings = match Settings::stored(session.settings()?.as_deref()) {
                 Some(settings) => settings,
                 None => Settings::logged(&session.outline_at(session.info().events)?),
@@ -153,6 +162,10 @@ pub struct List {
     pub query: Option<String>,
     /// Only sessions whose id starts with this, in order of id.
     pub id_prefix: Option<String>,
+    /// Only this user's sessions.
+    pub user: Option<String>,
+    /// Only sessions that have all of these entries.
+    pub metadata: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -166,20 +179,33 @@ pub struct Listing {
 
 impl Method for List {
     const NAME: &str = "session.list";
+    const SCOPE: Scope = Scope::Read;
     const NEEDS_CALLER: bool = true;
     type Value = Listing;
 
-    async fn run(self, Context { ops, .. }: Context) -> Result<Listing, ApiError> {
+    async fn run(self, Context { ops, caller, .. }: Context) -> Result<Listing, ApiError> {
         let limit = self.limit.unwrap_or(100).clamp(1, limits::LIST_ITEMS);
-        let searches = self.query.is_some();
+        let mut labels = Labels { user: self.user, metadata: self.metadata.unwrap_or_default() };
+        labels.check().map_err(|cause| ErrorCode::BadRequest.because(cause))?;
+        let searches = self.query.is_some() || !labels.metadata.is_empty();
+        let mut id_prefix = self.id_prefix;
+        match caller.token().map(|token| (token.user(), &token.grant.session)) {
+            Some((_, Some(only))) => drop(id_prefix.get_or_insert_with(|| only.id.clone())),
+            Some((user, None)) => drop(labels.user.get_or_insert_with(|| user.to_owned())),
+            None => {}
+        }
         let list = move |store: &store::Store| {
             let (cursor, query) =
                 (self.cursor.as_deref(), self.query.unwrap_or_default().to_lowercase());
             let holds = |text: &String| query.is_empty() || text.to_lowercase().contains(&query);
-            let wanted = |info: &SessionInfo| info.title.iter().chain([&info.id]).any(holds);
-            match &self.id_prefix {
+            let wanted = |info: &SessionInfo| {
+                caller.reaches_info(Some(info))
+                    && info.labels.includes(&labels)
+                    && info.title.iter().chain([&info.id]).any(holds)
+            };
+            match &id_prefix {
                 Some(prefix) => store.list_starting_with(prefix, cursor, limit, wanted),
-                None => store.list_where(cursor, limit, wanted),
+                None => store.list_labelled(&labels, cursor, limit, wanted),
             }
         };
         let store::Listing { sessions, next_cursor } =
@@ -202,16 +228,22 @@ pub struct Rename {
 
 impl Method for Rename {
     const NAME: &str = "session.rename";
+    const SCOPE: Scope = Scope::Write;
     type Value = Accepted;
 
     async fn run(self, context: Context) -> Result<Accepted, ApiError> {
-        let title = self.title.split_whitespace().collect::<Vec<_>>().join(" ");
-        if !(1..=TITLE_CHARS).contains(&title.chars().count()) {
-            return Err(ErrorCode::BadRequest
-                .because(format!("a title must be 1 to {TITLE_CHARS} characters long")));
-        }
+        let title = checked_title(&self.title)?;
         context.act(&self.session_id, Action::Rename { title }).await
     }
+}
+
+pub(super) fn checked_title(title: &str) -> Result<String, ApiError> {
+    let title = title.split_whitespace().collect::<Vec<_>>().join(" ");
+    if !(1..=TITLE_CHARS).contains(&title.chars().count()) {
+        return Err(ErrorCode::BadRequest
+            .because(format!("a title must be 1 to {TITLE_CHARS} characters long")));
+    }
+    Ok(title)
 }
 
 /// Starts a new session from this one's events, sharing their storage.
@@ -225,16 +257,20 @@ pub struct Fork {
 
 impl Method for Fork {
     const NAME: &str = "session.fork";
+    const SCOPE: Scope = Scope::Write;
     type Value = SessionId;
 
-    async fn run(self, Context { ops, .. }: Context) -> Result<SessionId, ApiError> {
-        let id = short_id();
-        let session_id = ops
-            .store
-            .read(move |store| store.fork(&self.session_id, self.at_seq, &id).map(|()| id))
-            .await?;
-        ops.hub.session_added(&session_id);
-        Ok(SessionId { session_id })
+    async fn run(self, context: Context) -> Result<SessionId, ApiError> {
+        let (caller, id) = (context.caller.clone(), short_id());
+        let fork = move |store: &store::Store| {
+            let parent = caller.session(store, &self.session_id)?;
+            if !caller.reaches(&id, parent.info().labels.user.as_deref()) {
+                return Ok(None);
+            }
+            store.fork_session(&parent, self.at_seq, &id).map(|()| Some(id))
+        };
+        let unreachable = || ErrorCode::Forbidden.because("a token for one session cannot fork it");
+        context.announce(context.ops.store.read(fork).await?.ok_or_else(unreachable)?).await
     }
 }
 
@@ -247,6 +283,7 @@ pub struct Delete {
 
 impl Method for Delete {
     const NAME: &str = "session.delete";
+    const SCOPE: Scope = Scope::Write;
     type Value = Accepted;
 
     async fn run(self, context: Context) -> Result<Accepted, ApiError> {

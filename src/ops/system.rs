@@ -9,7 +9,7 @@ use subtle::ConstantTimeEq;
 use utoipa::ToSchema;
 
 use super::markdown::{self, Rendered};
-use super::{Context, Method};
+use super::{Context, Method, Scope};
 use crate::config::ProviderConfig;
 use crate::provider::{Protocol, Provider};
 use crate::{ApiError, ErrorCode};
@@ -38,6 +38,7 @@ pub struct ProviderInfo {
 
 impl Method for ListProviders {
     const NAME: &str = "provider.list";
+    const SCOPE: Scope = Scope::Operator;
     type Value = Providers;
 
     async fn run(self, Context { ops, .. }: Context) -> Result<Providers, ApiError> {
@@ -85,6 +86,7 @@ pub struct Lent {
 
 impl Method for LendProvider {
     const NAME: &str = "provider.lend";
+    const SCOPE: Scope = Scope::Operator;
     type Value = Lent;
 
     async fn run(self, Context { ops, .. }: Context) -> Result<Lent, ApiError> {
@@ -126,6 +128,7 @@ pub struct StoreFigures(pub store::StoreStats);
 
 impl Method for StoreStats {
     const NAME: &str = "store.stats";
+    const SCOPE: Scope = Scope::Operator;
     const NEEDS_CALLER: bool = true;
     type Value = StoreFigures;
 
@@ -144,6 +147,7 @@ pub struct Verified(pub store::Verification);
 
 impl Method for Verify {
     const NAME: &str = "store.verify";
+    const SCOPE: Scope = Scope::Operator;
     const NEEDS_CALLER: bool = true;
     type Value = Verified;
 
@@ -166,6 +170,7 @@ pub struct Compacted(pub store::Compaction);
 
 impl Method for Compact {
     const NAME: &str = "store.compact";
+    const SCOPE: Scope = Scope::Operator;
     const NEEDS_CALLER: bool = true;
     type Value = Compacted;
 
@@ -192,6 +197,7 @@ pub struct Documents {
 
 impl Method for RenderMarkdown {
     const NAME: &str = "markdown.render";
+    const SCOPE: Scope = Scope::Operator;
     const NEEDS_CALLER: bool = true;
     type Value = Documents;
 

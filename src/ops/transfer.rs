@@ -8,11 +8,13 @@ use dsh_storage::interchange::{
     EarlierParent, ExportError, Exporter, Format, ImportOptions, Importer, Item, LeftOut, Outcome,
     Reason, Selection, Status,
 };
-use dsh_storage::{ContentId, json};
+use dsh_storage::view::Label;
+use dsh_storage::{ContentId, Store, StoreError, json};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Accepted, Operations};
+use crate::users::Caller;
 use crate::{ApiError, ErrorCode};
 
 /// The reply to an import lists outcomes until it is this large, and counts the rest.
@@ -97,10 +99,17 @@ impl Operations {
         reply.finish(source)
     }
 
-    pub async fn attachment(&self, id: &str) -> Result<Vec<u8>, ApiError> {
+    pub async fn attachment(&self, caller: Caller, id: &str) -> Result<Vec<u8>, ApiError> {
         let missing = || ErrorCode::NotFound.because("there is no such attachment");
         let id = ContentId::parse(id).ok_or_else(missing)?;
-        self.store.read(move |store| store.public_attachment(id)).await?.ok_or_else(missing)
+        let read = move |store: &Store| {
+            if reaches_attachment(store, &caller, id)? {
+                store.public_attachment(id)
+            } else {
+                Ok(None)
+            }
+        };
+        self.store.read(read).await?.ok_or_else(missing)
     }
 
     /// Takes the bytes of an attachment that a stored log names.
@@ -108,6 +117,17 @@ impl Operations {
         self.store.blocking(move |store| store.supply_attachment(&content)).await?;
         Ok(Accepted { accepted: true })
     }
+}
+
+/// Whether one of the caller's sessions names it.
+fn reaches_attachment(store: &Store, caller: &Caller, id: ContentId) -> Result<bool, StoreError> {
+    let Some(token) = caller.token() else { return Ok(true) };
+    let sessions = match &token.grant.session {
+        Some(only) => vec![only.id.clone()],
+        None => store.labelled(Label::User(token.user()))?,
+    };
+    let names_it = |session: &String| caller.session(store, session)?.names_attachment(id);
+    Ok(sessions.iter().any(|session| names_it(session) == Ok(true)))
 }
 
 fn refusal(left_out: &LeftOut) -> ApiError {

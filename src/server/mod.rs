@@ -15,7 +15,7 @@ use anyhow::{Context, ensure};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 pub use self::address::Address;
 use self::connections::Connections;
@@ -40,6 +40,7 @@ pub struct Server {
     accepting: JoinHandle<()>,
     /// Writes the files that the disk had no room for at the start.
     writing: JoinHandle<()>,
+    _retention: Option<AbortOnDropHandle<()>>,
 }
 
 impl Server {
@@ -106,7 +107,12 @@ impl Server {
         let writing = private_files::write_when_possible(data_dir, files);
 
         let (closing, sockets) = (CancellationToken::new(), TaskTracker::new());
-        let gate = Gate::new(&address.token, bound, service.config.access.clone());
+        let gate = Gate::new(
+            &address.token,
+            service.ops.users.clone(),
+            bound,
+            service.config.access.clone(),
+        );
         let router = http::router(
             service.ops.clone(),
             &service.config,
@@ -116,8 +122,12 @@ impl Server {
         );
         let connections = Connections { router, gate, closing: closing.clone() };
         let accepting = tokio::spawn(connections.accept(listener));
+        let days = service.config.retention.days.filter(|_| !is_temporary);
+        let _retention = days.map(|days| {
+            AbortOnDropHandle::new(tokio::spawn(service.ops.clone().enforce_retention(days)))
+        });
         let data_dir = data_dir.to_owned();
-        Ok(Self { service, address, data_dir, closing, sockets, accepting, writing })
+        Ok(Self { service, address, data_dir, closing, sockets, accepting, writing, _retention })
     }
 
     pub fn address(&self) -> &Address {
