@@ -3,17 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::{Path, Request, State};
 use axum::routing::post;
 use futures_util::FutureExt;
 use serde_json::value::to_raw_value;
 use utoipa_axum::router::OpenApiRouter;
 
-use super::bodies::BodyMemory;
 use super::rpc::{self, Prepare, Prepared};
 use super::{Api, Shared};
 use crate::ErrorCode;
 use crate::ops::{self, Context, Method, Visitor};
+use crate::users::Caller;
 
 /// Methods are described only when the document is asked for, since that takes milliseconds.
 pub(super) fn method_route() -> OpenApiRouter<Arc<Api>> {
@@ -22,9 +23,12 @@ pub(super) fn method_route() -> OpenApiRouter<Arc<Api>> {
     let Methods(methods) = methods;
     let methods = Arc::new(methods);
     // An unknown method's envelope is still read, so that the refusal can echo its `rpcId`.
-    let handler = move |State(api): Shared, Path(name): Path<String>, request: Request| {
+    let handler = move |State(api): Shared,
+                        Extension(caller): Extension<Caller>,
+                        Path(name): Path<String>,
+                        request: Request| {
         let prepare = methods.get(name.as_str()).copied();
-        rpc::call(api, name, prepare, request)
+        rpc::call(api, caller, name, prepare, request)
     };
     OpenApiRouter::default().route("/api/{method}", post(handler))
 }
@@ -38,12 +42,13 @@ impl Visitor for Methods {
     }
 }
 
-/// `memory` stands for the payload, and is held for as long as the method runs.
-fn prepare<M: Method>(payload: &str, context: Context, memory: BodyMemory) -> Prepared {
-    let method: Result<M, _> = serde_json::from_str(payload)
-        .map_err(|error| ErrorCode::BadRequest.because(format!("in the payload: {error}")));
+fn prepare<M: Method>(payload: &str, context: Context) -> Prepared {
+    let method: Result<M, _> = context.caller.check(M::SCOPE).and_then(|()| {
+        serde_json::from_str(payload)
+            .map_err(|error| ErrorCode::BadRequest.because(format!("in the payload: {error}")))
+    });
     let running = async move {
-        let (metrics, _memory) = (context.ops.metrics.clone(), memory);
+        let metrics = context.ops.metrics.clone();
         let value = async { method?.run(context).await }.await;
         let outcome = if value.is_ok() { "ok" } else { "error" };
         metrics.calls.get_or_create(&[("method", M::NAME), ("outcome", outcome)]).inc();

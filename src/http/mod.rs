@@ -3,9 +3,11 @@
 mod access;
 mod bodies;
 mod dispatch;
+mod events;
 mod openapi;
 mod outbox;
 mod page;
+mod patience;
 mod query;
 mod replies;
 mod rpc;
@@ -30,7 +32,8 @@ pub use rpc::{Envelope, Outcome};
 
 use crate::config::{Config, Limits, Timeouts};
 use crate::ops::Operations;
-use crate::{ErrorCode, limits};
+use crate::users::Caller;
+use crate::{ApiError, ErrorCode, limits};
 
 /// What every handler has.
 struct Api {
@@ -43,6 +46,17 @@ struct Api {
     socket_slots: Arc<Semaphore>,
     transfer_slots: Arc<Semaphore>,
     bodies: bodies::BodyBudget,
+}
+
+impl Api {
+    /// Counts a socket, or a response that is streamed like one, for as long as this is held.
+    fn socket_slot(&self, caller: &Caller) -> Result<impl Send + use<>, ApiError> {
+        let full = |_| {
+            ErrorCode::LimitReached
+                .because(format!("{} sockets are open already", self.limits.sockets))
+        };
+        Ok((caller.socket_slot()?, self.socket_slots.clone().try_acquire_owned().map_err(full)?))
+    }
 }
 
 type Shared = State<Arc<Api>>;
@@ -74,18 +88,22 @@ pub(crate) fn router(
 
 /// Every route of the API. All but that of the methods bring their own description.
 fn api_routes() -> OpenApiRouter<Arc<Api>> {
-    let with_large_replies = dispatch::method_route()
-        .routes(routes!(transfer::attachment, transfer::supply_attachment))
-        .layer(middleware::from_fn_with_state(Arc::default(), replies::within_budget));
-    with_large_replies
+    let for_users = dispatch::method_route()
+        .routes(routes!(transfer::attachment))
+        .layer(middleware::from_fn_with_state(Arc::default(), replies::within_budget))
         .routes(routes!(sockets::mux))
         .routes(routes!(sockets::host))
+        .routes(routes!(events::follow_session))
+        .routes(routes!(status::health));
+    let for_the_operator = OpenApiRouter::default()
+        .routes(routes!(transfer::supply_attachment))
         .routes(routes!(transfer::export))
         .routes(routes!(transfer::import))
         .routes(routes!(access::tickets::issue))
-        .routes(routes!(status::health))
         .routes(routes!(status::metrics))
         .routes(routes!(document))
+        .route_layer(middleware::from_fn(access::require_operator));
+    for_users.merge(for_the_operator)
 }
 
 /// Gives this document.

@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::bodies::{BodyMemory, SMALL_BYTES};
+use super::bodies::SMALL_BYTES;
 use super::{Api, query};
-use crate::ops::{Context, Operations};
+use crate::ops::Context;
+use crate::users::Caller;
 use crate::{ApiError, ErrorCode, limits};
 
 const RPC_ID_BYTES: usize = 256;
@@ -24,7 +25,7 @@ const MESSAGE_BYTES: usize = 4096;
 /// A call whose payload has been read. It starts when it is first polled, and gives JSON.
 pub(super) type Prepared = BoxFuture<'static, Result<Box<RawValue>, ApiError>>;
 /// Reads one method's payload.
-pub(super) type Prepare = fn(&str, Context, BodyMemory) -> Prepared;
+pub(super) type Prepare = fn(&str, Context) -> Prepared;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -84,6 +85,7 @@ impl IntoResponse for ApiError {
 /// `prepare` is `None` if there is no such method.
 pub(super) async fn call(
     api: Arc<Api>,
+    caller: Caller,
     method: String,
     prepare: Option<Prepare>,
     request: Request,
@@ -91,7 +93,13 @@ pub(super) async fn call(
     query::refuse_unknown(request.uri(), &[])?;
     let (body, memory) = api.read_body(request.into_body(), limits::BODY_BYTES).await?;
     let is_small = body.len() <= SMALL_BYTES;
-    let open = move || open_envelope(api.ops.clone(), &method, prepare, &body, memory);
+    let context = Context {
+        ops: api.ops.clone(),
+        caller,
+        rpc_id: None,
+        payload_memory: Some(Box::new(memory)),
+    };
+    let open = move || open_envelope(context, &method, prepare, &body);
     let (rpc_id, prepared) =
         if is_small { open() } else { tokio::task::spawn_blocking(open).await? }?;
     Ok(respond(rpc_id, async { prepared?.await }.await))
@@ -99,11 +107,10 @@ pub(super) async fn call(
 
 /// Gives the `rpcId` to echo, and the call or why it is refused.
 fn open_envelope(
-    ops: Arc<Operations>,
+    context: Context,
     method: &str,
     prepare: Option<Prepare>,
     body: &[u8],
-    memory: BodyMemory,
 ) -> Result<(Option<Value>, Result<Prepared, ApiError>), ApiError> {
     let bad = |message: String| ErrorCode::BadRequest.because(message);
     let body = str::from_utf8(body).map_err(|_| bad("the body is not UTF-8".to_owned()))?;
@@ -128,8 +135,8 @@ fn open_envelope(
             Err(ErrorCode::MethodNotFound.because(format!("there is no method {method:?}")))
         }
         (_, Some(prepare)) => {
-            let context = Context { ops, rpc_id: id_text.filter(|id| !id.is_empty()) };
-            Ok(prepare(call.payload.get(), context, memory))
+            let rpc_id = id_text.filter(|id| !id.is_empty());
+            Ok(prepare(call.payload.get(), Context { rpc_id, ..context }))
         }
     };
     Ok((call.rpc_id, prepared))

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
@@ -19,16 +20,16 @@ use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig
 use tokio_tungstenite::tungstenite::{self, Message};
 
 use super::outbox::{Outbox, Socket};
+use super::patience::{MISSED_HEARTBEATS, Patience};
 use super::{Api, Shared};
 use crate::session::frames::{self, ClientMessage, Frame, ListFrame, MuxFrame};
 use crate::session::{Delivery, PageSlot, Subscription, follow};
+use crate::users::Caller;
 use crate::{ApiError, ErrorCode, limits};
 
 /// The default, 128 KiB, is allocated and zeroed for every socket, and clients send little.
 const READ_BUFFER_BYTES: usize = 1 << 10;
 const WRITE_BUFFER_BYTES: usize = 32 << 10;
-/// A socket that stays silent or stuck for this many heartbeats is dead.
-const MISSED_HEARTBEATS: u32 = 4;
 
 /// What a socket's task can be woken by.
 enum Input {
@@ -36,6 +37,8 @@ enum Input {
     Received(Option<Result<Message, tungstenite::Error>>),
     Heartbeat,
     Closing,
+    /// The token has expired, or has been revoked.
+    Lapsed(ApiError),
 }
 
 type Source = BoxStream<'static, Input>;
@@ -44,34 +47,44 @@ type Source = BoxStream<'static, Input>;
 #[utoipa::path(get, path = "/api/events.mux", operation_id = "events.mux", responses(
     (status = 101, description = "The socket"),
 ))]
-pub(super) async fn mux(State(api): Shared, request: Request) -> Result<Response, ApiError> {
-    accept(api, request, None)
+pub(super) async fn mux(
+    State(api): Shared,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Result<Response, ApiError> {
+    accept(api, caller, request, None)
 }
 
 /// A WebSocket of changes to the list of sessions. It gives `ListFrame`s.
 #[utoipa::path(get, path = "/api/events.host", operation_id = "events.host", responses(
     (status = 101, description = "The socket"),
 ))]
-pub(super) async fn host(State(api): Shared, request: Request) -> Result<Response, ApiError> {
-    let news = stream::unfold(api.ops.hub.list_frames(), async |mut news| {
+pub(super) async fn host(
+    State(api): Shared,
+    Extension(caller): Extension<Caller>,
+    request: Request,
+) -> Result<Response, ApiError> {
+    let (present, later) = api.ops.hub.list_news();
+    let later = stream::unfold(later, async |mut later| Some((later.recv().await.ok(), later)));
+    let viewer = caller.clone();
+    let frames = stream::iter(present).map(Some).chain(later).filter_map(move |news| {
         // A client that has missed some must list the sessions again.
-        let frame = news.recv().await.unwrap_or_else(|_| ListFrame::Reset.encode());
-        Some((Input::Frames(Delivery::Frame(frame)), news))
+        let frame =
+            news.map_or_else(|| Some(ListFrame::Reset.encode()), |it| it.for_caller(&viewer));
+        std::future::ready(frame.map(|frame| Input::Frames(Delivery::Frame(frame))))
     });
-    accept(api, request, Some(news.boxed()))
+    accept(api, caller, request, Some(frames.boxed()))
 }
 
 fn accept(
     api: Arc<Api>,
+    caller: Caller,
     mut request: Request,
     list_news: Option<Source>,
 ) -> Result<Response, ApiError> {
     let response = create_response_with_body(&request, Body::empty)
         .map_err(|_| ErrorCode::BadRequest.because("this path is a WebSocket"))?;
-    let full = |_| {
-        ErrorCode::LimitReached.because(format!("{} sockets are open already", api.limits.sockets))
-    };
-    let slot = api.socket_slots.clone().try_acquire_owned().map_err(full)?;
+    let slot = api.socket_slot(&caller)?;
     let config = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
         .write_buffer_size(WRITE_BUFFER_BYTES)
@@ -83,7 +96,7 @@ fn accept(
         let _slot = slot;
         let connection = TokioIo::new(upgrade.await.ok()?);
         let socket = WebSocketStream::from_raw_socket(connection, Role::Server, Some(config)).await;
-        Viewer::new(&api, socket, list_news).serve().await
+        Viewer::new(&api, caller, socket, list_news).serve().await
     };
     tasks.spawn_on(viewing, &runtime);
     Ok(response)
@@ -100,6 +113,7 @@ fn close_for(error: &tungstenite::Error) -> (CloseCode, &'static str) {
 
 struct Viewer<'a> {
     api: &'a Api,
+    caller: Caller,
     outbox: Outbox<'a>,
     page_slot: PageSlot,
     /// Only those that were woken are polled, so a token costs nothing for the others.
@@ -109,19 +123,27 @@ struct Viewer<'a> {
 }
 
 impl<'a> Viewer<'a> {
-    fn new(api: &'a Api, socket: Socket, list_news: Option<Source>) -> Self {
+    fn new(api: &'a Api, caller: Caller, socket: Socket, list_news: Option<Source>) -> Self {
         let (period, (socket, received)) = (api.timeouts.heartbeat, socket.split());
         let received = received.map(Some).chain(stream::iter([None])).map(Input::Received);
         let heartbeats = stream::repeat(period).then(sleep).map(|()| Input::Heartbeat);
         let closing = api.closing.clone().cancelled_owned().map(|()| Input::Closing).into_stream();
         let subscriptions = list_news.is_none().then(HashMap::new);
-        let sources = [received.boxed(), heartbeats.boxed(), closing.boxed()]
+        let lapse = caller.clone().lapse().map(Input::Lapsed).into_stream();
+        let sources = [received.boxed(), heartbeats.boxed(), closing.boxed(), lapse.boxed()]
             .into_iter()
             .chain(list_news)
             .collect();
-        let (page_slot, patience) = (PageSlot::default(), period * MISSED_HEARTBEATS);
-        let outbox = Outbox::new(socket, patience, &api.ops.hub, page_slot.clone());
-        Self { api, outbox, page_slot, sources, subscriptions }
+        let (page_slot, longest) = (PageSlot::default(), period * MISSED_HEARTBEATS);
+        let patience = Patience { longest, hub: &api.ops.hub, page_slot: page_slot.clone() };
+        Self {
+            api,
+            caller,
+            outbox: Outbox::new(socket, patience),
+            page_slot,
+            sources,
+            subscriptions,
+        }
     }
 
     /// Ends, with nothing to report, when the socket does. It flushes once nothing else is ready.
@@ -161,6 +183,10 @@ impl<'a> Viewer<'a> {
                     self.send(Message::Text(MuxFrame::Heartbeat.encode())).await?;
                 }
                 Input::Closing => is_closing = true,
+                Input::Lapsed(error) => {
+                    self.send(Message::Text(frames::error(None, &error))).await?;
+                    return self.close(CloseCode::Policy, "the token is no longer good").await;
+                }
             }
             ready = poll_immediate(self.sources.next()).await.flatten();
         }
@@ -216,8 +242,13 @@ impl<'a> Viewer<'a> {
         let subscription =
             Subscription { session_id: session_id.clone(), after_seq, packed, streams };
         let (source, handle) = abortable(
-            follow(self.api.ops.hub.clone(), subscription, self.page_slot.clone())
-                .map(Input::Frames),
+            follow(
+                self.api.ops.hub.clone(),
+                self.caller.clone(),
+                subscription,
+                self.page_slot.clone(),
+            )
+            .map(Input::Frames),
         );
         // One that ends by itself gives up its place too.
         let ended = handle.clone();

@@ -12,20 +12,24 @@ use crate::ops::Operations;
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Health {
-    /// `ok` or `storage-unavailable`.
+    /// `ok`, `storage-unavailable` or `shutting-down`.
     status: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     message: Option<String>,
 }
 
-/// Says whether the store takes writes. It needs no token.
+/// Says whether the service takes prompts. It needs no token.
 #[utoipa::path(get, path = "/healthz", security(()), responses(
     (status = 200, description = "Healthy", body = Health),
-    (status = 503, description = "The store refuses writes", body = Health),
+    (status = 503, description = "The store refuses writes, or the service is stopping", body = Health),
 ))]
 pub(super) async fn health(State(api): Shared) -> (StatusCode, Json<Health>) {
     match api.ops.store.fault() {
+        None if api.ops.agents.is_draining() => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            Json(Health { status: "shutting-down", message: None }),
+        ),
         None => (StatusCode::OK, Json(Health { status: "ok", message: None })),
         Some(fault) => {
             let health = Health { status: "storage-unavailable", message: Some(fault.to_string()) };

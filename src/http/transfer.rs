@@ -3,6 +3,7 @@
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{Uri, Version, header};
@@ -22,6 +23,7 @@ use super::openapi::{Binary, Success};
 use super::rpc::respond;
 use super::{Api, Shared, query};
 use crate::ops::{Accepted, Imported};
+use crate::users::Caller;
 use crate::{ApiError, ErrorCode, images, limits};
 
 /// A transfer holds a thread, so one whose client has stalled this long is dropped.
@@ -250,9 +252,13 @@ struct AttachmentQuery {
         (inline(Binary) = "image/*"),
     ))),
 )]
-pub(super) async fn attachment(State(api): Shared, uri: Uri) -> Result<Response, ApiError> {
+pub(super) async fn attachment(
+    State(api): Shared,
+    Extension(caller): Extension<Caller>,
+    uri: Uri,
+) -> Result<Response, ApiError> {
     query::refuse_unknown(&uri, &query::names::<AttachmentQuery>())?;
-    let bytes = api.ops.attachment(&query::parse::<AttachmentQuery>(&uri)?.id).await?;
+    let bytes = api.ops.attachment(caller, &query::parse::<AttachmentQuery>(&uri)?.id).await?;
     // The type comes from the bytes, never from a log, so nothing is ever served as a page.
     let media_type = images::media_type(&bytes).unwrap_or("application/octet-stream");
     Ok(([(header::CONTENT_TYPE, media_type)], bytes).into_response())

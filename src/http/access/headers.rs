@@ -20,7 +20,13 @@ pub(super) fn cors(gate: Arc<Gate>) -> CorsLayer {
     CorsLayer::new()
         .allow_origin(listed)
         .allow_methods([Method::GET, Method::POST])
-        .allow_headers([header::AUTHORIZATION, header::CONTENT_TYPE])
+        // `EventSource` and the AI SDK add the last two.
+        .allow_headers([
+            header::AUTHORIZATION,
+            header::CONTENT_TYPE,
+            HeaderName::from_static("last-event-id"),
+            header::USER_AGENT,
+        ])
 }
 
 pub(super) fn add_security_headers(router: Router) -> Router {

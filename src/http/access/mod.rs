@@ -10,34 +10,40 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::Router;
 use axum::extract::{Query, Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, Uri, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
+use axum::{Extension, Router};
 use subtle::ConstantTimeEq;
 
 use self::tickets::Tickets;
 use super::page;
 use crate::config::Access;
+use crate::users::{Caller, Scope, Users};
 use crate::{ApiError, ErrorCode};
 
-/// A browser cannot set a header when it opens a page or a socket.
-const TAKE_TOKEN_IN_URL: [&str; 3] = ["/", "/api/events.mux", "/api/events.host"];
+/// A browser cannot set a header when it opens a page, a socket or an `EventSource`.
+const TAKE_TOKEN_IN_URL: [&str; 4] =
+    ["/", "/api/events.mux", "/api/events.host", "/api/session.events"];
+/// Nor when it shows an image. Such a URL gets copied, so only a user's token may be in it.
+const TAKES_USERS_TOKEN_IN_URL: &str = "/api/attachment";
 
 #[derive(Clone)]
 pub struct Gate {
     token: String,
+    users: Arc<Users>,
     tickets: Arc<Tickets>,
     on_loopback: bool,
     allowed: Access,
 }
 
 impl Gate {
-    pub fn new(token: &str, bound: SocketAddr, allowed: Access) -> Self {
+    pub fn new(token: &str, users: Arc<Users>, bound: SocketAddr, allowed: Access) -> Self {
         Self {
             token: token.to_owned(),
+            users,
             tickets: Arc::default(),
             on_loopback: bound.ip().is_loopback(),
             allowed,
@@ -90,30 +96,37 @@ impl Gate {
         offered.as_bytes().ct_eq(self.token.as_bytes()).into()
     }
 
-    fn has_token(&self, request: &Request) -> bool {
-        let is_bearer =
-            |value: &HeaderValue| match value.to_str().unwrap_or_default().split_once(' ') {
-                Some((scheme, token)) => {
-                    scheme.eq_ignore_ascii_case("bearer") && self.is_token(token.trim())
-                }
-                None => false,
-            };
-        request.headers().get_all(header::AUTHORIZATION).iter().any(is_bearer)
-            || token_in_url(request.uri()).is_some_and(|token| self.is_token(&token))
+    /// `None` unless the request has a token that is good.
+    fn caller(&self, request: &Request) -> Option<Caller> {
+        let identify = |token: &str| {
+            if self.is_token(token) {
+                Some(Caller::Operator)
+            } else {
+                self.users.authenticate(token)
+            }
+        };
+        let bearer = |value: &HeaderValue| {
+            let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
+            identify(token.trim()).filter(|_| scheme.eq_ignore_ascii_case("bearer"))
+        };
+        let in_url = || match request.uri().path() {
+            TAKES_USERS_TOKEN_IN_URL => self.users.authenticate(&token_in_url(request.uri())?),
+            path if TAKE_TOKEN_IN_URL.contains(&path) => identify(&token_in_url(request.uri())?),
+            _ => None,
+        };
+        request.headers().get_all(header::AUTHORIZATION).iter().find_map(bearer).or_else(in_url)
     }
 
     /// Whether the request passes every check, with the token or a ticket.
     pub fn authorises(&self, request: &Request) -> bool {
         let has_ticket =
             request.method() == Method::GET && self.tickets.admit(request.uri(), Instant::now());
-        self.check_addressing(request.headers()).is_ok() && (has_ticket || self.has_token(request))
+        self.check_addressing(request.headers()).is_ok()
+            && (has_ticket || self.caller(request).is_some())
     }
 }
 
 fn token_in_url(uri: &Uri) -> Option<String> {
-    if !TAKE_TOKEN_IN_URL.contains(&uri.path()) {
-        return None;
-    }
     Query::<HashMap<String, String>>::try_from_uri(uri).ok()?.remove("token")
 }
 
@@ -151,7 +164,8 @@ async fn require_credential(
     if path == "/healthz" || page::has_file_at(path) {
         return next.run(request).await;
     }
-    if gate.has_token(&request) {
+    if let Some(caller) = gate.caller(&request) {
+        request.extensions_mut().insert(caller);
         request.extensions_mut().insert(gate.tickets.clone());
         return next.run(request).await;
     }
@@ -159,9 +173,20 @@ async fn require_credential(
         && let Some(target) = gate.tickets.redeem(request.uri(), Instant::now())
     {
         *request.uri_mut() = target;
+        request.extensions_mut().insert(Caller::Operator);
         return next.run(request).await;
     }
-    let advice = "a token is needed: open the URL that `dsh serve` printed, or send `Authorization: Bearer TOKEN`";
+    let advice = "a token that has not expired is needed: open the URL that `dsh serve` printed, or send `Authorization: Bearer TOKEN`";
     ([(header::WWW_AUTHENTICATE, "Bearer")], ErrorCode::Unauthorized.because(advice))
         .into_response()
+}
+
+/// For routes that no user's token may take.
+pub(super) async fn require_operator(
+    Extension(caller): Extension<Caller>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    caller.check(Scope::Operator)?;
+    Ok(next.run(request).await)
 }
