@@ -117,7 +117,8 @@ async fn only_a_listed_origin_passes_a_preflight_and_may_read_a_refusal() {
     let preflight = send(Method::OPTIONS, "https://app.example").await;
     assert!(preflight.status().is_success());
     assert_eq!(preflight.headers()["access-control-allow-origin"], "https://app.example");
-    assert_eq!(preflight.headers()["access-control-allow-headers"], "authorization,content-type");
+    let allowed = &preflight.headers()["access-control-allow-headers"];
+    assert_eq!(allowed, "authorization,content-type,last-event-id,user-agent");
 
     let tokenless = send(Method::POST, "https://app.example").await;
     assert_eq!(tokenless.status(), 401);

@@ -129,7 +129,7 @@ async fn a_result_beyond_the_limits_keeps_its_text_and_structure() {
     assert_eq!(blocks[0].concat().matches('x').count(), 12_000);
     assert_eq!(
         blocks[1][99..],
-        ["image/png", "[An image was left out: a message may hold 100 images.]", "[1]"]
+        ["image/png", "[An image was left out: a message may hold 100 images and files.]", "[1]"]
     );
     assert!(blocks[2][0] == "[1]" && blocks[2][2].contains("truncated"));
 }

@@ -96,7 +96,7 @@ async fn a_model_that_never_stops_calling_meets_the_step_limit() {
 }
 
 #[tokio::test]
-async fn a_cancel_or_a_crash_closes_waiting_calls_and_the_next_turn_is_valid() {
+async fn a_cancel_or_ctrl_c_closes_waiting_calls_and_the_next_turn_is_valid() {
     let (mut dsh, mut viewer) = start(Chat, "").await;
     dsh.mock.script(["a", "b"].map(|id| Answer::calling(Chat, &[(id, "ls", "{}")])));
     dsh.prompt("s", "One.").await;
@@ -105,7 +105,7 @@ async fn a_cancel_or_a_crash_closes_waiting_calls_and_the_next_turn_is_valid() {
     assert_eq!(viewer.turn_end().await["kind"], "aborted");
     dsh.prompt("s", "Two.").await;
     viewer.event("tool/call").await;
-    dsh.stop("KILL").await;
+    dsh.stop("INT").await;
     dsh.serve().await;
 
     assert_eq!(

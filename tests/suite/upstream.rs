@@ -80,12 +80,11 @@ async fn eventful_session() -> Dsh {
     viewer.event("tool/call").await;
     dsh.stop("KILL").await;
     dsh.serve().await;
+    dsh.ok("session.cancel", json!({"sessionId": "s"})).await;
     let mut viewer = dsh.follow("s").await;
     dsh.prompt("s", "Crash in an answer.").await;
     viewer.until_deltas(100).await;
-    dsh.stop("KILL").await;
-    // A command that writes takes the lease, and so closes the turn.
-    dsh.stdout(&["compact"]).await;
+    dsh.stop("INT").await;
     dsh
 }
 
@@ -136,6 +135,68 @@ async fn upstream_resumes_our_sessions_twice_and_we_import_what_it_added() {
     let home = plain_home(&dsh, "again");
     dsh.stdout(&["export", "s", "-o", "again"]).await;
     assert!(resume(&dsh, &home, "s").await.contains("Back again."));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs DSH_TEST_PYTHON"]
+async fn upstream_derives_our_history_from_retries_summaries_fallbacks_and_restarts() {
+    let mut dsh = Dsh::start(
+        Messages,
+        "providers.other = { base_url = 'MOCK', protocol = 'messages', models = ['o'] }",
+    )
+    .await;
+    let create = json!({
+        "sessionId": "s", "user": "a", "title": "T", "fallbacks": [{"provider": "other"}],
+        "tools": [{"name": "ls", "strict": true}],
+        "messages": [{"role": "user", "content": "gone 1"}, {"role": "assistant", "content": "gone 2"}],
+    });
+    dsh.ok("session.create", create).await;
+    let say = |text| Answer::saying(Messages, text);
+    let busy = || Reply::raw(529, "").header("retry-after", "0");
+    let retry = async |dsh: &Dsh, mut payload: serde_json::Value| {
+        (payload["sessionId"], payload["wait"]) = ("s".into(), true.into());
+        assert_eq!(dsh.ok("session.retry", payload).await["reason"]["kind"], "completed");
+    };
+    dsh.mock.script([
+        say("gone 4"),
+        say("gone 5"),
+        Reply::raw(400, "prompt is too long"),
+        say("kept 1"),
+        say("gone 6"),
+    ]);
+    dsh.ask("s", "gone 3").await;
+    dsh.ok("session.summarise", json!({"sessionId": "s"})).await;
+    dsh.ask("s", &"gone 7 ".repeat(99)).await;
+    let prompt = seqs_of(&dsh.events("s").await, "user/message").into_iter().nth_back(1);
+    dsh.mock.script([say("gone 8"), Reply::raw(401, ""), Reply::raw(401, ""), say("kept 3")]);
+    let file = json!({"type": "file", "mediaType": "text/plain", "name": "a.txt", "data": "YQ=="});
+    retry(&dsh, json!({"seq": prompt, "content": [text("kept 2")[0], file]})).await;
+    dsh.ok("session.retry", json!({"sessionId": "s", "wait": true})).await;
+    retry(&dsh, json!({})).await;
+    dsh.mock.script([
+        busy(),
+        busy(),
+        Answer::stalling(Messages, "gone 9"),
+        busy(),
+        busy(),
+        say("kept 5"),
+    ]);
+    let mut viewer = dsh.follow("s").await;
+    dsh.prompt("s", "kept 4").await;
+    viewer.event("llm/retry-started").await;
+    viewer.until_deltas(1).await;
+    dsh.restart().await;
+    let ended = async || dsh.ok("session.get", json!({"sessionId": "s"})).await["running"] == false;
+    eventually("the turn's end", ended).await;
+
+    let home = plain_home(&dsh, "home");
+    dsh.stdout(&["export", "--all", "-o", "home"]).await;
+    for _ in 0..2 {
+        let history = resume(&dsh, &home, "s").await;
+        let kept: Vec<_> =
+            history.match_indices("kept ").map(|(at, _)| &history[at + 5..][..1]).collect();
+        assert!(kept.concat() == "12345" && !history.contains("gone"), "{history}");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -96,14 +96,19 @@ async fn a_terminal_is_asked_before_a_tool_is_given_up() {
 }
 
 #[tokio::test]
-async fn a_chat_with_no_server_closes_the_turns_that_a_kill_left_open() {
+async fn a_chat_with_no_server_leaves_a_cut_turn_alone_unless_it_goes_on_in_that_session() {
     let (mut dsh, mut viewer) = start(Chat, "").await;
     dsh.mock.script([Answer::stalling(Chat, "Half"), Answer::saying(Chat, "Hello.")]);
     dsh.prompt("s", "Go.").await;
     viewer.until_deltas(1).await;
     dsh.stop("KILL").await;
 
-    dsh.stdout(&[&["chat", "Hello?"], &dsh.model_args()[..]].concat()).await;
-    let events = dsh.events("s").await;
-    assert_eq!(events.last().unwrap()["data"]["reason"]["kind"], "interrupted");
+    for (args, ends) in [
+        (&["chat", "Hello?"][..], &[][..]),
+        (&["chat", "--session", "s", "Well?"], &["interrupted", "completed"]),
+    ] {
+        dsh.stdout(&[args, &dsh.model_args()[..]].concat()).await;
+        let events = dsh.events("s").await;
+        assert!(of_type(&events, "turn/end").iter().map(|end| &end["reason"]["kind"]).eq(ends));
+    }
 }

@@ -62,3 +62,16 @@ pub fn number_from_env(variable: &str, default: u64) -> u64 {
 pub fn token_threads() -> usize {
     number_from_env("DSH_THREADS", 3) as usize
 }
+
+/// The seqs of the events of one type.
+pub fn seqs_of(events: &[Value], kind: &str) -> Vec<Value> {
+    events.iter().filter(|event| event["type"] == kind).map(|event| event["seq"].clone()).collect()
+}
+
+/// What a request on Chat says, as in `system: Be brief. | user: Hello.`
+pub fn said(body: &Value) -> String {
+    let line = |it: &Value| {
+        format!("{}: {}", it["role"].as_str().unwrap(), it["content"].as_str().unwrap())
+    };
+    body["messages"].as_array().unwrap().iter().map(line).collect::<Vec<_>>().join(" | ")
+}

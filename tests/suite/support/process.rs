@@ -123,6 +123,18 @@ impl Dsh {
     /// Sends a signal such as `KILL`, and waits for the server to exit.
     pub async fn stop(&mut self, signal: &str) -> Option<i32> {
         Self::signal(self.pid(), signal).await;
+        self.exited().await
+    }
+
+    /// Kills the server, if it is running, and starts it again.
+    pub async fn restart(&mut self) {
+        if self.child.is_some() {
+            self.stop("KILL").await;
+        }
+        self.serve().await;
+    }
+
+    pub async fn exited(&mut self) -> Option<i32> {
         timeout(PATIENCE, self.child.take().unwrap().wait()).await.unwrap().unwrap().code()
     }
 
@@ -174,7 +186,12 @@ impl Dsh {
 
     /// The status and the `result` of a call whose whole body is given.
     pub async fn send(&self, method: &str, body: Value) -> (u16, Value) {
-        let response = self.post(&format!("/api/{method}")).json(&body).send().await.unwrap();
+        self.send_as(TOKEN, method, body).await
+    }
+
+    pub async fn send_as(&self, token: &str, method: &str, body: Value) -> (u16, Value) {
+        let request = self.http.post(format!("{}/api/{method}", self.url)).bearer_auth(token);
+        let response = request.json(&body).send().await.unwrap();
         let (status, mut envelope) =
             (response.status().as_u16(), response.json::<Value>().await.unwrap());
         assert_eq!(
@@ -197,10 +214,19 @@ impl Dsh {
     }
 
     pub async fn prompt(&self, id: &str, prompt: &str) {
-        assert_eq!(
-            self.ok("session.prompt", json!({"sessionId": id, "content": text(prompt)})).await,
-            json!({"accepted": true})
-        );
+        let value =
+            self.ok("session.prompt", json!({"sessionId": id, "content": text(prompt)})).await;
+        assert!(value["accepted"] == true && value["promptId"].is_string(), "{value}");
+    }
+
+    /// Prompts, and gives the value that comes when the turn has ended or waits.
+    pub async fn ask(&self, id: &str, prompt: &str) -> Value {
+        self.ok("session.prompt", json!({"sessionId": id, "content": text(prompt), "wait": true}))
+            .await
+    }
+
+    pub async fn mint(&self, grant: Value) -> String {
+        self.ok("token.create", grant).await["token"].as_str().unwrap().to_owned()
     }
 
     /// A viewer that has been caught up from the start.

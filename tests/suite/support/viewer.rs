@@ -28,7 +28,11 @@ fn chunks_of(stream: &Value) -> Vec<TimedChunk> {
 
 impl Viewer {
     pub async fn connect(url: &str, socket: &str) -> tungstenite::Result<Self> {
-        let url = format!("{}/api/events.{socket}?token={TOKEN}", url.replacen("http", "ws", 1));
+        Self::connect_as(TOKEN, url, socket).await
+    }
+
+    pub async fn connect_as(token: &str, url: &str, socket: &str) -> tungstenite::Result<Self> {
+        let url = format!("{}/api/events.{socket}?token={token}", url.replacen("http", "ws", 1));
         let config = WebSocketConfig::default().max_frame_size(None).max_message_size(None);
         let (socket, _) = connect_async_with_config(url, Some(config), true).await?;
         Ok(Self {
