@@ -66,14 +66,7 @@ impl Service {
 
     /// Runs a method in this process.
     pub async fn call<M: Method>(&self, method: M) -> Result<M::Value, ApiError> {
-        method
-            .run(Context {
-                ops: self.ops.clone(),
-                caller: Caller::Operator,
-                rpc_id: None,
-                payload_memory: None,
-            })
-            .await
+        method.run(Context::new(self.ops.clone(), Caller::Operator)).await
     }
 
     /// Closes the turns that were cut when the service last stopped, and starts the prompts that

@@ -32,6 +32,7 @@ use tokio_util::task::TaskTracker;
 
 pub use rewind::{Retry, Target};
 pub use settings::{ContextRule, Fallback, Overflow, Settings, SettingsChange};
+pub use tools::TOOL_DENIED;
 
 use crate::config::{Limits, Timeouts};
 use crate::content::Content;
@@ -49,6 +50,8 @@ pub enum Action {
         message: Box<Message>,
         attachments: Vec<Vec<u8>>,
         mode: Mode,
+        /// Cancels the running turn, unless the prompt is a repeat.
+        stops_turn: bool,
     },
     Retry(Retry),
     /// Answered once the summary is on disk.

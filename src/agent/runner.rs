@@ -155,8 +155,14 @@ impl<'a> Runner<'a> {
                 return;
             }
             Action::DeleteIfIdle(_) => Err(has_work()),
-            Action::Prompt { message, attachments, mode } => {
-                self.accept(&caller, *message, attachments, mode)
+            Action::Prompt { message, attachments, mode, stops_turn } => {
+                let before = self.recorder.state().next_seq;
+                let outcome = self.accept(&caller, *message, attachments, mode);
+                let state = self.recorder.state();
+                if stops_turn && state.turn_open && state.next_seq > before {
+                    self.cancel_turn(None);
+                }
+                outcome
             }
             Action::Retry(retry) => self.retry(&caller, retry),
             Action::Summarise => match self.check_idle().and(self.check_can_call_model()) {

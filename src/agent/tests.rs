@@ -82,7 +82,8 @@ impl Rig {
 
     async fn prompt(&self, text: &str, mode: Mode) {
         let message = Box::new(Message::user(vec![Block::text(text)]));
-        self.act(Action::Prompt { message, attachments: Vec::new(), mode }).await;
+        self.act(Action::Prompt { message, attachments: Vec::new(), mode, stops_turn: false })
+            .await;
     }
 
     /// The data of the stored events of this type, once there are `count` of them.

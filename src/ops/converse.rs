@@ -80,7 +80,12 @@ impl Method for Prompt {
         let mut message = Box::new(Message::user(blocks));
         (message.source.rpc_id, message.source.client_time_zone) =
             (context.rpc_id.clone(), self.client_time_zone);
-        let action = Action::Prompt { message, attachments, mode: self.mode.unwrap_or_default() };
+        let action = Action::Prompt {
+            message,
+            attachments,
+            mode: self.mode.unwrap_or_default(),
+            stops_turn: false,
+        };
         context.prompt(self.session_id, action, self.wait).await
     }
 }

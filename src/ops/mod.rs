@@ -1,6 +1,7 @@
 //! The methods. Each is a payload type, which the server, the command line and the OpenAPI document
 //! all use; its doc comment is its description there.
 
+pub(crate) mod ai_sdk;
 mod answers;
 mod converse;
 mod create;
@@ -63,6 +64,12 @@ pub struct Context {
     pub(crate) rpc_id: Option<String>,
     /// Stands for the payload in a budget of memory. A method drops it before any long wait.
     pub(crate) payload_memory: Option<Box<dyn Send + Sync>>,
+}
+
+impl Context {
+    pub(crate) fn new(ops: Arc<Operations>, caller: Caller) -> Self {
+        Self { ops, caller, rpc_id: None, payload_memory: None }
+    }
 }
 
 pub trait Method: Serialize + DeserializeOwned + ToSchema + Send + 'static {
