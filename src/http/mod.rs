@@ -1,6 +1,7 @@
 //! HTTP for commands, WebSocket for what happens. `docs/api.md` is the reference.
 
 mod access;
+mod ai_sdk;
 mod bodies;
 mod dispatch;
 mod events;
@@ -90,10 +91,13 @@ pub(crate) fn router(
 fn api_routes() -> OpenApiRouter<Arc<Api>> {
     let for_users = dispatch::method_route()
         .routes(routes!(transfer::attachment))
+        .routes(routes!(ai_sdk::messages))
         .layer(middleware::from_fn_with_state(Arc::default(), replies::within_budget))
         .routes(routes!(sockets::mux))
         .routes(routes!(sockets::host))
         .routes(routes!(events::follow_session))
+        .routes(routes!(ai_sdk::chat))
+        .routes(routes!(ai_sdk::resume))
         .routes(routes!(status::health));
     let for_the_operator = OpenApiRouter::default()
         .routes(routes!(transfer::supply_attachment))

@@ -1,5 +1,6 @@
 //! The envelope around every method's payload and value.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use axum::extract::Request;
@@ -113,12 +114,7 @@ fn open_envelope(
     body: &[u8],
 ) -> Result<(Option<Value>, Result<Prepared, ApiError>), ApiError> {
     let bad = |message: String| ErrorCode::BadRequest.because(message);
-    let body = str::from_utf8(body).map_err(|_| bad("the body is not UTF-8".to_owned()))?;
-    if has_more_values_than(body, limits::BODY_VALUES) {
-        return Err(ErrorCode::TooLarge
-            .because(format!("a request body may hold {} JSON values", limits::BODY_VALUES)));
-    }
-    let body = json::well_formed(body);
+    let body = checked_json(body)?;
     let call: Call<'_> = serde_json::from_str(&body).map_err(|error| {
         bad(format!(r#"the body must be JSON such as {{"payload":{{…}}}}: {error}"#))
     })?;
@@ -140,6 +136,17 @@ fn open_envelope(
         }
     };
     Ok((call.rpc_id, prepared))
+}
+
+/// The body as text that is safe to parse.
+pub(super) fn checked_json(body: &[u8]) -> Result<Cow<'_, str>, ApiError> {
+    let body =
+        str::from_utf8(body).map_err(|_| ErrorCode::BadRequest.because("the body is not UTF-8"))?;
+    if has_more_values_than(body, limits::BODY_VALUES) {
+        return Err(ErrorCode::TooLarge
+            .because(format!("a request body may hold {} JSON values", limits::BODY_VALUES)));
+    }
+    Ok(json::well_formed(body))
 }
 
 /// Once parsed, a value takes up to fifty times the two bytes that it needs in a body. So values are

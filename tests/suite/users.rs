@@ -84,6 +84,8 @@ async fn no_operation_tells_a_stranger_anything_of_anothers_session() {
     }
     allowed.sort();
     let expected = [
+        "ai-sdk.chat 400",
+        "ai-sdk.resume 204",
         "events.host 400",
         "events.mux 400",
         "health 200",
