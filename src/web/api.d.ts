@@ -4,6 +4,57 @@
  */
 
 export interface paths {
+    "/api/ai-sdk/chat": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Sends, edits or regenerates, or answers tool calls, and streams the answer. */
+        post: operations["ai-sdk.chat"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/ai-sdk/chat/{id}/messages": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Gives the chat's messages, for `useChat` to start from. */
+        get: operations["ai-sdk.messages"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/ai-sdk/chat/{id}/stream": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Streams the answer that is under way, from its start. */
+        get: operations["ai-sdk.resume"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/attachment": {
         parameters: {
             query?: never;
@@ -187,7 +238,7 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Creates an empty session. */
+        /** Creates a session. With a user's token, it is that user's and has the token's settings. */
         post: operations["session.create"];
         delete?: never;
         options?: never;
@@ -206,6 +257,23 @@ export interface paths {
         put?: never;
         /** Deletes a session, first stopping its turn. Its forks keep what they inherited. */
         post: operations["session.delete"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/session.events": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Gives the frames of `events.mux` for one session. A stored event's `id` is its seq. */
+        get: operations["session.events"];
+        put?: never;
+        post?: never;
         delete?: never;
         options?: never;
         head?: never;
@@ -340,7 +408,7 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Sends a prompt. The answer comes on `events.mux`. Repeated with the same `rpcId`, it runs once. */
+        /** Sends a prompt. The answer comes on `events.mux`, or with `wait` here. Repeated with the same `rpcId`, it runs once. */
         post: operations["session.prompt"];
         delete?: never;
         options?: never;
@@ -382,6 +450,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/session.retry": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Regenerates, edits or tries again, in a new turn. What it takes back stays in the log. */
+        post: operations["session.retry"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/session.stats": {
         parameters: {
             query?: never;
@@ -393,6 +478,23 @@ export interface paths {
         put?: never;
         /** Gives a session's timing, token and storage figures, and lists its attempts. */
         post: operations["session.stats"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/session.summarise": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Has the model summarise all but the last turn, and answers once the summary is on disk. */
+        post: operations["session.summarise"];
         delete?: never;
         options?: never;
         head?: never;
@@ -501,6 +603,74 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/token.create": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Mints a token that reaches only one user's sessions, for that user's browser. */
+        post: operations["token.create"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/token.revoke": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Ends all of a user's tokens, and closes their sockets. */
+        post: operations["token.revoke"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/usage.list": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Sums what has been used, also by sessions that have since been deleted. */
+        post: operations["usage.list"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/user.erase": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Removes a user's sessions, forks and tokens, and leaves their usage under no name. */
+        post: operations["user.erase"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/healthz": {
         parameters: {
             query?: never;
@@ -508,7 +678,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Says whether the store takes writes. It needs no token. */
+        /** Says whether the service takes prompts. It needs no token. */
         get: operations["health"];
         put?: never;
         post?: never;
@@ -567,6 +737,10 @@ export interface components {
         } | {
             ids: string[];
             /** @enum {string} */
+            kind: "pdfs";
+        } | {
+            ids: string[];
+            /** @enum {string} */
             kind: "messages";
             provider: string;
         } | {
@@ -593,6 +767,8 @@ export interface components {
             approved: boolean;
             callId: string;
             sessionId: string;
+            /** @description Answer only once the turn has ended, or waits for a client. */
+            wait?: boolean | null;
         };
         /** @description An attempt that gave no message. */
         AssistantAttemptEvent: {
@@ -796,6 +972,18 @@ export interface components {
              */
             turn?: number | null;
         };
+        /** @description What `DefaultChatTransport` posts. Other members are ignored. */
+        ChatPost: {
+            /** @description The session's id. The first prompt creates it. */
+            id: string;
+            messageId?: string | null;
+            /** @description Only the last is read. */
+            messages: {
+                [key: string]: unknown;
+            }[];
+            /** @description `submit-message` or `regenerate-message`. */
+            trigger?: string | null;
+        };
         /** @description One piece of a streamed answer. `index` names a block within the attempt. */
         Chunk: {
             blockType: string;
@@ -880,16 +1068,30 @@ export interface components {
         };
         /** @description Changes the settings that are given, from the next turn on. Null returns one to its default. */
         Configure: {
+            context?: components["schemas"]["ContextRule"] | null;
+            /** @description Merged into the body of each request to the session's provider. Null removes a member. */
+            extraBody?: {
+                [key: string]: unknown;
+            } | null;
+            /** @description Tried in order, and at once, when the model fails. */
+            fallbacks?: components["schemas"]["Fallback"][] | null;
             /**
              * Format: int64
              * @description The output cap.
              */
             maxTokens?: number | null;
+            /** @description The MCP servers whose tools are offered. All of the config's, unless given. */
+            mcpServers?: string[] | null;
+            /** @description Replaces all of the session's metadata, at once. */
+            metadata?: {
+                [key: string]: string;
+            } | null;
             model?: string | null;
             /** @description One that `provider.list` names. */
             provider?: string | null;
             /** @description `none` turns reasoning off. Any other word, such as `low` or `high`, is passed on. */
             reasoningEffort?: string | null;
+            responseFormat?: components["schemas"]["ResponseFormat"] | null;
             sessionId: string;
             /** @description The system prompt. */
             system?: string | null;
@@ -898,6 +1100,7 @@ export interface components {
              * @description From 0 to 2.
              */
             temperature?: number | null;
+            toolChoice?: components["schemas"]["ToolChoice"] | null;
             /** @description Tools that the client answers with `session.toolResult`. */
             tools?: components["schemas"]["ToolSpec"][] | null;
         };
@@ -916,19 +1119,52 @@ export interface components {
             name?: string | null;
             /** @enum {string} */
             type: "image";
+        } | {
+            /** @description Base64. */
+            data: string;
+            /** @description The data decides which it is. One that starts with `image/` is taken as an image. */
+            mediaType: string;
+            name?: string | null;
+            /** @enum {string} */
+            type: "file";
         };
-        /** @description Creates an empty session. */
+        /** @description What happens when the conversation outgrows the model's window. */
+        ContextRule: {
+            overflow?: components["schemas"]["Overflow"];
+            /**
+             * Format: int64
+             * @description The window's size, so that room is made before the provider refuses.
+             */
+            windowTokens?: number | null;
+        };
+        /** @description Creates a session. With a user's token, it is that user's and has the token's settings. */
         Create: {
+            context?: components["schemas"]["ContextRule"] | null;
+            /** @description Merged into the body of each request to the session's provider. Null removes a member. */
+            extraBody?: {
+                [key: string]: unknown;
+            } | null;
+            /** @description Tried in order, and at once, when the model fails. */
+            fallbacks?: components["schemas"]["Fallback"][] | null;
             /**
              * Format: int64
              * @description The output cap.
              */
             maxTokens?: number | null;
+            /** @description The MCP servers whose tools are offered. All of the config's, unless given. */
+            mcpServers?: string[] | null;
+            /** @description The conversation so far. No model is called for it. */
+            messages?: components["schemas"]["Seed"][] | null;
+            /** @description The application's own, for finding it again. Forks inherit it. */
+            metadata?: {
+                [key: string]: string;
+            } | null;
             model?: string | null;
             /** @description One that `provider.list` names. */
             provider?: string | null;
             /** @description `none` turns reasoning off. Any other word, such as `low` or `high`, is passed on. */
             reasoningEffort?: string | null;
+            responseFormat?: components["schemas"]["ResponseFormat"] | null;
             /** @description One is made up if this is absent. */
             sessionId?: string | null;
             /** @description The system prompt. */
@@ -938,9 +1174,29 @@ export interface components {
              * @description From 0 to 2.
              */
             temperature?: number | null;
+            title?: string | null;
+            toolChoice?: components["schemas"]["ToolChoice"] | null;
             /** @description Tools that the client answers with `session.toolResult`. */
             tools?: components["schemas"]["ToolSpec"][] | null;
+            /** @description Whose it is. This never changes, and forks inherit it. */
+            user?: string | null;
         };
+        /** @description Mints a token that reaches only one user's sessions, for that user's browser. */
+        CreateToken: {
+            readOnly?: boolean | null;
+            /** @description It reaches only this session, which need not exist yet. It must not be another user's. */
+            sessionId?: string | null;
+            settings?: components["schemas"]["Settings"] | null;
+            /** @description The tools whose calls it may answer or approve. */
+            tools?: string[] | null;
+            /**
+             * Format: int64
+             * @description An hour unless given, and at most 30 days.
+             */
+            ttlSeconds?: number | null;
+            user: string;
+        };
+        Day: string | number;
         /** @description Deletes a session, first stopping its turn. Its forks keep what they inherited. */
         Delete: {
             sessionId: string;
@@ -955,6 +1211,9 @@ export interface components {
              * @description -1 if it has no events.
              */
             lastSeq: number;
+            metadata?: {
+                [key: string]: string;
+            };
             /** @description Its log has an older format, so it is continued through a fork. */
             needsFork?: boolean;
             parentSessionId?: string;
@@ -967,13 +1226,16 @@ export interface components {
              * @description The time of its last event.
              */
             updatedAt: number;
+            user?: string;
             /**
              * Format: int32
              * @description The format of its log.
              */
             version: number;
         };
+        /** @description With no content, it marks a retry, and takes the place of whatever is done again. */
         DeveloperMessageEvent: {
+            /** @description With no content, it marks a retry, and takes the place of whatever is done again. */
             data: components["schemas"]["StepMessage"];
             /**
              * Format: int64
@@ -1018,8 +1280,12 @@ export interface components {
             /** @enum {string} */
             type: "session/end-seed";
         };
+        /** @description Removes a user's sessions, forks and tokens, and leaves their usage under no name. */
+        EraseUser: {
+            user: string;
+        };
         /** @enum {string} */
-        ErrorCode: "bad-request" | "unauthorized" | "forbidden" | "not-found" | "method-not-found" | "session-not-found" | "session-exists" | "session-needs-fork" | "call-not-waiting" | "prompt-not-waiting" | "conflict" | "too-large" | "import-failed" | "limit-reached" | "session-damaged" | "internal" | "storage-unavailable" | "shutting-down";
+        ErrorCode: "bad-request" | "unauthorized" | "forbidden" | "not-found" | "method-not-found" | "session-not-found" | "session-exists" | "session-needs-fork" | "call-not-waiting" | "prompt-not-waiting" | "conflict" | "too-large" | "import-failed" | "limit-reached" | "session-damaged" | "internal" | "model-failed" | "storage-unavailable" | "shutting-down";
         ErrorResponse: {
             result: {
                 error: components["schemas"]["ApiError"];
@@ -1035,7 +1301,7 @@ export interface components {
          * @description The `type` of an [`Event`], without its data.
          * @enum {string}
          */
-        EventType: "turn/start" | "turn/end" | "step/start" | "step/end" | "agent/inbox/spliced" | "system/message" | "user/message" | "request/header" | "request/context" | "assistant/message" | "assistant/attempt" | "llm/retry" | "llm/retry-started" | "request/notice" | "tool/call" | "tool/result" | "session/title" | "session/end-seed" | "developer/message" | "image/offload" | "compaction/start" | "compaction/summary" | "compaction/end" | "compaction/prune";
+        EventType: "turn/start" | "turn/end" | "step/start" | "step/end" | "agent/inbox/spliced" | "system/message" | "user/message" | "request/header" | "request/context" | "assistant/message" | "assistant/attempt" | "llm/retry" | "llm/retry-started" | "request/notice" | "tool/call" | "tool/result" | "session/title" | "session/end-seed" | "developer/message" | "compaction/start" | "compaction/summary" | "compaction/end" | "image/offload" | "compaction/prune";
         /**
          * @description Who runs a tool call.
          * @enum {string}
@@ -1051,6 +1317,12 @@ export interface components {
             requestId?: string | null;
             /** Format: int32 */
             status?: number | null;
+        };
+        Fallback: {
+            /** @description That provider's default, unless given. */
+            model?: string | null;
+            /** @description The session's own, unless given. */
+            provider?: string | null;
         };
         /** @description Why the model stopped. */
         FinishReason: {
@@ -1095,7 +1367,7 @@ export interface components {
         HeaderReason: "initial" | "resume" | "change" | "series";
         Health: {
             message?: string;
-            /** @description `ok` or `storage-unavailable`. */
+            /** @description `ok`, `storage-unavailable` or `shutting-down`. */
             status: string;
         };
         /** @description Gives a page of events, oldest first: the newest page, unless `afterSeq` is given. */
@@ -1216,6 +1488,9 @@ export interface components {
              * @description -1 if it has no events.
              */
             lastSeq: number;
+            metadata?: {
+                [key: string]: string;
+            };
             /** @description Its log has an older format, so it is continued through a fork. */
             needsFork?: boolean;
             parentSessionId?: string;
@@ -1227,6 +1502,7 @@ export interface components {
              * @description The time of its last event.
              */
             updatedAt: number;
+            user?: string;
             /**
              * Format: int32
              * @description The format of its log.
@@ -1260,8 +1536,14 @@ export interface components {
             idPrefix?: string | null;
             /** @description 100 unless given, and at most 1,000. */
             limit?: number | null;
+            /** @description Only sessions that have all of these entries. */
+            metadata?: {
+                [key: string]: string;
+            } | null;
             /** @description Only sessions whose title or id holds this, in any case. */
             query?: string | null;
+            /** @description Only this user's sessions. */
+            user?: string | null;
         };
         /** @description What the server sends on `events.host`. */
         ListFrame: {
@@ -1282,6 +1564,12 @@ export interface components {
             /** @enum {string} */
             type: "host/session-removed";
         } | {
+            calls: components["schemas"]["WaitingCall"][];
+            sessionId: string;
+            /** @enum {string} */
+            type: "host/session-waiting";
+            user?: string | null;
+        } | {
             /** @enum {string} */
             type: "host/reset";
         } | {
@@ -1294,11 +1582,19 @@ export interface components {
         };
         /** @description Lists the configured providers and their models. */
         ListProviders: Record<string, never>;
+        /** @description Sums what has been used, also by sessions that have since been deleted. */
+        ListUsage: {
+            /** @description There is an item for each combination of these. With none, there is one for the total. */
+            by?: components["schemas"]["UsageKey"][] | null;
+            from?: components["schemas"]["Day"] | null;
+            to?: components["schemas"]["Day"] | null;
+            user?: string | null;
+        };
         Listing: {
             items: components["schemas"]["Info"][];
             nextCursor?: string;
         };
-        LoggedEvent: components["schemas"]["TurnStartEvent"] | components["schemas"]["TurnEndEvent"] | components["schemas"]["StepStartEvent"] | components["schemas"]["StepEndEvent"] | components["schemas"]["SpliceEvent"] | components["schemas"]["SystemMessageEvent"] | components["schemas"]["UserMessageEvent"] | components["schemas"]["RequestHeaderEvent"] | components["schemas"]["RequestContextEvent"] | components["schemas"]["AssistantMessageEvent"] | components["schemas"]["AssistantAttemptEvent"] | components["schemas"]["RetryEvent"] | components["schemas"]["RetryStartedEvent"] | components["schemas"]["NoticeEvent"] | components["schemas"]["ToolCallEvent"] | components["schemas"]["ToolResultEvent"] | components["schemas"]["TitleEvent"] | components["schemas"]["EndSeedEvent"] | components["schemas"]["DeveloperMessageEvent"] | components["schemas"]["ImageOffloadEvent"] | components["schemas"]["SummaryStartEvent"] | components["schemas"]["SummaryEvent"] | components["schemas"]["SummaryEndEvent"] | components["schemas"]["PruneEvent"] | components["schemas"]["UnknownEvent"];
+        LoggedEvent: components["schemas"]["TurnStartEvent"] | components["schemas"]["TurnEndEvent"] | components["schemas"]["StepStartEvent"] | components["schemas"]["StepEndEvent"] | components["schemas"]["SpliceEvent"] | components["schemas"]["SystemMessageEvent"] | components["schemas"]["UserMessageEvent"] | components["schemas"]["RequestHeaderEvent"] | components["schemas"]["RequestContextEvent"] | components["schemas"]["AssistantMessageEvent"] | components["schemas"]["AssistantAttemptEvent"] | components["schemas"]["RetryEvent"] | components["schemas"]["RetryStartedEvent"] | components["schemas"]["NoticeEvent"] | components["schemas"]["ToolCallEvent"] | components["schemas"]["ToolResultEvent"] | components["schemas"]["TitleEvent"] | components["schemas"]["EndSeedEvent"] | components["schemas"]["DeveloperMessageEvent"] | components["schemas"]["SummaryStartEvent"] | components["schemas"]["SummaryEvent"] | components["schemas"]["SummaryEndEvent"] | components["schemas"]["ImageOffloadEvent"] | components["schemas"]["PruneEvent"] | components["schemas"]["UnknownEvent"];
         Message: {
             content: components["schemas"]["Block"][];
             id: string;
@@ -1306,6 +1602,14 @@ export interface components {
             role: components["schemas"]["Role"];
             source: components["schemas"]["Source"];
             toolCallId?: string | null;
+        };
+        Minted: {
+            /**
+             * Format: int64
+             * @description In Unix milliseconds.
+             */
+            expiresAt: number;
+            token: string;
         };
         /** @enum {string} */
         Mode: "queue" | "steer";
@@ -1402,6 +1706,8 @@ export interface components {
             /** Format: int64 */
             seq: number;
         };
+        /** @enum {string} */
+        Overflow: "summarise" | "drop-oldest" | "fail";
         /** @description Lists the prompts and the tool calls that are waiting. */
         Pending: {
             sessionId: string;
@@ -1413,13 +1719,30 @@ export interface components {
             /** Format: int64 */
             turn: number;
         };
-        /** @description Sends a prompt. The answer comes on `events.mux`. Repeated with the same `rpcId`, it runs once. */
+        /** @description Sends a prompt. The answer comes on `events.mux`, or with `wait` here. Repeated with the same `rpcId`, it runs once. */
         Prompt: {
             /** @description An IANA name, such as `Asia/Shanghai`. It is kept with the prompt. */
             clientTimeZone?: string | null;
             content: components["schemas"]["ContentPart"][];
             mode?: components["schemas"]["Mode"] | null;
             sessionId: string;
+            /** @description Answer only once the turn has ended, or waits for a client. */
+            wait?: boolean | null;
+        };
+        /** @description The call's effect is on disk. With `wait`, the members of the answer follow. */
+        Prompted: {
+            accepted: boolean;
+            calls?: components["schemas"]["WaitingCall"][];
+            /** @description The id of the prompt's message, or of the one that marks a retry. */
+            promptId?: string;
+            /** @description As in `turn/end`, or of the kind `tool-calls` while the turn waits for `calls`. */
+            reason?: components["schemas"]["TurnEnd"];
+            /** @description Of the turn's last answer. */
+            text?: string;
+            /** Format: int64 */
+            turn?: number;
+            /** @description Of all the turn's answers so far. */
+            usage?: components["schemas"]["TokenUsage"];
         };
         /** @enum {string} */
         Protocol: "messages" | "chat" | "responses";
@@ -1586,6 +1909,14 @@ export interface components {
             /** @description Each has a `name`, a `description`, and a JSON Schema as its `parameters`. */
             tools?: unknown[];
         };
+        /** @description The answer's text is to be JSON that fits a schema. */
+        ResponseFormat: {
+            /** @description Up to 64 letters, digits, `_` and `-`. */
+            name: string;
+            schema: {
+                [key: string]: unknown;
+            };
+        };
         /** @description A failed attempt will be made again after a wait. */
         Retry: {
             /**
@@ -1659,8 +1990,32 @@ export interface components {
             /** @enum {string} */
             type: "llm/retry-started";
         };
+        /** @description Regenerates, edits or tries again, in a new turn. What it takes back stays in the log. */
+        RetryTurn: {
+            /** @description Takes the place of that prompt's content. */
+            content?: components["schemas"]["ContentPart"][] | null;
+            /**
+             * Format: int64
+             * @description A prompt to go back to, or an answer whose step is to run again. The last step unless given.
+             */
+            seq?: number | null;
+            sessionId: string;
+            /** @description Answer only once the turn has ended, or waits for a client. */
+            wait?: boolean | null;
+        };
+        /** @description Ends all of a user's tokens, and closes their sockets. */
+        RevokeTokens: {
+            user: string;
+        };
         /** @enum {string} */
         Role: "system" | "developer" | "user" | "assistant" | "tool";
+        Seed: {
+            content: components["schemas"]["SeedContent"];
+            role: components["schemas"]["SeedRole"];
+        };
+        SeedContent: string | components["schemas"]["ContentPart"][];
+        /** @enum {string} */
+        SeedRole: "user" | "assistant";
         SessionFigures: {
             attempts: components["schemas"]["AttemptStats"][];
             /** Format: int64 */
@@ -1730,16 +2085,26 @@ export interface components {
             sessionId: string;
         };
         Settings: {
+            context?: components["schemas"]["ContextRule"] | null;
+            /** @description Merged into the body of each request to the session's provider. Null removes a member. */
+            extraBody?: {
+                [key: string]: unknown;
+            } | null;
+            /** @description Tried in order, and at once, when the model fails. */
+            fallbacks?: components["schemas"]["Fallback"][] | null;
             /**
              * Format: int64
              * @description The output cap.
              */
             maxTokens?: number | null;
+            /** @description The MCP servers whose tools are offered. All of the config's, unless given. */
+            mcpServers?: string[] | null;
             model?: string | null;
             /** @description One that `provider.list` names. */
             provider?: string | null;
             /** @description `none` turns reasoning off. Any other word, such as `low` or `high`, is passed on. */
             reasoningEffort?: string | null;
+            responseFormat?: components["schemas"]["ResponseFormat"] | null;
             /** @description The system prompt. */
             system?: string | null;
             /**
@@ -1747,6 +2112,7 @@ export interface components {
              * @description From 0 to 2.
              */
             temperature?: number | null;
+            toolChoice?: components["schemas"]["ToolChoice"] | null;
             /** @description Tools that the client answers with `session.toolResult`. */
             tools?: components["schemas"]["ToolSpec"][] | null;
         };
@@ -1760,6 +2126,13 @@ export interface components {
         } | {
             /** @enum {string} */
             kind: "abandoned";
+        };
+        /** @description The seqs of the first and the last of those messages. */
+        ShadowedRange: {
+            /** Format: int64 */
+            end: number;
+            /** Format: int64 */
+            start: number;
         };
         /** @description Who or what produced a message. */
         Source: {
@@ -2007,8 +2380,38 @@ export interface components {
             sessionId: string;
             waiting: components["schemas"]["Waiting"];
         };
+        /** @description Has the model summarise all but the last turn, and answers once the summary is on disk. */
+        Summarise: {
+            sessionId: string;
+        };
+        /** @description A summary, and the messages whose place it is about to take. */
+        Summary: {
+            compactionId: string;
+            model: string;
+            provider: string;
+            shadowedRange: components["schemas"]["ShadowedRange"];
+            shadowedSeqs: number[];
+            /**
+             * Format: int64
+             * @description An estimate.
+             */
+            shadowedTokenCount: number;
+            summary: components["schemas"]["Block"][];
+            usage?: components["schemas"]["TokenUsage"] | null;
+        };
+        /** @description The start or the end of the work on a summary. */
+        SummaryEdge: {
+            compactionId: string;
+            /** @description At the end, why there is no summary. */
+            error?: string | null;
+            /**
+             * Format: int64
+             * @description Null between turns.
+             */
+            turn: number | null;
+        };
         SummaryEndEvent: {
-            data: components["schemas"]["Unread"];
+            data: components["schemas"]["SummaryEdge"];
             /**
              * Format: int64
              * @description Counts a session's events from 0.
@@ -2027,7 +2430,7 @@ export interface components {
             type: "compaction/end";
         };
         SummaryEvent: {
-            data: components["schemas"]["Unread"];
+            data: components["schemas"]["Summary"];
             /**
              * Format: int64
              * @description Counts a session's events from 0.
@@ -2045,10 +2448,8 @@ export interface components {
             /** @enum {string} */
             type: "compaction/summary";
         };
-        /** @description Upstream began to replace part of the history with a summary. */
         SummaryStartEvent: {
-            /** @description Upstream began to replace part of the history with a summary. */
-            data: components["schemas"]["Unread"];
+            data: components["schemas"]["SummaryEdge"];
             /**
              * Format: int64
              * @description Counts a session's events from 0.
@@ -2152,12 +2553,19 @@ export interface components {
             /** @enum {string} */
             type: "tool/call";
         };
+        ToolChoice: components["schemas"]["ToolMode"] | {
+            name: string;
+        };
+        /** @enum {string} */
+        ToolMode: "auto" | "none" | "required";
         /** @description Answers a call to one of the session's own tools. */
         ToolResult: {
             callId: string;
             content: components["schemas"]["ContentPart"][];
             isError?: boolean | null;
             sessionId: string;
+            /** @description Answer only once the turn has ended, or waits for a client. */
+            wait?: boolean | null;
         };
         ToolResultEvent: {
             data: components["schemas"]["CallAnswered"];
@@ -2187,6 +2595,8 @@ export interface components {
             parameters?: {
                 [key: string]: unknown;
             };
+            /** @description Has the provider hold the arguments to that schema. */
+            strict?: boolean;
         };
         Totals: {
             /** Format: int64 */
@@ -2231,6 +2641,17 @@ export interface components {
             ttftSteps: number;
             /** Format: int64 */
             turns: number;
+        };
+        TurnAnswer: {
+            calls?: components["schemas"]["WaitingCall"][];
+            /** @description As in `turn/end`, or of the kind `tool-calls` while the turn waits for `calls`. */
+            reason?: components["schemas"]["TurnEnd"];
+            /** @description Of the turn's last answer. */
+            text?: string;
+            /** Format: int64 */
+            turn?: number;
+            /** @description Of all the turn's answers so far. */
+            usage?: components["schemas"]["TokenUsage"];
         };
         /** @description Why a turn ended. */
         TurnEnd: {
@@ -2327,6 +2748,69 @@ export interface components {
         };
         /** @description Data of which we use no member. */
         Unread: unknown;
+        UsageGroup: {
+            day?: string;
+            model?: string;
+            provider?: string;
+            /** @description Absent for sessions with no user, and for users who have been erased. */
+            user?: string;
+        };
+        UsageItem: {
+            /**
+             * Format: int64
+             * @description Calls to a model, failed ones and those for summaries included.
+             */
+            attempts: number;
+            /** Format: int64 */
+            cacheReadTokens: number;
+            /** Format: int64 */
+            cacheWriteTokens: number;
+            day?: string;
+            /**
+             * Format: int64
+             * @description Those of them whose tokens are estimated, as the provider gave no final count.
+             */
+            estimatedAttempts: number;
+            /**
+             * Format: int64
+             * @description Without those that were read from a cache or written to one.
+             */
+            inputTokens: number;
+            model?: string;
+            /** Format: int64 */
+            outputTokens: number;
+            provider?: string;
+            /** @description Absent for sessions with no user, and for users who have been erased. */
+            user?: string;
+        };
+        /** @enum {string} */
+        UsageKey: "user" | "day" | "provider" | "model";
+        UsageListing: {
+            items: components["schemas"]["UsageItem"][];
+        };
+        Used: {
+            /**
+             * Format: int64
+             * @description Calls to a model, failed ones and those for summaries included.
+             */
+            attempts: number;
+            /** Format: int64 */
+            cacheReadTokens: number;
+            /** Format: int64 */
+            cacheWriteTokens: number;
+            /**
+             * Format: int64
+             * @description Those of them whose tokens are estimated, as the provider gave no final count.
+             */
+            estimatedAttempts: number;
+            /**
+             * Format: int64
+             * @description Without those that were read from a cache or written to one.
+             */
+            inputTokens: number;
+            /** Format: int64 */
+            outputTokens: number;
+        };
         /** @description A prompt, or context that a program put in. The data is the message itself. */
         UserMessage: components["schemas"]["Message"];
         UserMessageEvent: {
@@ -2401,6 +2885,118 @@ export interface components {
 }
 export type $defs = Record<string, never>;
 export interface operations {
+    "ai-sdk.chat": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ChatPost"];
+            };
+        };
+        responses: {
+            /** @description A UI message stream */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/event-stream": {
+                        /** @description JSON text. */
+                        data: string;
+                        id?: string | null;
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
+    "ai-sdk.messages": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A list of `UIMessage`s */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        [key: string]: unknown;
+                    }[];
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
+    "ai-sdk.resume": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A UI message stream */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/event-stream": {
+                        /** @description JSON text. */
+                        data: string;
+                        id?: string | null;
+                    };
+                };
+            };
+            /** @description There is none */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
     "attachment.get": {
         parameters: {
             query: {
@@ -2746,7 +3342,7 @@ export interface operations {
                         result: {
                             /** @enum {boolean} */
                             ok: true;
-                            value: components["schemas"]["Accepted"];
+                            value: components["schemas"]["Prompted"];
                         };
                         /** @description The request's, as it was sent. */
                         rpcId?: unknown;
@@ -2956,6 +3552,47 @@ export interface operations {
                         rpcId?: unknown;
                         /** @enum {string} */
                         type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
+    "session.events": {
+        parameters: {
+            query: {
+                sessionId: string;
+                /** @description -1 for all events; absent for only what is new. A `Last-Event-ID` header overrules it. */
+                afterSeq?: number;
+                /** @description True sends chunks that were ready together as one frame. */
+                packed?: boolean;
+                /** @description False leaves the token streams out of events. */
+                streams?: boolean;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A `MuxFrame` in each event */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/event-stream": {
+                        /** @description JSON text. */
+                        data: string;
+                        id?: string | null;
                     };
                 };
             };
@@ -3353,7 +3990,7 @@ export interface operations {
                         result: {
                             /** @enum {boolean} */
                             ok: true;
-                            value: components["schemas"]["Accepted"];
+                            value: components["schemas"]["Prompted"];
                         };
                         /** @description The request's, as it was sent. */
                         rpcId?: unknown;
@@ -3475,6 +4112,57 @@ export interface operations {
             };
         };
     };
+    "session.retry": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "session.retry";
+                    payload: components["schemas"]["RetryTurn"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["Prompted"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
     "session.stats": {
         parameters: {
             query?: never;
@@ -3526,6 +4214,57 @@ export interface operations {
             };
         };
     };
+    "session.summarise": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "session.summarise";
+                    payload: components["schemas"]["Summarise"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["Accepted"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
     "session.toolResult": {
         parameters: {
             query?: never;
@@ -3557,7 +4296,7 @@ export interface operations {
                         result: {
                             /** @enum {boolean} */
                             ok: true;
-                            value: components["schemas"]["Accepted"];
+                            value: components["schemas"]["Prompted"];
                         };
                         /** @description The request's, as it was sent. */
                         rpcId?: unknown;
@@ -3823,6 +4562,210 @@ export interface operations {
             };
         };
     };
+    "token.create": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "token.create";
+                    payload: components["schemas"]["CreateToken"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["Minted"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
+    "token.revoke": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "token.revoke";
+                    payload: components["schemas"]["RevokeTokens"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["Accepted"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
+    "usage.list": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "usage.list";
+                    payload: components["schemas"]["ListUsage"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["UsageListing"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
+    "user.erase": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "user.erase";
+                    payload: components["schemas"]["EraseUser"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["Accepted"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
     health: {
         parameters: {
             query?: never;
@@ -3841,7 +4784,7 @@ export interface operations {
                     "application/json": components["schemas"]["Health"];
                 };
             };
-            /** @description The store refuses writes */
+            /** @description The store refuses writes, or the service is stopping */
             503: {
                 headers: {
                     [name: string]: unknown;

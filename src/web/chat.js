@@ -6,6 +6,7 @@ import { explainEnding, explainRetry, messageOf, preview } from "./events.js";
 import { Fold } from "./fold.js";
 import { LiveAnswer } from "./live.js";
 import { copyButton, render } from "./markdown.js";
+import { markTakenBack, placed } from "./retries.js";
 import { call } from "./rpc.js";
 import { WaitingList } from "./waiting.js";
 
@@ -84,7 +85,7 @@ export class Chat {
     const prose = [];
     /** @param {LogEvent[]} events */
     const build = (events) =>
-      events.flatMap((event) => this.#elementOf(event, session.id, prose) ?? []);
+      events.flatMap((event) => placed(event, this.#elementOf(event, session.id, prose)));
     const ready = {
       older: build(older),
       newer: build(newer),
@@ -130,6 +131,7 @@ export class Chat {
     transcript.prepend(...older);
     if (older.length > 0) scroller.scrollTop = scroller.scrollHeight - fromEnd;
     transcript.append(...newer);
+    markTakenBack(transcript);
     for (const rpcId of rpcIds) this.session?.unsent.delete(rpcId ?? "");
     if (newer.some((node) => node instanceof Element && node.matches(".assistant"))) {
       this.#live = undefined;
@@ -158,9 +160,9 @@ export class Chat {
     if (event.type === "request/notice") return h("p", "remark", `${event.data?.message}`);
     if (event.type === "turn/end") return turnEnd(event, sessionId);
     if (event.type === "assistant/attempt") return cutAnswer(event, sessionId, tokens());
-    // A replacement changes what the model sees, not what was said.
-    if (!message || message.content.length === 0 || event.surfaceOp instanceof Object)
-      return undefined;
+    // Unless it is an edited prompt, a replacement changes what the model sees, not what was said.
+    const isSaid = !(event.surfaceOp instanceof Object) || message?.role === "user";
+    if (!message || message.content.length === 0 || !isSaid) return undefined;
     const blocks = () => message.content.map(blockElement);
     if (message.role === "user") return h("article", "message user", ...blocks());
     if (message.role !== "assistant") {

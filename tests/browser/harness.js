@@ -1,5 +1,6 @@
 // A server, a scripted model and a browser, all on loopback.
 
+import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
@@ -7,6 +8,7 @@ import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
+import { setTimeout } from "node:timers/promises";
 import { chromium } from "playwright-core";
 
 export function launchBrowser() {
@@ -29,6 +31,15 @@ class Reply {
   say(text, field = "content") {
     for (const word of text.split(/(?<= )/)) this.send({ [field]: word });
     return this;
+  }
+
+  call(id, name) {
+    return this.send({ tool_calls: [{ id, function: { name, arguments: "{}" } }] });
+  }
+
+  /** The messages of the request, as in `user: Hello`. */
+  get history() {
+    return this.body.messages.map(({ role, content }) => `${role}: ${content}`);
   }
 
   finish() {
@@ -103,4 +114,17 @@ export class Service {
   call(method, payload) {
     return this.post(method, JSON.stringify({ payload }));
   }
+}
+
+/** Waits until the elements that match hold exactly these texts. */
+export async function shows(page, selector, ...texts) {
+  const found = async () =>
+    (await page.locator(selector).allTextContents()).map((text) => text.trim());
+  for (
+    let tries = 0;
+    tries < 400 && JSON.stringify(await found()) !== JSON.stringify(texts);
+    tries++
+  )
+    await setTimeout(50);
+  assert.deepEqual(await found(), texts);
 }

@@ -6,7 +6,7 @@ import { createServer } from "node:http";
 import { after, before, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { Service, launchBrowser } from "./harness.js";
+import { Service, launchBrowser, shows } from "./harness.js";
 
 const PIXEL = Buffer.from(
   "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==",
@@ -44,19 +44,6 @@ function scenario(name, body, { config, viewport, prepare } = {}) {
       await service.stop();
     }
   });
-}
-
-/** Waits until the elements that match hold exactly these texts. */
-async function shows(page, selector, ...texts) {
-  const found = async () =>
-    (await page.locator(selector).allTextContents()).map((text) => text.trim());
-  for (
-    let tries = 0;
-    tries < 400 && JSON.stringify(await found()) !== JSON.stringify(texts);
-    tries++
-  )
-    await setTimeout(50);
-  assert.deepEqual(await found(), texts);
 }
 
 const ANSWERS = ".assistant > .markdown, .cut > .plain";
@@ -156,10 +143,36 @@ scenario(
     await page.keyboard.type("Typed while it was down");
     await page.keyboard.press("Enter");
     await service.serve();
+    (await service.nextReply()).say("one two three").finish();
     (await service.nextReply()).say("Back.").finish();
-    await shows(page, ANSWERS, "one two", "Back.");
+    await shows(page, ANSWERS, "one two", "one two three", "Back.");
     await shows(page, ".message.user", "Count", "Typed while it was down");
-    await page.getByText("Interrupted").waitFor();
+    await page.getByText("Unfinished").waitFor();
+  },
+);
+
+scenario(
+  "a retry hides what it took back, until that is asked for",
+  async ({ page, service, ask }) => {
+    (await ask("Old prompt")).say("Old answer.").finish();
+    await page.locator(".turn-end").waitFor();
+    const [{ sessionId }] = (await service.call("session.list", {})).items;
+    const { events } = await service.call("session.history", { sessionId });
+    const { seq } = events.find(({ event }) => event.type === "user/message").event;
+    for (const [retry, answer] of [
+      [{ seq, content: [{ type: "text", text: "New prompt" }] }, "Second."],
+      [{}, "Third."],
+    ]) {
+      const ended = service.call("session.retry", { sessionId, wait: true, ...retry });
+      (await service.nextReply()).say(answer).finish();
+      await ended;
+    }
+    const visible = ".message.user:visible, .message.assistant .markdown:visible";
+    await shows(page, visible, "New prompt", "Third.");
+    await page.reload();
+    await shows(page, visible, "New prompt", "Third.");
+    await page.getByRole("button", { name: "Earlier versions" }).first().click();
+    await shows(page, visible, "Old prompt", "Old answer.", "New prompt", "Second.", "Third.");
   },
 );
 
