@@ -1,4 +1,4 @@
-//! Runs the page's tests, which are JavaScript, in `tests/browser`.
+//! Runs the tests that are JavaScript, in `tests/browser`.
 
 use dsh::storage::model::{assemble, pack};
 use proptest::strategy::{Strategy, ValueTree};
@@ -37,4 +37,16 @@ fn the_pages_fold_agrees_with_the_assembler() {
 #[ignore = "needs npm ci and Chromium"]
 fn the_page_works_in_chromium() {
     assert!(node("tests/browser/page.test.js").status().unwrap().success());
+}
+
+#[test]
+#[ignore = "needs npm ci"]
+fn the_ai_sdks_chat_works_unmodified() {
+    assert!(node("tests/browser/ai-sdk.test.js").status().unwrap().success());
+}
+
+#[test]
+#[ignore = "needs npm ci and Chromium"]
+fn the_example_assistant_works_in_chromium() {
+    assert!(node("tests/browser/assistant.test.js").status().unwrap().success());
 }
