@@ -208,7 +208,7 @@ pub enum Settlement {
 pub enum ListFrame<'a> {
     #[serde(rename = "host/session-added", rename_all = "camelCase")]
     Added { session_id: &'a str },
-    /// Its title has changed, or an import has added to it.
+    /// Its title or its metadata has changed, or an import has added to it.
     #[serde(rename = "host/session-updated", rename_all = "camelCase")]
     Updated { session_id: &'a str },
     #[serde(rename = "host/session-status", rename_all = "camelCase")]
