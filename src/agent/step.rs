@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use dsh_storage::json;
 use dsh_storage::log::AttemptOutcome;
 use dsh_storage::model::{Failure, FinishReason, Message, Record, assemble};
 use dsh_storage::view::{Settled, TurnEnd};
+use serde::de::IgnoredAny;
 
 use super::fit::{self, Trials};
 use super::plan::Plan;
@@ -190,6 +192,14 @@ impl Runner<'_> {
                     "The provider ended this answer with {word:?}, so it may not be whole."
                 );
                 fit::write_notice(journal, "UNKNOWN_FINISH", told, None);
+            }
+            let is_final = matches!(next, Ok(Next::End(TurnEnd::Completed)));
+            if is_final
+                && plan.request.response_format.is_some()
+                && json::parse::<IgnoredAny>(&message.text()).is_err()
+            {
+                let told = "This answer is not JSON. The provider may ignore responseFormat on this protocol.";
+                fit::write_notice(journal, "NOT_JSON", told.to_owned(), None);
             }
         }
         self.recorder.settle(&Settled { message: message.as_ref(), interrupted, usage, stream });

@@ -80,11 +80,15 @@ pub(super) fn add_to(body: &mut Value, protocol: Protocol, facts: &Facts, reques
     if let Some(ResponseFormat { name, schema }) = &request.response_format {
         let named = || json!({"name": name, "schema": schema, "strict": is_strict(schema)});
         let any_json = json!({"type": "json_object"});
+        if protocol == Protocol::Chat
+            || (protocol == Protocol::Responses && facts.reads_chats_schema)
+        {
+            let by_schema = json!({"type": "json_schema", "json_schema": named()});
+            body["response_format"] =
+                if facts.json_mode_only { any_json.clone() } else { by_schema };
+        }
         match protocol {
-            Protocol::Chat if facts.json_mode_only => body["response_format"] = any_json,
-            Protocol::Chat => {
-                body["response_format"] = json!({"type": "json_schema", "json_schema": named()})
-            }
+            Protocol::Chat => {}
             Protocol::Responses if facts.json_mode_only => body["text"]["format"] = any_json,
             Protocol::Responses => body["text"]["format"] = with(named(), "type", "json_schema"),
             Protocol::Messages if facts.json_mode_only => {}

@@ -58,6 +58,8 @@ pub(crate) struct Facts {
     pub json_mode_only: bool,
     /// Each object of an answer's schema must forbid the properties that it does not list.
     pub closes_schemas: bool,
+    /// On Responses too, it finds an answer's schema only where Chat has it.
+    pub reads_chats_schema: bool,
     pub most_images: Option<usize>,
     /// In pixels.
     pub most_image_side: Option<u64>,
@@ -100,6 +102,7 @@ impl Default for Facts {
             plain_schemas: false,
             json_mode_only: false,
             closes_schemas: false,
+            reads_chats_schema: false,
             most_images: None,
             most_image_side: None,
             crowded_images: None,

@@ -38,6 +38,7 @@ async fn a_schema_a_strict_tool_and_extra_members_reach_the_provider() {
             assert!(tool["strict"] == true && tool.to_string().contains(&closed.to_string()));
             assert_eq!((&body["top_p"], &body["text"]["verbosity"]), (&json!(0.5), &json!("low")));
             assert!(body.get("stream_options").is_none());
+            assert_eq!(of_type(&viewer.events, "request/notice")[0]["code"], "NOT_JSON");
         }
     }
 }

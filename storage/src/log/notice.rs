@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 pub struct Notice {
     pub turn: u64,
     pub step: u64,
-    /// `LEFT_OUT`, `ADJUSTED`, `CONTEXT_TRUNCATED` or `UNKNOWN_FINISH`. The set is open.
+    /// `LEFT_OUT`, `ADJUSTED`, `CONTEXT_TRUNCATED`, `UNKNOWN_FINISH` or `NOT_JSON`. The set is open.
     pub code: String,
     /// For the user.
     pub message: String,
