@@ -97,5 +97,15 @@ fn operations(
         Agents::new(hub.clone(), providers.clone(), models, config.limits, config.timeouts);
     let owner_key = uuid::Uuid::new_v4().to_string();
     let users = Arc::new(Users::new(store.clone(), config.limits));
-    Arc::new(Operations { store, hub, agents, providers, mcp, users, metrics, owner_key })
+    Arc::new(Operations {
+        store,
+        hub,
+        agents,
+        providers,
+        mcp,
+        users,
+        reloads: Default::default(),
+        metrics,
+        owner_key,
+    })
 }

@@ -24,10 +24,13 @@ const api = `${login.dsh}/api/ai-sdk/chat`;
 async function fetchAsUser(url, request) {
   const send = () =>
     fetch(url, { ...request, headers: { authorization: `Bearer ${login.token}` } });
-  const response = await send();
-  if (response.status !== 401) return response;
-  login = await signIn();
-  return send();
+  let response = await send();
+  if (response.status === 401) {
+    login = await signIn();
+    response = await send();
+  }
+  if (response.ok || response.status === 404) return response;
+  throw new Error((await response.json()).result.error.message);
 }
 
 /** @type {(method: string, payload: object) => Promise<any>} */

@@ -70,6 +70,8 @@ pub enum Action {
     Approve {
         call_id: String,
         approved: bool,
+        /// For the model, if the call is denied.
+        reason: Option<String>,
     },
     Withdraw {
         prompt_id: String,

@@ -177,8 +177,8 @@ impl<'a> Runner<'a> {
             Action::ToolResult { call_id, content, is_error } => {
                 self.take_result(&caller, &call_id, content, is_error).map(done)
             }
-            Action::Approve { call_id, approved } => {
-                self.take_approval(&caller, &call_id, approved).map(done)
+            Action::Approve { call_id, approved, reason } => {
+                self.take_approval(&caller, &call_id, approved, reason).map(done)
             }
             Action::Withdraw { prompt_id } => self.withdraw(&prompt_id).map(done),
             Action::Rename { title } => {

@@ -269,11 +269,13 @@ impl Runner<'_> {
         caller: &Caller,
         call_id: &str,
         approved: bool,
+        reason: Option<String>,
     ) -> Result<(), ApiError> {
         self.waiting_call(caller, call_id, Needs::Approval)?.hold = Some(Hold::Start);
         if !approved {
-            let told = "The user denied this call, so the tool was not run.";
-            self.write_result(call_id, Err(Fault(TOOL_DENIED, told.to_owned())));
+            let reason = reason.map(|it| format!(" They said: {it:.2000}")).unwrap_or_default();
+            let told = format!("The user denied this call, so the tool was not run.{reason}");
+            self.write_result(call_id, Err(Fault(TOOL_DENIED, told)));
         }
         Ok(())
     }

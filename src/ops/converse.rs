@@ -224,7 +224,8 @@ impl Method for Approve {
     type Value = Prompted;
 
     async fn run(self, context: Context) -> Result<Prompted, ApiError> {
-        let action = Action::Approve { call_id: self.call_id, approved: self.approved };
+        let action =
+            Action::Approve { call_id: self.call_id, approved: self.approved, reason: None };
         context.prompt(self.session_id, action, self.wait).await
     }
 }

@@ -52,6 +52,7 @@ pub(crate) struct Operations {
     pub providers: Arc<ProviderRegistry>,
     pub mcp: McpServers,
     pub users: Arc<Users>,
+    pub reloads: ai_sdk::Reloads,
     pub metrics: Arc<Metrics>,
     /// Known only to those who can read the data directory; see `provider.lend`.
     pub owner_key: String,

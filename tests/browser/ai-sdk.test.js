@@ -112,8 +112,9 @@ scenario(
     await chat.resumeStream();
     await reaches(chat, "ready", "Go", asked);
     await chat.addToolApprovalResponse({ id: "b", approved: true });
-    await chat.addToolApprovalResponse({ id: "c", approved: false });
+    await chat.addToolApprovalResponse({ id: "c", approved: false, reason: "Too dear." });
     reply = await service.nextReply();
+    assert.match(reply.history.at(-1), /Too dear/);
     reply.say("So ");
     const sofar = "| output-available | output-available output-denied | So ";
     await reaches(chat, "streaming", "Go", sofar);
@@ -153,5 +154,42 @@ scenario(
     await service.call("token.revoke", { user: "a" });
     while (chat.status === "streaming") await setTimeout(20);
     assert.match(chat.error.message, /revoked/);
+  },
+);
+
+scenario("a turn that ends just after its calls is not posted again", async ({ service, open }) => {
+  const chat = open([]);
+  chat.sendMessage({ text: "Go" });
+  (await service.nextReply()).call("a", "own").finish();
+  await service.nextReply();
+  await service.call("session.cancel", { sessionId: "c" });
+  await reaches(chat, "ready", "Go", "| output-available | ");
+  assert.ok(!ai.lastAssistantMessageIsCompleteWithToolCalls(chat));
+});
+
+scenario(
+  "a page that is out of step gets what it missed, or is told",
+  async ({ service, open, load }) => {
+    const first = open([]);
+    first.sendMessage({ text: "One" });
+    let reply = await service.nextReply();
+    const reloaded = open(await load());
+    reply.say("A1").finish();
+    await reaches(first, "ready", "One", "| A1");
+    await reloaded.resumeStream();
+    await reaches(reloaded, "ready", "One", "| A1");
+
+    first.sendMessage({ text: "Two" });
+    (await service.nextReply()).say("A2").finish();
+    await reaches(first, "ready", "One", "| A1", "Two", "| A2");
+    // As after an edit whose post failed.
+    reloaded.messages = [{ ...reloaded.messages[0], parts: [{ type: "text", text: "Edited" }] }];
+    reloaded.regenerate();
+    reply = await service.nextReply();
+    assert.deepEqual(reply.history, ["user: Edited"]);
+    reply.say("A3").finish();
+    await reaches(reloaded, "ready", "Edited", "| A3");
+    await first.regenerate();
+    assert.match(first.error.message, /moved on/);
   },
 );

@@ -21,6 +21,10 @@ pub(super) fn answer_id(prompt_seq: u64) -> String {
     format!("answer-{prompt_seq}")
 }
 
+pub(super) fn moved_on() -> StoreError {
+    StoreError::Conflict("the chat has moved on; load its messages again".to_owned())
+}
+
 /// Arguments that are not JSON are shown as the text that they are.
 pub(super) fn input_of(arguments: &str) -> Value {
     json::parse(arguments).unwrap_or_else(|_| arguments.into())
@@ -67,9 +71,15 @@ impl Conversation {
         Ok(Self { entries: transcript.entries, prompt_ids })
     }
 
-    pub fn seq_of(&self, prompt_id: &str) -> Option<u64> {
-        let mut seqs = self.entries.iter().rev().map(|entry| entry.seq);
-        seqs.find(|seq| self.prompt_ids.get(seq).is_some_and(|id| id == prompt_id))
+    /// The prompt's seq and its text. It fails if a retry has taken the prompt back.
+    pub fn find(&self, prompt_id: &str) -> Result<Option<(u64, String)>, StoreError> {
+        let is_meant =
+            |entry: &&Entry| self.prompt_ids.get(&entry.seq).is_some_and(|id| id == prompt_id);
+        let found = self.entries.iter().rfind(is_meant);
+        if found.is_none() && self.prompt_ids.values().any(|id| id == prompt_id) {
+            return Err(moved_on());
+        }
+        Ok(found.and_then(|entry| Some((entry.seq, entry.said()?.text()))))
     }
 
     /// The system prompt, injected context and summaries are not among them.

@@ -3,6 +3,7 @@
 
 mod messages;
 mod post;
+mod reloads;
 mod reply;
 
 use std::pin::Pin;
@@ -15,6 +16,7 @@ use futures_util::{Stream, StreamExt, stream};
 use serde_json::Value;
 
 pub use post::ChatPost;
+pub use reloads::Reloads;
 use reply::Reply;
 
 use super::Context;
@@ -50,6 +52,10 @@ fn last_exchange(session: &Session<'_>) -> Result<(Vec<Entry>, u64), StoreError>
 impl Context {
     /// The chat's messages, as `useChat` takes them.
     pub(crate) async fn chat_messages(&self, id: String) -> Result<Vec<Value>, ApiError> {
+        self.caller.session(&self.ops.store, &id)?;
+        if self.ops.hub.is_running(&id) {
+            self.ops.reloads.note(id.clone());
+        }
         let (caller, waiting) =
             (self.caller.clone(), self.ops.hub.waiting(&id).unwrap_or_default());
         let read = move |store: &_| {
@@ -61,7 +67,8 @@ impl Context {
 
     /// The answer under way, from its start. `None` if there is none.
     pub(crate) async fn resume_chat(&self, id: String) -> Result<Option<ChatStream>, ApiError> {
-        if !self.ops.hub.is_running(&id) {
+        let is_own = self.caller.session(&self.ops.store, &id).is_ok();
+        if !is_own || !(self.ops.reloads.follow_up(&id) || self.ops.hub.is_running(&id)) {
             return Ok(None);
         }
         let (entries, end) = match self.read_last_exchange(&id).await {

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dsh_storage::model::Message;
-use dsh_storage::view::{Event, TurnEnd};
+use dsh_storage::view::Event;
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::ChatStream;
-use super::messages::{ATTACHMENT_URL, Conversation};
+use super::messages::{ATTACHMENT_URL, Conversation, moved_on};
 use super::reply::{Reply, SeenCall};
 use crate::agent::{Action, Retry, Target};
 use crate::content::{Content, ContentPart};
@@ -44,6 +44,14 @@ struct UiMessage {
     parts: Vec<Value>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Redo {
+    Edit,
+    NamedAnswer,
+    /// It is also how a page tries again after an error, so tools that ran must not run twice.
+    LastAnswer,
+}
+
 fn bad(message: impl ToString) -> ApiError {
     ErrorCode::BadRequest.because(message)
 }
@@ -53,7 +61,8 @@ fn answer_in(part: &Value, call_id: String, needs: Needs) -> Result<Option<Actio
     let (output, is_error) =
         match (needs, part["state"].as_str(), part["approval"]["approved"].as_bool()) {
             (Needs::Approval, Some("approval-responded"), Some(approved)) => {
-                return Ok(Some(Action::Approve { call_id, approved }));
+                let reason = part["approval"]["reason"].as_str().map(str::to_owned);
+                return Ok(Some(Action::Approve { call_id, approved, reason }));
             }
             (Needs::Result, Some("output-available"), _) => (&part["output"], false),
             (Needs::Result, Some("output-error"), _) => (&part["errorText"], true),
@@ -74,10 +83,12 @@ impl Context {
                 .await?
                 .map_err(|error| bad(format!("in the last message: {error}")))?;
         let regenerates = trigger.as_deref() == Some("regenerate-message");
-        match &last.role[..] {
-            "assistant" if !regenerates => self.answer_calls(id, &last.parts).await,
-            "user" if regenerates || message_id.is_some() => self.redo(id, last, regenerates).await,
-            "user" => self.send(id, last).await,
+        match (&last.role[..], regenerates, message_id) {
+            ("assistant", false, _) => self.answer_calls(id, &last.parts).await,
+            ("user", false, None) => self.send(id, last).await,
+            ("user", false, Some(_)) => self.redo(id, last, Redo::Edit).await,
+            ("user", true, None) => self.redo(id, last, Redo::LastAnswer).await,
+            ("user", true, Some(_)) => self.redo(id, last, Redo::NamedAnswer).await,
             _ => Err(bad("the last message must be the user's, or the answer that is under way")),
         }
     }
@@ -91,12 +102,16 @@ impl Context {
             return Err(bad(format!("a message's id must be 1 to {MESSAGE_ID_BYTES} bytes long")));
         }
         let Content { blocks, attachments } = self.content_of(parts).await?;
-        self.create_if_missing(&id).await?;
+        let is_new = self.create_if_missing(&id).await?;
         let mut message = Box::new(Message::user(blocks));
         message.source.rpc_id = Some(message_id);
         // `useChat` posts no prompt while it reads an answer, so any that is running has been left.
         let prompt = Action::Prompt { message, attachments, mode: Mode::Queue, stops_turn: true };
-        let receipt = self.submit(&id, prompt).await?;
+        let receipt = self.submit(&id, prompt).await;
+        if receipt.is_err() && is_new {
+            self.submit(&id, Action::DeleteIfIdle(Box::new(|info| info.events == 0))).await.ok();
+        }
+        let receipt = receipt?;
         Ok(self.stream_reply(
             id,
             receipt.first_seq,
@@ -105,16 +120,17 @@ impl Context {
         ))
     }
 
-    async fn create_if_missing(&self, id: &str) -> Result<(), ApiError> {
+    /// Says whether it was missing.
+    async fn create_if_missing(&self, id: &str) -> Result<bool, ApiError> {
         let exists = || self.caller.session(&self.ops.store, id).is_ok();
         if exists() {
-            return Ok(());
+            return Ok(false);
         }
         let create = Create { session_id: Some(id.to_owned()), ..Create::default() };
         match create.run(Context::new(self.ops.clone(), self.caller.clone())).await {
             // Another tab may have made it meanwhile.
             Err(error) if !exists() => Err(error),
-            _ => Ok(()),
+            outcome => Ok(outcome.is_ok()),
         }
     }
 
@@ -158,35 +174,40 @@ impl Context {
         &self,
         id: String,
         prompt: UiMessage,
-        regenerates: bool,
+        redo: Redo,
     ) -> Result<ChatStream, ApiError> {
         let (caller, session_id, prompt_id) = (self.caller.clone(), id.clone(), prompt.id.clone());
         let find = move |store: &_| {
-            Ok(Conversation::read(&caller.session(store, &session_id)?)?.seq_of(&prompt_id))
+            Conversation::read(&caller.session(store, &session_id)?)?.find(&prompt_id)
         };
-        let seq = match self.ops.store.read(find).await {
-            Ok(Some(seq)) => seq,
+        let (seq, stored_text) = match self.ops.store.read(find).await {
+            Ok(Some(found)) => found,
+            Err(error) if error.code != ErrorCode::SessionNotFound => return Err(error),
             // The post that should have brought it failed.
-            Ok(None) => return self.send(id, prompt).await,
-            Err(error) if error.code == ErrorCode::SessionNotFound => {
-                return self.send(id, prompt).await;
+            _ => return self.send(id, prompt).await,
+        };
+        // So may that of an edit, which the page then shows as if it had been made.
+        let texts = prompt
+            .parts
+            .iter()
+            .filter(|part| part["type"] == "text")
+            .filter_map(|it| it["text"].as_str());
+        let is_edited =
+            texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n") != stored_text;
+        let target = if redo == Redo::Edit || is_edited {
+            Target::Prompt(seq, Some(self.content_of(prompt.parts).await?))
+        } else {
+            let (exchange, _) = self.read_last_exchange(&id).await?;
+            let is_last = exchange.first().is_some_and(|entry| entry.seq == seq);
+            let has_run_tools =
+                exchange.iter().any(|entry| matches!(entry.event, Event::ToolResult(_)));
+            if redo == Redo::LastAnswer && is_last && has_run_tools {
+                Target::LastStep
+            } else {
+                Target::Prompt(seq, None)
             }
-            Err(error) => return Err(error),
         };
-        let edit = if regenerates { None } else { Some(self.content_of(prompt.parts).await?) };
         self.stop_turn(&id).await?;
-        let (exchange, _) = self.read_last_exchange(&id).await?;
-        let ending = exchange.iter().rev().find_map(|it| {
-            if let Event::TurnEnd(end) = &it.event { Some(&end.reason) } else { None }
-        });
-        let has_failed = matches!(ending, Some(TurnEnd::Error(_) | TurnEnd::Interrupted));
-        // After a failure, regenerating means trying again, and tools that ran must not run twice.
-        let is_last = exchange.first().is_some_and(|entry| entry.seq == seq);
-        let has_results = exchange.iter().any(|entry| matches!(entry.event, Event::ToolResult(_)));
-        let target = match edit {
-            None if is_last && has_failed && has_results => Target::LastStep,
-            edit => Target::Prompt(seq, edit),
-        };
         self.submit(&id, Action::Retry(Retry { target, rpc_id: None })).await?;
         self.stream_last_exchange(id, &[]).await
     }
@@ -239,9 +260,7 @@ impl Context {
                 .iter()
                 .any(|it| matches!(&it.event, Event::ToolCall(call) if is_seen(&call.call_id)))
         {
-            return Err(
-                ErrorCode::Conflict.because("the chat has moved on; load its messages again")
-            );
+            return Err(moved_on().into());
         }
         let mut reply = Reply::new(self.caller.clone());
         reply.replay(exchange, seen);

@@ -25,6 +25,8 @@ pub(super) struct Reply {
     unsent: String,
     is_over: bool,
     step: Step,
+    /// The last part that the client has is a tool call.
+    ends_in_call: bool,
     /// The parts of the attempt in flight, by block, each with its kind and the bytes sent so far.
     streamed: BTreeMap<u64, (&'static str, usize)>,
     /// The calls that have no result.
@@ -44,9 +46,7 @@ enum Step {
     NoMessage,
     None,
     Answering,
-    Answered {
-        has_calls: bool,
-    },
+    Answered,
 }
 
 impl Reply {
@@ -57,6 +57,7 @@ impl Reply {
             unsent,
             is_over: false,
             step: Step::NoMessage,
+            ends_in_call: false,
             streamed,
             open_calls,
             asked,
@@ -134,7 +135,7 @@ impl Reply {
     }
 
     fn start_step(&mut self) {
-        if matches!(self.step, Step::Answered { .. }) {
+        if self.step == Step::Answered {
             self.send(json!({"type": "finish-step"}));
         }
         if std::mem::replace(&mut self.step, Step::Answering) != Step::Answering {
@@ -160,6 +161,7 @@ impl Reply {
         }
         if !self.streamed.contains_key(&block) {
             self.start_step();
+            self.ends_in_call = false;
             self.send(json!({"type": format!("{kind}-start"), "id": block.to_string()}));
         }
         let (kind, bytes) = self.streamed.entry(block).or_insert((kind, 0));
@@ -194,7 +196,7 @@ impl Reply {
         for (block, (kind, _)) in std::mem::take(&mut self.streamed) {
             self.send(json!({"type": format!("{kind}-end"), "id": block.to_string()}));
         }
-        self.step = Step::Answered { has_calls: answer.tool_calls().next().is_some() };
+        self.step = Step::Answered;
     }
 
     fn take_call(&mut self, CallStarted { call_id, name, arguments, executor, .. }: CallStarted) {
@@ -208,6 +210,7 @@ impl Reply {
         }
         self.send(chunk);
         self.open_calls.insert(call_id);
+        self.ends_in_call = true;
     }
 
     fn take_result(&mut self, result: &ToolResult) {
@@ -244,15 +247,20 @@ impl Reply {
     }
 
     fn end(&mut self, reason: &TurnEnd) {
+        // A message that ends in answered calls would be posted again by itself, for ever. Only a
+        // step with a part in it changes that.
+        if self.ends_in_call && !matches!(reason, TurnEnd::Error(_) | TurnEnd::Interrupted) {
+            self.start_step();
+            ["text-start", "text-end"]
+                .map(|edge| json!({"type": edge, "id": "0"}))
+                .into_iter()
+                .for_each(|it| self.send(it));
+        }
         match reason {
             TurnEnd::Completed => self.finish("stop"),
             TurnEnd::MaxTokens => self.finish("length"),
             TurnEnd::Error(failure) => self.fail(&format!("{}: {}", failure.code, failure.message)),
             TurnEnd::Cancelled => {
-                // A message that ends in answered calls would be posted again by itself, for ever.
-                if self.step == (Step::Answered { has_calls: true }) {
-                    self.start_step();
-                }
                 self.send(json!({"type": "abort"}));
                 self.finish("other");
             }
