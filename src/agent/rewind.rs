@@ -8,6 +8,7 @@ use dsh_storage::view::State;
 
 use super::Receipt;
 use super::admission::rpc_id_is_taken;
+use super::room::task_in;
 use super::runner::Runner;
 use crate::content::Content;
 use crate::users::Caller;
@@ -42,6 +43,10 @@ fn last_step(state: &State) -> Result<usize, ApiError> {
     match surface.iter().rposition(|(_, message)| is_input(message)) {
         None => Err(ErrorCode::BadRequest.because("the session has no step to try again")),
         Some(last) if surface[last].1.role == Role::Assistant => Ok(last),
+        Some(last) if surface[last].1.is_summary() && task_in(&surface[last].1).is_none() => {
+            Err(ErrorCode::SessionNeedsFork
+                .because("a summary has replaced the last step; fork before it"))
+        }
         Some(_) => Ok(surface.len()),
     }
 }
@@ -56,6 +61,7 @@ fn start_of(state: &State, target: &Target) -> Result<usize, ApiError> {
             let position = state.position_of(seq).filter(|at| surface[*at].1.is_prompt());
             position.ok_or_else(|| replaced(seq))
         }
+        Target::FailedAttempt(seq) if state.was_taken_back(seq) => Err(replaced(seq)),
         Target::FailedAttempt(seq) => {
             let is_earlier =
                 |(at, message): &(u64, Arc<Message>)| *at < seq && message.role != Role::System;

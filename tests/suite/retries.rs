@@ -73,6 +73,12 @@ async fn a_failed_turn_is_tried_again_and_a_repeated_call_gives_the_same_answer(
         assert_eq!(dsh.send(method, call).await, first);
     }
     assert!(dsh.mock.received().iter().map(|it| said(&it.body)).eq(["user: P"; 2]));
+
+    let events = dsh.events("s").await;
+    let attempt = json!({"sessionId": "s", "seq": seqs_of(&events, "assistant/attempt")[0]});
+    assert_eq!(retry(&dsh, attempt.clone()).await, "user: P");
+    retry(&dsh, json!({"seq": seqs_of(&events, "user/message")[0]})).await;
+    assert_eq!(dsh.refusal("session.retry", attempt).await, "409 session-needs-fork");
 }
 
 #[tokio::test]

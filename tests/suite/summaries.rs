@@ -18,6 +18,10 @@ pub struct Asked {
     pub last: String,
 }
 
+fn full() -> Reply {
+    Reply::raw(400, r#"{"error":{"code":"context_length_exceeded"}}"#)
+}
+
 fn is_for_summary(body: &Value) -> bool {
     body.to_string().contains("<conversation>")
 }
@@ -31,7 +35,7 @@ pub fn small_model(dsh: &Dsh) -> Arc<Mutex<Asked>> {
         crate::history::check(protocol, body);
         if sent.len() > WINDOW {
             asked.refusals += 1;
-            return Reply::raw(400, r#"{"error":{"code":"context_length_exceeded"}}"#);
+            return full();
         }
         if is_for_summary(body) {
             asked.summaries += 1;
@@ -112,6 +116,7 @@ async fn what_is_too_long_to_summarise_at_once_takes_a_bounded_number_of_calls()
     // No summary can stand in for the prompt that is to be answered, but it fails only its own turn.
     let end = dsh.ask("s", &"word ".repeat(20_000)).await;
     assert_eq!(end["reason"]["error"]["code"], "CONTEXT_WINDOW_EXCEEDED");
+    assert_eq!(of_type(&dsh.events("s").await, "compaction/summary").len(), 1);
     assert_eq!(dsh.ask("s", "Hello.").await["text"], "Fine.");
 
     let seed = |n: usize| json!({"role": (["user", "assistant"][n % 2]), "content": format!("{n} zebra ").repeat(40)});
@@ -147,7 +152,6 @@ async fn a_summary_can_be_asked_for_or_forbidden() {
 #[tokio::test]
 async fn a_summary_that_fails_is_retried_and_one_that_is_refused_does_not_stop_the_session() {
     let (dsh, _) = start(Chat, "").await;
-    let full = || Reply::raw(400, r#"{"error":{"code":"context_length_exceeded"}}"#);
     dsh.ask("s", "First.").await;
     dsh.mock.script([
         full(),
@@ -160,4 +164,56 @@ async fn a_summary_that_fails_is_retried_and_one_that_is_refused_does_not_stop_t
     dsh.mock.script([full(), Reply::raw(400, r#"{"error":{"code":"content_filter"}}"#)]);
     assert_eq!(dsh.ask("s", "Third.").await["text"], "Fine.");
     assert_eq!(of_type(&dsh.events("s").await, "request/notice")[0]["code"], "LEFT_OUT");
+}
+
+#[tokio::test]
+async fn a_turn_that_drops_its_own_steps_keeps_its_prompt_and_knows_what_it_called() {
+    let (dsh, _) = start(Chat, "").await;
+    dsh.ok("session.configure", json!({"sessionId": "s", "context": {"overflow": "drop-oldest"}}))
+        .await;
+    for _ in 0..2 {
+        dsh.mock.script([Answer::calling(Chat, &[("", "ls", "{}")]), full()]);
+    }
+    let mut waiting = dsh.ask("s", "Call.").await;
+    for _ in 0..2 {
+        let (call, content) = (&waiting["calls"][0]["callId"], text(&"file ".repeat(5000)));
+        let result = json!({"sessionId": "s", "callId": call, "content": content, "wait": true});
+        waiting = dsh.ok("session.toolResult", result).await;
+    }
+    let last = said(&dsh.mock.last_body());
+    assert!(
+        last.contains("called ls with {}. It gave:\nfile") && last.ends_with("Call."),
+        "{last}"
+    );
+}
+
+#[tokio::test]
+async fn a_history_is_not_dropped_for_a_failure_that_it_did_not_cause() {
+    let (dsh, _) = start(Chat, "").await;
+    dsh.ask("s", &"word ".repeat(1000)).await;
+    let settings = json!({"sessionId": "s", "context": {"windowTokens": 1500}, "extraBody": {"parallel_tool_calls": false}});
+    dsh.ok("session.configure", settings).await;
+    dsh.mock.script([Reply::raw(400, "not a valid model ID"), Reply::raw(401, "No.")]);
+    dsh.ask("s", "Second.").await;
+    assert!(said(&dsh.mock.last_body()).starts_with("user: word"));
+
+    dsh.mock.script([Reply::raw(400, "use max_completion_tokens"), Answer::saying(Chat, "")]);
+    dsh.ask("s", "Third.").await;
+    assert!(said(&dsh.mock.last_body()).contains("conversation.\n\nFine."));
+    for request in &dsh.mock.received()[1..] {
+        assert_eq!(
+            request.body.get("parallel_tool_calls").is_none(),
+            is_for_summary(&request.body)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_step_that_a_summary_has_replaced_cannot_be_tried_again() {
+    let (dsh, _) = with_context(json!({})).await;
+    dsh.ok("session.summarise", json!({"sessionId": "s"})).await;
+    assert_eq!(
+        dsh.refusal("session.retry", json!({"sessionId": "s"})).await,
+        "409 session-needs-fork"
+    );
 }

@@ -1,6 +1,7 @@
 //! Making room in the model's window, by putting a summary in place of the older messages.
 
 mod cut;
+mod note;
 mod pieces;
 mod summariser;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use dsh_storage::log::Summary;
 use dsh_storage::model::{Block, Failure};
 use dsh_storage::view::{State, estimate};
+pub(super) use note::task_in;
 
 use super::plan::Plan;
 use super::runner::Runner;
@@ -21,13 +23,14 @@ use crate::{ApiError, ErrorCode};
 const MOST_ROUNDS: u32 = 4;
 /// Taken for a window of which nothing is known, when a summary is asked for.
 const USUAL_WINDOW: u64 = 100_000;
-const DROPPED: &str = "The earlier part of this conversation was left out to save room.";
 
 /// What one step has done to fit the window, and has learnt of it.
 #[derive(Default)]
 pub(super) struct Squeeze {
     rounds: u32,
     calls: usize,
+    /// The provider has refused the step's own request.
+    is_forced: bool,
     /// A request of this many tokens, as we estimate them, was too large.
     refused: Option<u64>,
 }
@@ -53,12 +56,23 @@ enum Miss {
     Failed(Failure),
 }
 
-/// Asking again later, or of another model, may help. Otherwise it is this history that cannot be
-/// summarised, and it must not fail every later prompt.
-fn is_the_providers(failure: &Failure) -> bool {
-    use failure::{CONTENT_REFUSED, CONTEXT_WINDOW_EXCEEDED, EMPTY_RESPONSE, INVALID_REQUEST};
-    ![CONTENT_REFUSED, CONTEXT_WINDOW_EXCEEDED, EMPTY_RESPONSE, INVALID_REQUEST]
-        .contains(&&failure.code[..])
+/// Whether it is this history that cannot be summarised. It is then dropped, since it must not fail
+/// every later prompt. A vaguer failure counts only once the history itself has been refused.
+fn is_the_historys(failure: &Failure, squeeze: &Squeeze) -> bool {
+    match &failure.code[..] {
+        failure::CONTENT_REFUSED | failure::CONTEXT_WINDOW_EXCEEDED => true,
+        failure::EMPTY_RESPONSE | failure::INVALID_REQUEST => squeeze.is_forced,
+        _ => false,
+    }
+}
+
+/// Not if the newest prompt, or the room for the answer, is too large by itself.
+fn may_help(state: &State, plan: &Plan, older: &Range<usize>) -> bool {
+    const NEGLIGIBLE_SHARE: u64 = 20;
+    let kept = estimate::of_surface(&state.surface()[older.end..]);
+    let is_past = |window| kept.max(plan.request.max_tokens.unwrap_or(0)) >= window;
+    !plan.context.window_tokens.is_some_and(is_past)
+        && estimate::of_surface(&state.surface()[older.clone()]) >= kept / NEGLIGIBLE_SHARE
 }
 
 impl Runner<'_> {
@@ -80,6 +94,7 @@ impl Runner<'_> {
         }
         let frees_enough = |older: &Range<usize>| {
             estimate::of_surface(&state.surface()[older.clone()]) >= window / 8
+                && may_help(state, plan, older)
         };
         if let Some(older) = cut::older_part(state, usable).filter(frees_enough) {
             self.replace(models, plan, squeeze, older).await?.ok();
@@ -95,11 +110,14 @@ impl Runner<'_> {
         squeeze: &mut Squeeze,
         refusal: Failure,
     ) -> Result<Result<(), Failure>, ApiError> {
+        squeeze.is_forced = true;
         squeeze.note_refusal(self.recorder.state().estimated_prompt());
         while plan.context.overflow != Overflow::Fail && squeeze.rounds < MOST_ROUNDS {
             let is_last = squeeze.rounds + 1 == MOST_ROUNDS;
             let usable = if is_last { 0 } else { squeeze.window(plan) >> squeeze.rounds };
-            let Some(older) = cut::older_part(self.recorder.state(), usable) else {
+            let state = self.recorder.state();
+            let Some(older) = cut::older_part(state, usable).filter(|it| may_help(state, plan, it))
+            else {
                 squeeze.rounds += 1;
                 continue;
             };
@@ -162,14 +180,14 @@ impl Runner<'_> {
         older: Range<usize>,
     ) -> Result<Result<(), Miss>, ApiError> {
         let (provider, model) = (plan.request.provider.clone(), plan.request.model.clone());
-        let dropped =
-            Summary { summary: vec![Block::text(DROPPED)], provider, model, ..Summary::default() };
+        let summary = vec![Block::text(note::of_dropped(self.recorder.state(), &older))];
+        let dropped = Summary { summary, provider, model, ..Summary::default() };
         self.recorder.journal().start_summary();
         if plan.context.overflow == Overflow::DropOldest {
             return Ok(self.end_summary(older, Ok(dropped)));
         }
         let made = match self.summarise(models, plan, squeeze, older.clone()).await? {
-            Err(Miss::Failed(failure)) if !is_the_providers(&failure) => {
+            Err(Miss::Failed(failure)) if is_the_historys(&failure, squeeze) => {
                 let told = format!(
                     "The older messages are left out, since no summary could be made: {}",
                     failure.message
@@ -190,7 +208,7 @@ impl Runner<'_> {
         let journal = self.recorder.journal();
         match &made {
             Ok(summary) => {
-                let shown = as_shown(journal.state(), &older, summary);
+                let shown = note::as_shown(journal.state(), &older, &summary.summary);
                 journal.finish_summary(older, summary.clone(), shown);
             }
             Err(Miss::Failed(failure)) => journal.abandon_summary(&failure.message),
@@ -198,21 +216,4 @@ impl Runner<'_> {
         }
         made.map(drop)
     }
-}
-
-/// What the model sees. The prompt that it is working on is repeated, if that is among what goes.
-fn as_shown(state: &State, older: &Range<usize>, Summary { summary, .. }: &Summary) -> String {
-    const MOST_PROMPT_BYTES: usize = 2000;
-    let mut shown = "This note stands for the earlier part of the conversation.".to_owned();
-    for block in summary {
-        if let Block::Text { text } = block {
-            shown.extend(["\n\n", text]);
-        }
-    }
-    let last_prompt = state.surface().iter().rposition(|(_, message)| message.is_prompt());
-    if let Some(at) = last_prompt.filter(|at| state.turn_open && older.contains(at)) {
-        let prompt = pieces::shortened(&state.surface()[at].1.text(), MOST_PROMPT_BYTES);
-        shown.extend(["\n\nYou are still working on this message from the user:\n\n", &prompt]);
-    }
-    shown
 }

@@ -19,6 +19,7 @@ use super::{Miss, Squeeze};
 use crate::agent::plan::Plan;
 use crate::agent::runner::Runner;
 use crate::agent::{Models, fit};
+use crate::wire::known::Remedy;
 use crate::wire::{Request, failure};
 use crate::{ApiError, limits};
 
@@ -29,6 +30,10 @@ const MOST_PIECES: usize = 8;
 const LEAST_FIRST_REQUEST: u64 = 1024;
 const LEAST_REQUEST: u64 = 128;
 const MOST_SUMMARY_TOKENS: u64 = 4000;
+const MOST_EMPTY_ANSWERS: u32 = 2;
+/// These members of `extraBody` are about tools and the shape of an answer, and a summary has neither.
+const NOT_FOR_SUMMARIES: [&str; 4] =
+    ["parallel_tool_calls", "tool_choice", "max_tool_calls", "response_format"];
 
 const SYSTEM: &str = "You write notes that let an assistant carry on a conversation which it can no \
     longer see. Keep what the user wants, the facts, names and numbers that were given, what was \
@@ -57,11 +62,12 @@ impl Runner<'_> {
         older: Range<usize>,
     ) -> Result<Result<Summary, Miss>, ApiError> {
         let _busy = self.agents.busy.token();
-        let (base, mut unread) = self.material(plan, older).await?;
+        let (mut base, mut unread) = self.material(plan, older).await?;
         let least = plan.context.window_tokens.map_or(LEAST_FIRST_REQUEST, |_| LEAST_REQUEST);
         let mut size = (squeeze.window(plan) / 3 * 2).max(least);
         // Reasoning counts towards a cap, and could use it all up.
         let mut is_capped = !plan.facts.will_reason(&base);
+        let mut empty_answers = 0;
         let (mut notes, mut pieces_left, mut total) = (String::new(), MOST_PIECES, Used::default());
         while !unread.is_empty() {
             if squeeze.calls == MOST_CALLS || size < LEAST_REQUEST {
@@ -101,9 +107,16 @@ impl Runner<'_> {
                     squeeze.note_refusal(asked);
                     size = size.min(asked) / 2;
                 }
-                Err(Miss::Failed(it)) if it.code == failure::EMPTY_RESPONSE && is_capped => {
-                    is_capped = false
+                Err(Miss::Failed(it))
+                    if it.code == failure::EMPTY_RESPONSE && empty_answers < MOST_EMPTY_ANSWERS =>
+                {
+                    empty_answers += 1;
+                    is_capped = false;
                 }
+                Err(Miss::Failed(it)) => match remedy_for(&it, &base) {
+                    Some(remedy) => base.remedies.push(remedy),
+                    None => return Ok(Err(Miss::Failed(it))),
+                },
                 Err(miss) => return Ok(Err(miss)),
             }
         }
@@ -133,10 +146,11 @@ impl Runner<'_> {
             model,
             reasoning_effort,
             max_tokens,
-            extra_body,
+            mut extra_body,
             remedies,
             ..
         } = fit::request(plan, state);
+        extra_body.retain(|name, _| !NOT_FOR_SUMMARIES.contains(&&name[..]));
         messages.retain(|message| ids.contains(&message.id));
         let read = move |store: &_| Ok(Unread::of(messages.iter().map(Arc::as_ref), store));
         let base = Request {
@@ -189,6 +203,15 @@ impl Runner<'_> {
         };
         Ok(Some(self.serving(AbortOnDropHandle::new(tokio::spawn(call))).await??))
     }
+}
+
+/// A summary's request differs from the session's own, so it may need a remedy that those never did.
+fn remedy_for(failure: &Failure, request: &Request) -> Option<String> {
+    let is_due =
+        |it: &&Remedy| it.says.is_in(&failure.message) && !request.remedies.contains(&it.name);
+    let remedy =
+        Remedy::all().iter().find(is_due).filter(|_| failure.code == failure::INVALID_REQUEST);
+    remedy.map(|remedy| remedy.name.clone())
 }
 
 fn text_of(stream: &[Record]) -> Result<String, Miss> {

@@ -115,6 +115,11 @@ impl State {
         self.surface.iter().rposition(|(seq, _)| Some(*seq) == latest)
     }
 
+    /// Whether a retry has gone back to before event `seq`.
+    pub fn was_taken_back(&self, seq: u64) -> bool {
+        self.stand_ins.iter().any(|(first, retry)| *first < seq && seq < *retry)
+    }
+
     /// The id of every tool call so far, inherited and replaced ones included.
     pub fn call_ids(&self) -> &Arc<HashSet<String>> {
         &self.call_ids
