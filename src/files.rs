@@ -10,8 +10,13 @@ use crate::{ApiError, ErrorCode, limits};
 
 const PLAIN_TEXT: &str = "text/plain";
 
+/// Web scripts that make PDFs often print a byte-order mark or a blank line first.
 pub fn is_pdf(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"%PDF-")
+    bytes
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(bytes)
+        .trim_ascii_start()
+        .starts_with(b"%PDF-")
 }
 
 /// `None` unless the bytes are UTF-8, or UTF-16 with a byte-order mark.

@@ -56,7 +56,9 @@ impl ToolChoice {
 /// The request as it must be for these demands, if that differs.
 pub(super) fn adapted(protocol: Protocol, facts: &Facts, request: &Request) -> Option<Request> {
     let is_forced = request.tool_choice.as_ref().is_some_and(ToolChoice::forces_a_call);
-    let bars_thinking = is_forced && protocol == Protocol::Messages && facts.will_reason(request);
+    let bars_thinking = is_forced
+        && (facts.forcing_bars_thinking
+            || (protocol == Protocol::Messages && facts.will_reason(request)));
     let told_format = request.response_format.as_ref().filter(|_| facts.json_mode_only);
     if !bars_thinking && told_format.is_none() {
         return None;

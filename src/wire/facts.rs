@@ -52,6 +52,8 @@ pub(crate) struct Facts {
     pub answers_results: bool,
 
     pub most_tools: Option<usize>,
+    /// A call can be forced only with thinking off. On Messages that always holds.
+    pub forcing_bars_thinking: bool,
     /// Schemas may use only the commonest keywords.
     pub plain_schemas: bool,
     /// It can be asked for JSON, but not for a schema, which then goes into the system prompt.
@@ -99,6 +101,7 @@ impl Default for Facts {
             merges_prompts: false,
             answers_results: false,
             most_tools: None,
+            forcing_bars_thinking: false,
             plain_schemas: false,
             json_mode_only: false,
             closes_schemas: false,

@@ -62,6 +62,18 @@ async fn a_forced_call_is_demanded_until_the_turn_has_made_one() {
 }
 
 #[tokio::test]
+async fn thinking_gives_way_to_a_forced_call() {
+    let (dsh, mut viewer) = start(Chat, "").await;
+    dsh.mock.script([Reply::raw(400, "Thinking mode does not support this tool_choice")]);
+    let settings = json!({"toolChoice": "required", "reasoningEffort": "high"});
+    let body = next_body(&dsh, &mut viewer, settings).await;
+    assert_eq!(
+        (&body["tool_choice"], &body["reasoning_effort"]),
+        (&json!("required"), &json!("none"))
+    );
+}
+
+#[tokio::test]
 async fn settings_that_cannot_work_are_refused() {
     let (dsh, _) = start(Chat, "").await;
     for mut settings in [
@@ -86,7 +98,7 @@ fn file(name: &str, bytes: &[u8]) -> Value {
 
 #[tokio::test]
 async fn files_are_kept_as_attachments_and_sent_in_each_protocols_form() {
-    const PDF: &[u8] = b"%PDF-1.4 \xff";
+    const PDF: &[u8] = b"\r\n%PDF-1.4 \xff";
     let utf16: Vec<_> = "\u{feff}café".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for (protocol, kind) in [(Chat, "file"), (Messages, "document"), (Responses, "input_file")] {
         let (dsh, mut viewer) = start(protocol, "").await;
