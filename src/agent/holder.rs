@@ -113,22 +113,22 @@ impl Holder {
         let mut checks = interval_at(Instant::now() + DISK_CHECK_EVERY, DISK_CHECK_EVERY);
         while self.other_failures <= RESUMES_AFTER_OTHER_FAILURES {
             tokio::select! {
-                           Some(command) = self.mailbox.recv() => {
-                               let answer = match command.action {
-                                   Action::Delete => return Some(command),
-                                   Action::DeleteIfIdle(_) => Err(has_work()),
-            Action::Cancel { .. } => Ok(Receipt::default()),
-                                   _ if is_writable() => return Some(command),
-                                   _ => Err(error.clone()),
-                               };
-                               command.reply.send(answer).ok();
-                           }
-                           _ = checks.tick() => if is_writable() {
-                               let (reply, _nobody) = oneshot::channel();
-                               return Some(Command { caller: Caller::Operator, action: Action::Resume, reply });
-                           },
-                           () = self.agents.stopping.cancelled() => break,
-                       }
+                Some(command) = self.mailbox.recv() => {
+                    let answer = match command.action {
+                        Action::Delete => return Some(command),
+                        Action::DeleteIfIdle(_) => Err(has_work()),
+                        Action::Cancel { .. } => Ok(Receipt::default()),
+                        _ if is_writable() => return Some(command),
+                        _ => Err(error.clone()),
+                    };
+                    command.reply.send(answer).ok();
+                }
+                _ = checks.tick() => if is_writable() {
+                    let (reply, _nobody) = oneshot::channel();
+                    return Some(Command { caller: Caller::Operator, action: Action::Resume, reply });
+                },
+                () = self.agents.stopping.cancelled() => break,
+            }
         }
         None
     }

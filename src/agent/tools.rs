@@ -57,6 +57,10 @@ impl PendingCall {
         Some((self.call.id.clone(), self.hold?))
     }
 
+    pub fn is_for_host(&self) -> bool {
+        self.hold != Some(Hold::Result)
+    }
+
     pub fn waiting(&self) -> Option<WaitingCall> {
         let ToolCall { id, name, arguments } = &self.call;
         Some(WaitingCall {

@@ -11,6 +11,7 @@ use super::plan::Plan;
 use super::routes::Routes;
 use super::runner::Runner;
 use super::step::Next;
+use super::tools::PendingCall;
 use crate::ApiError;
 use crate::mcp::McpTool;
 use crate::wire::failure;
@@ -47,9 +48,16 @@ impl Runner<'_> {
 
     async fn mcp_tools(&mut self, models: &Models) -> Result<Vec<Arc<McpTool>>, ApiError> {
         let (cancel, servers) = (self.cancel.clone(), self.settings.mcp_servers.clone());
+        // A call that has outlasted a restart cannot do without its server.
+        let has_mcp_call = self.calls.iter().any(PendingCall::is_for_host);
+        let tools = async {
+            if has_mcp_call {
+                models.mcp.finish_connecting(servers.as_deref()).await;
+            }
+            models.mcp.tools(servers.as_deref()).await
+        };
         // Connecting to tool servers may take seconds, which an acknowledgement must not wait for.
-        let mut connecting =
-            Box::pin(cancel.run_until_cancelled(models.mcp.tools(servers.as_deref())));
+        let mut connecting = Box::pin(cancel.run_until_cancelled(tools));
         if let Some(tools) = (&mut connecting).now_or_never() {
             return Ok(tools.unwrap_or_default());
         }
