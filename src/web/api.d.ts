@@ -1670,7 +1670,7 @@ export interface components {
         /** @description The model was not sent all that the log shows, or its answer ended in an unknown way. */
         Notice: {
             adjustment?: components["schemas"]["Adjustment"] | null;
-            /** @description `LEFT_OUT`, `ADJUSTED`, `CONTEXT_TRUNCATED` or `UNKNOWN_FINISH`. The set is open. */
+            /** @description `LEFT_OUT`, `ADJUSTED`, `CONTEXT_TRUNCATED`, `UNKNOWN_FINISH` or `NOT_JSON`. The set is open. */
             code: string;
             /** @description For the user. */
             message: string;
