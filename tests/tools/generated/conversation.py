@@ -35,7 +35,9 @@ def success(reply: Reply | models.ErrorResponse | None) -> Reply:
     return reply
 
 
-def text(words: str) -> list[models.ContentPartText | models.ContentPartImage | models.ContentPartFile]:
+def text(
+    words: str,
+) -> list[models.ContentPartText | models.ContentPartImage | models.ContentPartFile]:
     return [models.ContentPartText(text=words, type_=models.ContentPartTextType.TEXT)]
 
 
