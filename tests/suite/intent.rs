@@ -30,7 +30,9 @@ async fn a_different_prompt_under_a_used_rpc_id_is_a_conflict() {
 async fn an_unknown_member_is_refused_by_name_wherever_it_is() {
     let (dsh, mut viewer) = start(Chat, "").await;
     let document: Value = dsh.get("/api/openapi.json").send().await.unwrap().json().await.unwrap();
-    let operations = document["paths"].as_object().unwrap().values();
+    // The AI SDK posts whatever the page adds to its body, and is not a method.
+    let paths = document["paths"].as_object().unwrap().iter();
+    let operations = paths.filter(|(path, _)| !path.contains("ai-sdk")).map(|(_, it)| it);
     let methods = operations
         .filter(|path| path["post"]["requestBody"]["content"]["application/json"].is_object())
         .map(|path| path["post"]["operationId"].as_str().unwrap());

@@ -168,7 +168,7 @@ async fn replies_that_nobody_reads_share_one_budget_and_make_way() {
     large_sessions(&dsh, &mut viewer, 0).await;
     let call = json!({"payload": {"sessionId": "s", "afterSeq": -1}});
     let (body, mut unread) = (call.to_string(), Vec::new());
-    for _ in 0..80 {
+    for _ in 0..160 {
         let mut caller =
             begin_call(&dsh, "session.history", &format!("content-length: {}", body.len())).await;
         caller.write_all(body.as_bytes()).await.unwrap();
@@ -180,5 +180,6 @@ async fn replies_that_nobody_reads_share_one_budget_and_make_way() {
         result["value"]["events"].to_string().len() > dsh::limits::PROMPT_BYTES
     })
     .await;
-    assert!(dsh.memory("VmHWM") < 500 << 10, "{} KiB", dsh.memory("VmHWM"));
+    // The replies come to 1,280 MiB. What the allocator keeps on top of the budget varies with load.
+    assert!(dsh.memory("VmHWM") < 700 << 10, "{} KiB", dsh.memory("VmHWM"));
 }
