@@ -175,6 +175,11 @@ async fn a_turn_that_drops_its_own_steps_keeps_its_prompt_and_knows_what_it_call
         dsh.mock.script([Answer::calling(Chat, &[("", "ls", "{}")]), full()]);
     }
     let mut waiting = dsh.ask("s", "Call.").await;
+    dsh.ok(
+        "session.prompt",
+        json!({"sessionId": "s", "content": text("Briefly."), "mode": "steer"}),
+    )
+    .await;
     for _ in 0..2 {
         let (call, content) = (&waiting["calls"][0]["callId"], text(&"file ".repeat(5000)));
         let result = json!({"sessionId": "s", "callId": call, "content": content, "wait": true});
@@ -182,7 +187,7 @@ async fn a_turn_that_drops_its_own_steps_keeps_its_prompt_and_knows_what_it_call
     }
     let last = said(&dsh.mock.last_body());
     assert!(
-        last.contains("called ls with {}. It gave:\nfile") && last.ends_with("Call."),
+        last.contains("called ls with {}. It gave:\nfile") && last.ends_with("Call.\n\nBriefly."),
         "{last}"
     );
 }
@@ -191,7 +196,7 @@ async fn a_turn_that_drops_its_own_steps_keeps_its_prompt_and_knows_what_it_call
 async fn a_history_is_not_dropped_for_a_failure_that_it_did_not_cause() {
     let (dsh, _) = start(Chat, "").await;
     dsh.ask("s", &"word ".repeat(1000)).await;
-    let settings = json!({"sessionId": "s", "context": {"windowTokens": 1500}, "extraBody": {"parallel_tool_calls": false}});
+    let settings = json!({"sessionId": "s", "context": {"windowTokens": 1500}, "maxTokens": 1500, "extraBody": {"parallel_tool_calls": false}});
     dsh.ok("session.configure", settings).await;
     dsh.mock.script([Reply::raw(400, "not a valid model ID"), Reply::raw(401, "No.")]);
     dsh.ask("s", "Second.").await;

@@ -47,5 +47,7 @@ pub fn older_part(state: &State, usable: u64) -> Option<Range<usize>> {
 pub fn before_last_turn(state: &State) -> Option<Range<usize>> {
     let surface = state.surface();
     let last_prompt = beginnings(state).into_iter().find(|(at, _)| surface[*at].1.is_prompt());
-    last_prompt.and_then(|(at, _)| up_to(state, at)).or_else(|| up_to(state, surface.len()))
+    let is_answered = surface.last()?.1.role == Role::Assistant;
+    let whole = || up_to(state, surface.len()).filter(|_| is_answered);
+    last_prompt.and_then(|(at, _)| up_to(state, at)).or_else(whole)
 }

@@ -66,13 +66,11 @@ fn is_the_historys(failure: &Failure, squeeze: &Squeeze) -> bool {
     }
 }
 
-/// Not if the newest prompt, or the room for the answer, is too large by itself.
-fn may_help(state: &State, plan: &Plan, older: &Range<usize>) -> bool {
-    const NEGLIGIBLE_SHARE: u64 = 20;
+/// A history that is tiny beside the prompt after it is not what fills the window.
+fn may_help(state: &State, older: &Range<usize>) -> bool {
+    const NEGLIGIBLE_SHARE: u64 = 100;
     let kept = estimate::of_surface(&state.surface()[older.end..]);
-    let is_past = |window| kept.max(plan.request.max_tokens.unwrap_or(0)) >= window;
-    !plan.context.window_tokens.is_some_and(is_past)
-        && estimate::of_surface(&state.surface()[older.clone()]) >= kept / NEGLIGIBLE_SHARE
+    estimate::of_surface(&state.surface()[older.clone()]) >= kept / NEGLIGIBLE_SHARE
 }
 
 impl Runner<'_> {
@@ -94,7 +92,7 @@ impl Runner<'_> {
         }
         let frees_enough = |older: &Range<usize>| {
             estimate::of_surface(&state.surface()[older.clone()]) >= window / 8
-                && may_help(state, plan, older)
+                && may_help(state, older)
         };
         if let Some(older) = cut::older_part(state, usable).filter(frees_enough) {
             self.replace(models, plan, squeeze, older).await?.ok();
@@ -116,7 +114,7 @@ impl Runner<'_> {
             let is_last = squeeze.rounds + 1 == MOST_ROUNDS;
             let usable = if is_last { 0 } else { squeeze.window(plan) >> squeeze.rounds };
             let state = self.recorder.state();
-            let Some(older) = cut::older_part(state, usable).filter(|it| may_help(state, plan, it))
+            let Some(older) = cut::older_part(state, usable).filter(|it| may_help(state, it))
             else {
                 squeeze.rounds += 1;
                 continue;

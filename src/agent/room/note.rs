@@ -19,13 +19,20 @@ pub fn as_shown(state: &State, older: &Range<usize>, summary: &[Block]) -> Strin
             shown.extend(["\n\n", text]);
         }
     }
-    let task = |(at, (_, message)): (usize, &(u64, Arc<Message>))| {
+    // A turn's first prompt may have been steered by later ones, or be in an earlier note by now.
+    let task = |(at, (seq, message)): (usize, &(u64, Arc<Message>))| {
         let task = if message.is_prompt() { Some(message.text()) } else { task_in(message) };
-        Some((at, task?))
+        Some((at, *seq, task?))
     };
-    let latest = state.surface().iter().enumerate().rev().find_map(task);
-    if let Some((_, task)) = latest.filter(|(at, _)| state.turn_open && older.contains(at)) {
-        shown.extend([STILL_WORKING, &shortened(&task, MOST_QUOTED_BYTES)]);
+    let mut tasks: Vec<_> = state.surface().iter().enumerate().filter_map(task).collect();
+    // A turn that tries a step again has no prompt of its own, so the latest always counts.
+    let latest = tasks.last().map(|(at, ..)| *at);
+    tasks.retain(|(at, seq, _)| {
+        older.contains(at) && (*seq >= state.turn_started_at || Some(*at) == latest)
+    });
+    let tasks: Vec<_> = tasks.into_iter().map(|(.., task)| task).collect();
+    if state.turn_open && !tasks.is_empty() {
+        shown.extend([STILL_WORKING, &shortened(&tasks.join("\n\n"), MOST_QUOTED_BYTES)]);
     }
     shown
 }
