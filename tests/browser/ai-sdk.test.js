@@ -182,14 +182,16 @@ scenario(
     first.sendMessage({ text: "Two" });
     (await service.nextReply()).say("A2").finish();
     await reaches(first, "ready", "One", "| A1", "Two", "| A2");
+    await reloaded.regenerate();
+    assert.match(reloaded.error.message, /moved on/);
+
     // As after an edit whose post failed.
-    reloaded.messages = [{ ...reloaded.messages[0], parts: [{ type: "text", text: "Edited" }] }];
-    reloaded.regenerate();
+    const edited = { ...first.messages[2], parts: [{ type: "text", text: "Edited" }] };
+    first.messages = [...first.messages.slice(0, 2), edited];
+    first.regenerate();
     reply = await service.nextReply();
-    assert.deepEqual(reply.history, ["user: Edited"]);
+    assert.equal(reply.history.at(-1), "user: Edited");
     reply.say("A3").finish();
-    await reaches(reloaded, "ready", "Edited", "| A3");
-    await first.regenerate();
-    assert.match(first.error.message, /moved on/);
+    await reaches(first, "ready", "One", "| A1", "Edited", "| A3");
   },
 );

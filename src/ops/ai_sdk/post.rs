@@ -194,14 +194,16 @@ impl Context {
             .filter_map(|it| it["text"].as_str());
         let is_edited =
             texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n") != stored_text;
+        let (exchange, _) = self.read_last_exchange(&id).await?;
+        if redo == Redo::LastAnswer && exchange.first().is_none_or(|entry| entry.seq != seq) {
+            return Err(moved_on().into());
+        }
         let target = if redo == Redo::Edit || is_edited {
             Target::Prompt(seq, Some(self.content_of(prompt.parts).await?))
         } else {
-            let (exchange, _) = self.read_last_exchange(&id).await?;
-            let is_last = exchange.first().is_some_and(|entry| entry.seq == seq);
             let has_run_tools =
                 exchange.iter().any(|entry| matches!(entry.event, Event::ToolResult(_)));
-            if redo == Redo::LastAnswer && is_last && has_run_tools {
+            if redo == Redo::LastAnswer && has_run_tools {
                 Target::LastStep
             } else {
                 Target::Prompt(seq, None)
