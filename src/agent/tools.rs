@@ -57,8 +57,8 @@ impl PendingCall {
         Some((self.call.id.clone(), self.hold?))
     }
 
-    pub fn is_for_host(&self) -> bool {
-        self.hold != Some(Hold::Result)
+    pub fn tool(&self) -> &str {
+        &self.call.name
     }
 
     pub fn waiting(&self) -> Option<WaitingCall> {

@@ -11,7 +11,6 @@ use super::plan::Plan;
 use super::routes::Routes;
 use super::runner::Runner;
 use super::step::Next;
-use super::tools::PendingCall;
 use crate::ApiError;
 use crate::mcp::McpTool;
 use crate::wire::failure;
@@ -49,11 +48,9 @@ impl Runner<'_> {
     async fn mcp_tools(&mut self, models: &Models) -> Result<Vec<Arc<McpTool>>, ApiError> {
         let (cancel, servers) = (self.cancel.clone(), self.settings.mcp_servers.clone());
         // A call that has outlasted a restart cannot do without its server.
-        let has_mcp_call = self.calls.iter().any(PendingCall::is_for_host);
+        let called: Vec<_> = self.calls.iter().map(|pending| pending.tool().to_owned()).collect();
         let tools = async {
-            if has_mcp_call {
-                models.mcp.finish_connecting(servers.as_deref()).await;
-            }
+            models.mcp.finish_connecting(&called).await;
             models.mcp.tools(servers.as_deref()).await
         };
         // Connecting to tool servers may take seconds, which an acknowledgement must not wait for.

@@ -51,18 +51,18 @@ impl McpServers {
     /// The tools to offer in a turn, of the `chosen` servers or else of all. A server that is slow to
     /// connect is left out.
     pub async fn tools(&self, chosen: Option<&[String]>) -> Vec<Arc<McpTool>> {
-        let lists = join_all(self.among(chosen).map(Server::tools)).await;
+        let servers = self.servers.iter().map(|(server, _)| server);
+        let servers = servers.filter(|it| chosen.is_none_or(|chosen| chosen.contains(&it.name)));
+        let lists = join_all(servers.map(Server::tools)).await;
         names::told_apart(lists.concat())
     }
 
-    /// Waits until each of those servers is up or down, however slow it is.
-    pub async fn finish_connecting(&self, chosen: Option<&[String]>) {
-        join_all(self.among(chosen).map(Server::connection)).await;
-    }
-
-    fn among(&self, chosen: Option<&[String]>) -> impl Iterator<Item = &Arc<Server>> {
+    /// Waits until the servers of these tools are up or down, however slow they are.
+    pub async fn finish_connecting(&self, tools: &[String]) {
+        let is_needed =
+            |server: &&Arc<Server>| tools.iter().any(|tool| names::may_be_of(tool, &server.name));
         let servers = self.servers.iter().map(|(server, _)| server);
-        servers.filter(move |it| chosen.is_none_or(|chosen| chosen.contains(&it.name)))
+        join_all(servers.filter(is_needed).map(Server::connection)).await;
     }
 
     /// Has each server list its tools again, in the background, since not all announce changes.

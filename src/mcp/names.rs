@@ -37,6 +37,11 @@ impl FullName {
     }
 }
 
+pub(super) fn may_be_of(name_for_models: &str, server: &str) -> bool {
+    let start = portable_name(&format!("{MCP_TOOL_PREFIX}{server}__"));
+    name_for_models.starts_with(&format!("{start:.55}"))
+}
+
 /// Marks the tools that share a name, except one whose name needed no change.
 pub(super) fn told_apart(mut tools: Vec<Arc<McpTool>>) -> Vec<Arc<McpTool>> {
     let mut namesakes = HashMap::<String, Vec<usize>>::new();

@@ -130,7 +130,8 @@ async fn waiting_calls_outlast_restarts_and_one_that_may_have_run_is_not_run_aga
 
 #[tokio::test]
 async fn an_approved_call_waits_for_a_server_that_is_slow_to_come_back() {
-    let config = scripted("ON_START = '[ -e started ] && sleep 6; touch started'");
+    let config = scripted("ON_START = '[ -e started ] && sleep 6; touch started'")
+        + "[mcp.hung]\ncommand = 'sleep'\nargs = ['100']";
     let (mut dsh, _) = start(Chat, &config.replace("allow = ['*']", "")).await;
     dsh.mock.script([Answer::calling(Chat, &[("held", "mcp__sh__run", "{}")])]);
     dsh.ask("s", "Go.").await;
