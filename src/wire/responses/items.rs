@@ -27,7 +27,7 @@ impl Kind {
         match item["type"].as_str()? {
             "message" => Some(Self::Message),
             "reasoning" => Some(Self::Reasoning),
-            "function_call" => Some(Self::Call),
+            "function_call" | "custom_tool_call" => Some(Self::Call),
             _ => None,
         }
     }
@@ -91,7 +91,8 @@ fn arguments_of(call: &Value) -> String {
     if call["arguments"].is_object() {
         call["arguments"].to_string()
     } else {
-        text_of(&call["arguments"])
+        // A custom tool takes free text, under another name.
+        text_of(call.get("arguments").unwrap_or(&call["input"]))
     }
 }
 
@@ -276,7 +277,7 @@ impl Items {
                 Block::Text { text }
             }
             Kind::Call => {
-                let [id, name, _] = ["call_id", "name", "arguments"]
+                let [id, name, ..] = ["call_id", "name", "arguments", "input"]
                     .map(|member| text_of(&take(member).unwrap_or_default()));
                 let id = if !id.is_empty() && self.call_ids.insert(id.clone()) {
                     id

@@ -103,7 +103,7 @@ impl decode::Decoder for Decoder {
             "reasoning_summary_text.delta" | "reasoning_text.delta" | "reasoning.delta" => {
                 Kind::Reasoning
             }
-            "function_call_arguments.delta" => Kind::Call,
+            "function_call_arguments.delta" | "custom_tool_call_input.delta" => Kind::Call,
             other => return self.mark(other, &event, data, out),
         };
         if let Some(text) = escaped(event.delta) {
