@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use dsh_storage::log::{
-    Event, HeaderReason, ModelConfig, RequestContext, RequestHeader, RequestSetup,
-};
+use dsh_storage::log::{ModelConfig, RequestSetup};
 use dsh_storage::view::Journal;
 use serde_json::{Value, json};
 
@@ -77,25 +75,12 @@ impl Plan {
         encode(self.protocol, self.dialect, request, &|_| None)
     }
 
-    /// Writes the request's header and context, unless the log's latest still hold.
     pub fn log(&self, journal: &mut Journal, system_changed: bool) {
-        let header = self.setup();
-        let chosen = json!(self.chosen).as_object().cloned();
-        let latest = journal.state().request_header.as_ref();
-        let reason = match latest {
-            None => HeaderReason::Initial,
-            Some(latest) if latest.header != header || latest.chosen != chosen => {
-                HeaderReason::Change
-            }
-            Some(_) if system_changed => HeaderReason::Series,
-            Some(_) => return,
-        };
-        let context = route_of(&header.config);
-        let rerouted = latest.is_none_or(|latest| route_of(&latest.header.config) != context);
-        journal.write(Event::RequestHeader(RequestHeader { header, reason, chosen }));
-        if rerouted {
-            journal.write(Event::RequestContext(context));
-        }
+        journal.set_request_header(
+            self.setup(),
+            json!(self.chosen).as_object().cloned(),
+            system_changed,
+        );
     }
 
     fn setup(&self) -> RequestSetup {
@@ -112,8 +97,4 @@ impl Plan {
             system: None,
         }
     }
-}
-
-fn route_of(config: &ModelConfig) -> RequestContext {
-    RequestContext { provider: config.provider.clone(), model: config.model.clone() }
 }

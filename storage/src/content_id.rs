@@ -17,6 +17,11 @@ impl ContentId {
         Self::from_hex(attachment_id.strip_prefix("sha256:")?)
     }
 
+    /// Its first half, which is enough to tell things apart in an index.
+    pub fn fingerprint(&self) -> u128 {
+        self.0.first_chunk().copied().map_or(0, u128::from_be_bytes)
+    }
+
     pub(crate) fn from_hex(digits: &str) -> Option<Self> {
         let mut hash = [0; 32];
         hex::decode_to_slice(digits, &mut hash).ok().map(|()| Self(hash))

@@ -11,8 +11,8 @@ use utoipa::ToSchema;
 
 use super::{
     Attempt, CallStarted, EndSeed, ImageOffload, Notice, Position, RequestContext, RequestHeader,
-    Retry, RetryStarted, Splice, StepMessage, Summary, SummaryEdge, SurfaceOp, Title, ToolResult,
-    TurnEnded, TurnStarted, Unread, UserMessage,
+    RequestSent, ResponseReceived, Retry, RetryStarted, Splice, StepMessage, Summary, SummaryEdge,
+    SurfaceOp, Title, ToolResult, TurnEnded, TurnStarted, Unread, UserMessage,
 };
 use crate::model::Message;
 
@@ -94,8 +94,10 @@ events! {
     AssistantAttempt(Attempt) = "assistant/attempt",
     Retry(Retry) = "llm/retry",
     RetryStarted(RetryStarted) = "llm/retry-started",
-    /// Ours alone, so it is marked as one that other readers may ignore.
+    /// Ours alone, like the next two, so it is marked as one that other readers may ignore.
     Notice(Notice) = "request/notice",
+    RequestSent(RequestSent) = "request/sent",
+    ResponseReceived(ResponseReceived) = "response/received",
     ToolCall(CallStarted) = "tool/call",
     ToolResult(ToolResult) = "tool/result",
     Title(Title) = "session/title",
@@ -159,7 +161,10 @@ impl Serialize for LoggedEvent {
         line.serialize_entry("seq", &self.seq)?;
         line.serialize_entry("time", &self.time)?;
         self.event.serialize_data(&mut line)?;
-        if event_type == EventType::Notice {
+        if matches!(
+            event_type,
+            EventType::Notice | EventType::RequestSent | EventType::ResponseReceived
+        ) {
             line.serialize_entry("ignorable", &true)?;
         }
         if !self.source_event_seqs.is_empty() {

@@ -41,6 +41,13 @@ impl Header {
         Self::compose(id, created_at, Some(self))
     }
 
+    /// The header of a session that works for this one, and inherits nothing.
+    pub fn subagent(&self, id: &str, created_at: i64) -> Result<Self, LineError> {
+        let depth = json::Object::parse(&self.line).and_then(|it| it.get::<u32>("delegationDepth"));
+        let header = Self::new(id, created_at).with_parent(&self.id)?.with("origin", "subagent")?;
+        header.with("delegationDepth", depth.unwrap_or(0).saturating_add(1))
+    }
+
     fn compose(id: &str, created_at: i64, parent: Option<&Self>) -> Self {
         let cwd = parent.and_then(|parent| parent.cwd.clone());
         let parent = parent.map(|parent| parent.id.clone());

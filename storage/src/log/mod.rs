@@ -5,6 +5,7 @@
 mod attempt;
 mod data;
 mod event;
+mod exchange;
 mod header;
 mod notice;
 mod row;
@@ -17,6 +18,7 @@ mod version;
 pub use attempt::{Attempt, AttemptOutcome};
 pub use data::*;
 pub use event::{Event, EventType, LoggedEvent};
+pub use exchange::{Part, Pieces, RequestSent, ResponseReceived, Stencil};
 pub use header::{CURRENT_VERSION, Header, short_id};
 pub use notice::{Adjustment, ImagePlace, Notice};
 pub(crate) use row::{Envelope, unpack};

@@ -3,14 +3,16 @@
 
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
+
 use super::charge::day_of;
 use super::repair::last_chunk_time;
 use super::{Append, Charge, OpenCall, Reader, State, Used};
 use crate::codec::Streams;
 use crate::log::{
-    Attempt, CallError, CallStarted, EndSeed, Event, EventType, Executor, Inbox, LoggedEvent,
-    Position, Row, Splice, StepMessage, SurfaceOp, Title, TitleSource, ToolResult, TurnEnd,
-    TurnEnded, TurnStarted, UserMessage,
+    Attempt, CallError, CallStarted, EndSeed, Event, EventType, Executor, HeaderReason, Inbox,
+    LoggedEvent, Position, RequestContext, RequestHeader, RequestSetup, Row, Splice, StepMessage,
+    SurfaceOp, Title, TitleSource, ToolResult, TurnEnd, TurnEnded, TurnStarted, UserMessage,
 };
 use crate::model::{Block, Message, Record, Role, ToolCall, Usage};
 use crate::{json, now_ms};
@@ -111,6 +113,20 @@ impl Journal {
         self.write(Event::StepStart(Position { step: self.state.at.step + 1, ..self.state.at }));
     }
 
+    /// Sees to it that a step is open which has had no answer.
+    pub fn await_answer(&mut self, system: &str) {
+        if self.state.step_answered {
+            self.end_step();
+        }
+        if !self.state.turn_open {
+            self.start_turn();
+        }
+        if !self.state.step_open {
+            self.start_step();
+            self.set_system_prompt(system);
+        }
+    }
+
     pub fn enqueue(&mut self, target: Inbox, prompt: Message) {
         let start = self.state.inbox(target).len();
         let splice =
@@ -163,6 +179,34 @@ impl Journal {
             Some(op),
             Vec::from_iter(cites),
         );
+    }
+
+    /// Writes the request's header and context, unless the log's latest still hold.
+    pub fn set_request_header(
+        &mut self,
+        header: RequestSetup,
+        chosen: Option<Map<String, Value>>,
+        system_changed: bool,
+    ) {
+        let route_of = |RequestSetup { config, .. }: &RequestSetup| RequestContext {
+            provider: config.provider.clone(),
+            model: config.model.clone(),
+        };
+        let latest = self.state.request_header.as_ref();
+        let reason = match latest {
+            None => HeaderReason::Initial,
+            Some(latest) if latest.header != header || latest.chosen != chosen => {
+                HeaderReason::Change
+            }
+            Some(_) if system_changed => HeaderReason::Series,
+            Some(_) => return,
+        };
+        let context = route_of(&header);
+        let rerouted = latest.is_none_or(|latest| route_of(&latest.header) != context);
+        self.write(Event::RequestHeader(RequestHeader { header, reason, chosen }));
+        if rerouted {
+            self.write(Event::RequestContext(context));
+        }
     }
 
     pub fn user_message(&mut self, message: &Message) -> u64 {

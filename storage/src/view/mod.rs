@@ -29,4 +29,4 @@ pub use state::{EarlierPrompt, OpenCall, State};
 pub use stats::{AttemptStats, Stats, Totals};
 pub use transcript::Transcript;
 pub(crate) use upgrade::retell;
-pub use upgrade::tell;
+pub use upgrade::{tell, tell_next};

@@ -150,6 +150,8 @@ impl Reader {
             EventType::AssistantAttempt => Event::AssistantAttempt(self.attempt(data)?),
             EventType::Retry => Event::Retry(tolerant::parse(data)),
             EventType::RetryStarted => Event::RetryStarted(tolerant::parse(data)),
+            EventType::RequestSent => Event::RequestSent(parse(data).ok()?),
+            EventType::ResponseReceived => Event::ResponseReceived(parse(data).ok()?),
             EventType::Notice => Event::Notice(parse(data).ok()?),
             EventType::ToolCall => Event::ToolCall(tolerant::parse_with("callId", data)?),
             EventType::ToolResult => Event::ToolResult(tool_result(data)?),

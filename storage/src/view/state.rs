@@ -224,6 +224,8 @@ impl State {
                 self.unreadable.get_or_insert((seq, kind));
             }
             Event::RequestContext(_)
+            | Event::RequestSent(_)
+            | Event::ResponseReceived(_)
             | Event::RetryStarted(_)
             | Event::Summary(_)
             | Event::Prune(_)

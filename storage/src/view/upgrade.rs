@@ -16,37 +16,30 @@ pub(crate) fn retell(old: &State, journal: &mut Journal) {
 
 /// Writes messages as finished turns, with no token streams and no charges.
 pub fn tell(system: &str, messages: impl IntoIterator<Item = Message>, journal: &mut Journal) {
-    let mut answered = false;
-    for message in messages {
-        if answered && message.role != Role::Tool {
-            if message.is_prompt() {
-                journal.end_turn(&TurnEnd::Completed);
-            }
-            journal.end_step();
-            answered = false;
-        }
-        if !journal.state().turn_open {
-            journal.start_turn();
-        }
-        if !journal.state().step_open {
-            journal.start_step();
-            journal.set_system_prompt(system);
-        }
-        let open_calls = &journal.state().open_calls;
-        match (message.role, &message.tool_call_id) {
-            (Role::Assistant, _) => {
-                journal.settle(&Settled { message: Some(&message), ..Settled::failed(&[]) });
-                answered = true;
-            }
-            (Role::Tool, Some(id)) if open_calls.iter().any(|open| open.call.id == *id) => {
-                journal.tool_result(&message, None);
-            }
-            // A result whose call was replaced by a summary has nothing to answer.
-            (Role::Tool, _) => {}
-            _ => drop(journal.user_message(&message)),
-        }
-    }
+    messages.into_iter().for_each(|message| tell_next(system, &message, journal));
     journal.end_turn(&TurnEnd::Completed);
+}
+
+/// Writes one such message, ending and opening whatever turn and step that takes.
+pub fn tell_next(system: &str, message: &Message, journal: &mut Journal) {
+    if message.role != Role::Tool {
+        if message.is_prompt() && journal.state().step_answered {
+            journal.end_turn(&TurnEnd::Completed);
+        }
+        journal.await_answer(system);
+    }
+    let open_calls = &journal.state().open_calls;
+    match (message.role, &message.tool_call_id) {
+        (Role::Assistant, _) => {
+            journal.settle(&Settled { message: Some(message), ..Settled::failed(&[]) });
+        }
+        (Role::Tool, Some(id)) if open_calls.iter().any(|open| open.call.id == *id) => {
+            journal.tool_result(message, None);
+        }
+        // A result whose call was replaced by a summary has nothing to answer.
+        (Role::Tool, _) => {}
+        _ => drop(journal.user_message(message)),
+    }
 }
 
 /// Fills in what v4 requires, and takes out what it has retired.

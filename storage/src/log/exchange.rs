@@ -1,0 +1,61 @@
+//! A proxied request and its response, as far as the rest of the log does not tell them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// Text with holes, which the log fills.
+pub type Stencil = Vec<Part>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Part {
+    Text(String),
+    /// The text of a block as a JSON string, by its message's seq and its index.
+    Quote(u64, usize),
+    /// The attempt's next delta that is not empty, after skipping this many, as a JSON string.
+    Delta(usize),
+    /// How many events of the response came before this one.
+    EventNumber,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Pieces {
+    /// The first and the count of some pieces of the log's previous request.
+    Repeated(usize, usize),
+    New {
+        new: Stencil,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RequestSent {
+    /// `chat`, `messages` or `responses`.
+    pub protocol: String,
+    /// Without credentials or a query.
+    pub url: String,
+    #[schema(value_type = Vec<Value>)]
+    pub body: Vec<Pieces>,
+    /// Stands in for a body that is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base64: Option<String>,
+}
+
+/// The response to the attempt just before it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ResponseReceived {
+    pub status: u16,
+    /// Only those that a client acts on.
+    pub headers: BTreeMap<String, String>,
+    /// Each with how often it comes in a row. A body that is not a stream is one event.
+    #[schema(value_type = Vec<Value>)]
+    pub events: Vec<(Stencil, usize)>,
+    /// Stands in for a body that is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base64: Option<String>,
+    /// The body broke off here.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub cut: bool,
+}
