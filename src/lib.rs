@@ -24,6 +24,8 @@ mod shared_store;
 mod wire;
 
 pub mod config;
+#[doc(hidden)]
+pub mod exchange;
 
 mod mcp;
 pub mod provider;

@@ -52,3 +52,5 @@ pub const SCANS_AT_ONCE: usize = 2;
 pub const FALLBACKS: usize = 8;
 pub const SEEDED_MESSAGES: usize = 10_000;
 pub const TOKEN_SECONDS: u64 = 30 * 86_400;
+/// The proxy passes on a longer response, and records this much of its bytes.
+pub const KEPT_RESPONSE_BYTES: usize = 32 << 20;

@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use dsh_storage::model::{Block, Chunk, ToolCall};
+use dsh_storage::model::{Block, Chunk, Message, ToolCall};
 use serde_json::{Map, Value};
 
 use super::facts::CallIds;
@@ -18,6 +18,13 @@ const PROVIDER_IDS: &str = "providerCallIds";
 
 pub(super) fn new_call_id() -> String {
     format!("call_{}", dsh_storage::log::short_id())
+}
+
+/// The id that the provider gave to one of an answer's calls.
+pub(crate) fn given_id<'a>(answer: &'a Message, call: &'a ToolCall) -> &'a str {
+    let replaced =
+        answer.source.replay_state.as_ref().map(|state| &state["response"][PROVIDER_IDS]);
+    replaced.and_then(|ids| ids[&call.id].as_str()).unwrap_or(&call.id)
 }
 
 /// Replaces the ids in one attempt's chunks that the session has used already.

@@ -25,6 +25,8 @@ pub const INVALID_CREDENTIAL: &str = "INVALID_CREDENTIAL";
 pub const NO_ADAPTER: &str = "NO_ADAPTER";
 pub const STEP_LIMIT: &str = "STEP_LIMIT";
 pub const USAGE_LIMIT: &str = "USAGE_LIMIT";
+pub const CANCELLED: &str = "CANCELLED";
+pub const PLAYBACK_MISS: &str = "PLAYBACK_MISS";
 pub const STORAGE: &str = "STORAGE";
 pub const UNKNOWN: &str = "UNKNOWN";
 

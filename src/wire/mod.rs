@@ -30,7 +30,7 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 pub use asks::{ResponseFormat, ToolChoice, ToolMode};
-pub(crate) use call_ids::LoggedIds;
+pub(crate) use call_ids::{LoggedIds, given_id};
 pub use decode::decode;
 pub(crate) use ending::unknown_word;
 pub(crate) use facts::Facts;
@@ -53,6 +53,35 @@ pub enum Protocol {
     Chat,
     /// OpenAI's Responses
     Responses,
+}
+
+impl Protocol {
+    pub const ALL: [Self; 3] = [Self::Messages, Self::Chat, Self::Responses];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Messages => "messages",
+            Self::Chat => "chat",
+            Self::Responses => "responses",
+        }
+    }
+
+    /// Where its requests are posted, after the API's version.
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Messages => "/messages",
+            Self::Chat => "/chat/completions",
+            Self::Responses => "/responses",
+        }
+    }
+
+    /// The protocol of a request that is posted to `path`, if it is one that generates.
+    pub fn at(path: &str) -> Option<Self> {
+        let is_at = |it: &Self| {
+            path.strip_suffix(it.path()).is_some_and(|base| !base.contains("/threads/"))
+        };
+        Self::ALL.into_iter().find(is_at)
+    }
 }
 
 /// Which kind of server a provider is. `known.toml` says what follows from that.
