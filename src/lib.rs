@@ -27,6 +27,8 @@ pub mod config;
 #[doc(hidden)]
 pub mod exchange;
 
+mod playback;
+
 mod mcp;
 pub mod provider;
 mod users;

@@ -1,6 +1,7 @@
 //! How the presets, the config file and the command line add up to a set of providers.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,8 @@ pub struct ProviderConfig {
     pub max_tokens: Option<u64>,
     /// The context window of its models, for sessions that state none.
     pub window_tokens: Option<u64>,
+    /// An export, whose answers are given in place of a model's.
+    pub recording: Option<PathBuf>,
 }
 
 /// The command line's choice of model.
@@ -75,6 +78,7 @@ impl ProviderConfig {
             models: if self.models.is_empty() { preset.models.clone() } else { self.models },
             max_tokens: self.max_tokens,
             window_tokens: self.window_tokens,
+            recording: self.recording,
         }
     }
 

@@ -9,7 +9,7 @@ use dsh_storage::model::Failure;
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 use reqwest::header::{
-    ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderValue,
+    ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue,
 };
 use reqwest::{Client, Response, Url};
 use secrecy::{ExposeSecret, SecretString};
@@ -41,6 +41,7 @@ pub(crate) struct Credentials {
 #[derive(Debug)]
 pub struct Endpoint {
     pub protocol: Protocol,
+    base_url: Url,
     url: Url,
     credentials: Credentials,
     redactor: Arc<Redactor>,
@@ -66,6 +67,7 @@ impl Endpoint {
         });
         Self {
             protocol,
+            base_url: base_url.clone(),
             url,
             credentials,
             redactor,
@@ -126,35 +128,46 @@ impl Endpoint {
             .header(CONTENT_TYPE, "application/json")
             .header(CONTENT_LENGTH, body.len())
             .header(ACCEPT, "text/event-stream");
-        let is_messages = self.protocol == Protocol::Messages;
-        if is_messages {
+        if self.protocol == Protocol::Messages {
             request = request.header("anthropic-version", "2023-06-01");
         }
+        let request = request.headers(self.credential_headers(self.protocol)?);
+        request.body(body.into_http(self.image_memory.clone())).send().await.map_err(transport)
+    }
+
+    pub(crate) fn credential_headers(&self, protocol: Protocol) -> Result<HeaderMap, Failure> {
+        let mut headers = HeaderMap::new();
         if let Some(key) = self.credentials.key.as_ref().map(ExposeSecret::expose_secret) {
             let (name, value) = match &self.credentials.key_header {
-                _ if is_messages => ("x-api-key", key.to_owned()),
+                _ if protocol == Protocol::Messages => ("x-api-key", key.to_owned()),
                 Some(name) => (&name[..], key.to_owned()),
                 None => (AUTHORIZATION.as_str(), format!("Bearer {key}")),
             };
-            let mut value = HeaderValue::try_from(value).map_err(|_| {
+            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+            let (name, mut value) = header.ok_or_else(|| {
                 Failure::new(
                     failure::INVALID_CREDENTIAL,
                     "the key holds characters that no key has",
                 )
             })?;
             value.set_sensitive(true);
-            request = request.header(name, value);
+            headers.insert(name, value);
         }
-        request
-            .headers(self.credentials.headers.clone())
-            .body(body.into_http(self.image_memory.clone()))
-            .send()
-            .await
-            .map_err(transport)
+        headers.extend(self.credentials.headers.clone());
+        Ok(headers)
+    }
+
+    pub(crate) fn base_url(&self) -> &Url {
+        &self.base_url
+    }
+
+    /// Sends another program's request as it is.
+    pub(crate) async fn forward(&self, request: reqwest::Request) -> Result<Response, Failure> {
+        self.client().await?.execute(request).await.map_err(transport)
     }
 
     /// Adds what the headers say to a failure, and takes secrets out of it.
-    fn annotator(&self, headers: &HeaderMap) -> impl Fn(&mut Failure) + Send + use<> {
+    pub(crate) fn annotator(&self, headers: &HeaderMap) -> impl Fn(&mut Failure) + Send + use<> {
         let text = |name: &str| headers.get(name)?.to_str().ok();
         let request_id = REQUEST_ID_HEADERS
             .into_iter()
@@ -210,7 +223,7 @@ async fn error_body(mut response: Response, idle: Duration) -> String {
 }
 
 /// The URL is left out, since it may hold credentials.
-fn transport(error: reqwest::Error) -> Failure {
+pub(crate) fn transport(error: reqwest::Error) -> Failure {
     let cause = causes(&error.without_url());
     // The TLS library's error is wrapped in ways that hide its type. A certificate stays bad.
     let should_retry = cause.contains("invalid peer certificate").then_some(false);

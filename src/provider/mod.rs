@@ -9,13 +9,16 @@ mod registry;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dsh_storage::model::Failure;
+use dsh_storage::model::{Failure, expand};
 use futures_util::{StreamExt, stream};
 
 use body::AttachmentSource;
 pub use endpoint::Endpoint;
+pub(crate) use endpoint::transport;
 pub(crate) use registry::Providers;
 
+use crate::exchange::Asked;
+use crate::playback::Recordings;
 use crate::wire::ChunkStream;
 pub use crate::wire::{
     Attached, Dialect, Encoded, Protocol, Request, ResponseFormat, ToolChoice, ToolMode, ToolSpec,
@@ -31,8 +34,9 @@ pub struct Provider {
     /// The output cap of a session that sets none.
     pub max_tokens: Option<u64>,
     pub window_tokens: Option<u64>,
-    /// `None` for the demo.
+    /// `None` for the demo and for a recording.
     pub endpoint: Option<Endpoint>,
+    pub(crate) recordings: Option<Recordings>,
 }
 
 impl Provider {
@@ -45,6 +49,7 @@ impl Provider {
             max_tokens: None,
             window_tokens: None,
             endpoint: None,
+            recordings: None,
         }
     }
 
@@ -70,6 +75,15 @@ impl Provider {
         idle: Duration,
     ) -> ChunkStream {
         let open = async move {
+            if let Some(recordings) = &self.recordings {
+                let asked = Asked::of_messages(&request.model, request.messages.iter());
+                let found = recordings
+                    .answer(&asked, None, false)
+                    .map_err(|why| Failure::new(failure::PLAYBACK_MISS, why))?;
+                return Ok(stream::iter(expand(&found.attempt.stream))
+                    .map(|timed| timed.chunk)
+                    .boxed());
+            }
             let (Some(endpoint), model) = (&self.endpoint, request.model.clone()) else {
                 return Ok(decode(
                     Protocol::Chat,

@@ -13,6 +13,7 @@ use super::endpoint::Credentials;
 use super::{Endpoint, Provider, failure};
 use crate::config::variables::{self, Variables, from_environment};
 use crate::config::{Config, DEMO, ProviderConfig};
+use crate::playback::Recordings;
 use crate::redact::Redactor;
 use crate::wire::Facts;
 use crate::wire::known::Preset;
@@ -61,6 +62,16 @@ impl Providers {
         config: &ProviderConfig,
         variables: Variables<'_>,
     ) -> anyhow::Result<Provider> {
+        if let Some(path) = &config.recording {
+            let recordings = Recordings::load(path)?;
+            let models = [&config.models[..], &recordings.models].concat();
+            return Ok(Provider {
+                name: name.to_owned(),
+                models,
+                recordings: Some(recordings),
+                ..Provider::demo()
+            });
+        }
         let redactor = &self.redactor;
         let base_url = config.base_url.as_deref().with_context(|| {
             let variable = Preset::all().get(name).and_then(|preset| preset.origin.as_ref());
@@ -96,7 +107,12 @@ impl Providers {
             max_tokens: config.max_tokens,
             window_tokens: config.window_tokens,
             endpoint: Some(endpoint),
+            recordings: None,
         })
+    }
+
+    pub fn redactor(&self) -> &Redactor {
+        &self.redactor
     }
 
     pub fn add(&self, provider: Provider) {
