@@ -12,7 +12,7 @@ use regex::{Regex, RegexBuilder};
 use reqwest::Url;
 use serde_json::Value;
 
-const MASK: &str = "[key]";
+pub const MASK: &str = "[key]";
 /// Shorter values are placeholders such as `x` or `ollama`, and masking them would garble the text.
 const SHORTEST_IN_ERRORS: usize = 4;
 const SHORTEST_IN_OUTPUT: usize = 8;

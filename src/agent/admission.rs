@@ -6,14 +6,14 @@ use dsh_storage::view::{EarlierPrompt, Inbox, today};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::runner::{Runner, has_work};
-use super::{Receipt, shutting_down};
+use super::{Agents, Receipt, shutting_down};
 use crate::limits::WAITING_PROMPT_BYTES;
 use crate::session::frames::Mode;
 use crate::users::{Caller, UserSlot};
 use crate::{ApiError, ErrorCode};
 
 /// Count a session towards the limits on running turns.
-pub(super) struct Permits {
+pub struct Permits {
     _of_service: OwnedSemaphorePermit,
     _of_user: Option<UserSlot>,
 }
@@ -84,13 +84,7 @@ impl Runner<'_> {
     pub fn admit(&mut self, caller: &Caller) -> Result<(), ApiError> {
         self.check_can_call_model()?;
         if self.permits.is_none() && !self.has_turns() {
-            let most = self.agents.limits.running_turns;
-            let busy =
-                |_| ErrorCode::LimitReached.because(format!("{most} turns are running already"));
-            self.permits = Some(Permits {
-                _of_service: self.agents.running_turns.clone().try_acquire_owned().map_err(busy)?,
-                _of_user: caller.turn_slot()?,
-            });
+            self.permits = Some(self.agents.permits(caller)?);
         }
         if !self.recorder.is_driven() {
             self.recorder.start_driving();
@@ -118,15 +112,23 @@ impl Runner<'_> {
         if self.agents.is_draining() {
             return Err(shutting_down());
         }
-        self.check_daily_tokens()
+        self.agents.check_daily_tokens(self.recorder.user())
+    }
+}
+
+impl Agents {
+    pub fn permits(&self, caller: &Caller) -> Result<Permits, ApiError> {
+        let most = self.limits.running_turns;
+        let busy = |_| ErrorCode::LimitReached.because(format!("{most} turns are running already"));
+        Ok(Permits {
+            _of_service: self.running_turns.clone().try_acquire_owned().map_err(busy)?,
+            _of_user: caller.turn_slot()?,
+        })
     }
 
-    pub fn check_daily_tokens(&self) -> Result<(), ApiError> {
-        let (Some(most), Some(user)) = (self.agents.limits.user_daily_tokens, self.recorder.user())
-        else {
-            return Ok(());
-        };
-        let rows = self.agents.hub.store.ledger(Some(user), today()..=today())?;
+    pub fn check_daily_tokens(&self, user: Option<&str>) -> Result<(), ApiError> {
+        let (Some(most), Some(user)) = (self.limits.user_daily_tokens, user) else { return Ok(()) };
+        let rows = self.hub.store.ledger(Some(user), today()..=today())?;
         if rows.iter().map(|row| row.charge.used.tokens()).fold(0, u64::saturating_add) >= most {
             let message = format!("this user has used the {most} tokens that a day allows");
             return Err(ErrorCode::LimitReached.because(message));

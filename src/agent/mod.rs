@@ -13,6 +13,7 @@ mod routes;
 mod runner;
 mod settings;
 mod step;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 mod tools;
@@ -32,6 +33,7 @@ use tokio_util::task::TaskTracker;
 
 pub use rewind::{Retry, Target};
 pub use settings::{ContextRule, Fallback, Overflow, Settings, SettingsChange};
+pub use tenancy::Tenancy;
 pub use tools::TOOL_DENIED;
 
 use crate::config::{Limits, Timeouts};

@@ -34,7 +34,7 @@ impl Runner<'_> {
         models: &Arc<Models>,
         routes: &mut Routes,
     ) -> Result<Next, ApiError> {
-        if let Err(refusal) = self.check_daily_tokens() {
+        if let Err(refusal) = self.agents.check_daily_tokens(self.recorder.user()) {
             return Ok(Next::End(TurnEnd::Error(Failure::new(
                 failure::USAGE_LIMIT,
                 refusal.message,

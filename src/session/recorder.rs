@@ -133,13 +133,20 @@ impl Recorder {
         self.is_driven = true;
     }
 
+    /// For a turn that another program drives. It is left open between that program's requests, and
+    /// counts as running, and as cut by a crash, only during one.
+    pub fn set_relaying(&mut self, is_relaying: bool) {
+        self.is_driven = is_relaying;
+        self.journal.unsaved().active = Some(is_relaying);
+    }
+
     /// Puts what has been written on disk, and then tells viewers.
     pub async fn commit(&mut self, status: Status) -> Result<(), ApiError> {
         let state = self.journal.state();
         let running = self.is_driven && (state.turn_open || status.has_next_turn);
         let has_work = state.turn_open || state.waiting_prompts() > 0;
         let waiting = Waiting { calls: status.calls, prompts: waiting_prompts(state) };
-        let active = self.is_driven.then_some(has_work);
+        let active = self.is_driven.then_some(has_work).or(self.journal.unsaved().active);
         self.journal.checkpoint_if_due();
         let mut progress = status.progress.clone();
         progress.iter_mut().filter(|it| it.saved_at == 0).for_each(|it| it.saved_at = now_ms());
