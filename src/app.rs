@@ -12,6 +12,7 @@ use crate::metrics::Metrics;
 use crate::ops::{Context, Method, Operations};
 use crate::provider::Providers;
 use crate::provider::middleware::{Chain, Middleware};
+use crate::proxy::Proxy;
 use crate::redact::Redactor;
 use crate::session::Hub;
 use crate::shared_store::SharedStore;
@@ -95,6 +96,12 @@ fn operations(
     let mcp = models.as_ref().map(|models| models.mcp.clone()).unwrap_or_default();
     let agents =
         Agents::new(hub.clone(), providers.clone(), models, config.limits, config.timeouts);
+    let proxy = Arc::new(Proxy::new(
+        hub.clone(),
+        agents.clone(),
+        providers.clone(),
+        config.timeouts.attempt,
+    ));
     let owner_key = uuid::Uuid::new_v4().to_string();
     let users = Arc::new(Users::new(store.clone(), config.limits));
     Arc::new(Operations {
@@ -102,6 +109,7 @@ fn operations(
         hub,
         agents,
         providers,
+        proxy,
         mcp,
         users,
         reloads: Default::default(),

@@ -37,6 +37,8 @@ mod session;
 
 mod agent;
 
+mod proxy;
+
 mod ops;
 
 mod http;

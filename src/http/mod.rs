@@ -9,6 +9,7 @@ mod openapi;
 mod outbox;
 mod page;
 mod patience;
+mod proxy;
 mod query;
 mod replies;
 mod rpc;
@@ -81,6 +82,7 @@ pub(crate) fn router(
     };
     let router = Router::from(api_routes())
         .merge(page::routes())
+        .merge(proxy::routes())
         .fallback(async || ErrorCode::NotFound.because("there is nothing at this path"))
         .layer(DefaultBodyLimit::disable())
         .with_state(Arc::new(api));

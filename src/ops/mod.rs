@@ -6,6 +6,7 @@ mod answers;
 mod converse;
 mod create;
 mod markdown;
+mod proxy;
 mod read;
 mod retention;
 mod sessions;
@@ -23,6 +24,7 @@ use utoipa::ToSchema;
 pub use answers::{Answer, Prompted};
 pub use converse::*;
 pub use create::*;
+pub use proxy::*;
 pub use read::*;
 pub use sessions::*;
 pub use system::*;
@@ -38,6 +40,7 @@ pub use crate::content::ContentPart;
 use crate::mcp::McpServers;
 use crate::metrics::Metrics;
 use crate::provider::Providers as ProviderRegistry;
+use crate::proxy::Proxy;
 use crate::session::Hub;
 pub use crate::session::frames::{Mode, Needs, Waiting, WaitingCall, WaitingPrompt};
 use crate::shared_store::SharedStore;
@@ -50,6 +53,7 @@ pub(crate) struct Operations {
     pub hub: Arc<Hub>,
     pub agents: Arc<Agents>,
     pub providers: Arc<ProviderRegistry>,
+    pub proxy: Arc<Proxy>,
     pub mcp: McpServers,
     pub users: Arc<Users>,
     pub reloads: ai_sdk::Reloads,
@@ -102,7 +106,7 @@ macro_rules! methods {
 methods! {
     Create, Configure, Get, List, Rename, Fork, Delete,
     Prompt, Retry, Summarise, Cancel, ToolResult, Approve, Pending, Withdraw,
-    History, Replay, SessionStats,
+    History, Replay, SessionStats, GetRequest, OpenRun, CloseRun,
     CreateToken, RevokeTokens, EraseUser, ListUsage,
     ListProviders, LendProvider, StoreStats, Verify, Compact, RenderMarkdown,
 }

@@ -84,16 +84,22 @@ pub struct Lent {
     pub provider: String,
 }
 
+impl super::Operations {
+    pub(super) fn check_owner(&self, key: &str) -> Result<(), ApiError> {
+        if bool::from(key.as_bytes().ct_eq(self.owner_key.as_bytes())) {
+            return Ok(());
+        }
+        Err(ErrorCode::Forbidden.because("only the owner of the data directory may add a provider"))
+    }
+}
+
 impl Method for LendProvider {
     const NAME: &str = "provider.lend";
     const SCOPE: Scope = Scope::Operator;
     type Value = Lent;
 
     async fn run(self, Context { ops, .. }: Context) -> Result<Lent, ApiError> {
-        if !bool::from(self.owner_key.as_bytes().ct_eq(ops.owner_key.as_bytes())) {
-            return Err(ErrorCode::Forbidden
-                .because("only the owner of the data directory may add a provider"));
-        }
+        ops.check_owner(&self.owner_key)?;
         let name = match &self.to {
             Some(borrower) => borrower.name.clone(),
             None => {

@@ -37,6 +37,8 @@ pub struct CreateToken {
     pub settings: Option<SettingsChange>,
     /// The tools whose calls it may answer or approve.
     pub tools: Option<Vec<String>>,
+    /// The providers that it may call through the proxy. Not with `sessionId` or `readOnly`.
+    pub proxy: Option<Vec<String>>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -74,7 +76,16 @@ impl Method for CreateToken {
         }
         let mut settings = Settings::default().changed_by(self.settings.unwrap_or_default())?;
         settings.mcp_servers.get_or_insert_default();
+        let proxy = self.proxy.unwrap_or_default();
+        if !proxy.is_empty() && (self.session_id.is_some() || self.read_only == Some(true)) {
+            return Err(ErrorCode::BadRequest
+                .because("proxy makes sessions, so it cannot go with sessionId or readOnly"));
+        }
+        for name in &proxy {
+            ops.providers.get(name).map_err(|it| ErrorCode::BadRequest.because(it.message))?;
+        }
         let grant = Grant {
+            proxy,
             session: self
                 .session_id
                 .map(|id| one_session(&ops.store, id, &self.user))

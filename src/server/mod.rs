@@ -107,12 +107,7 @@ impl Server {
         let writing = private_files::write_when_possible(data_dir, files);
 
         let (closing, sockets) = (CancellationToken::new(), TaskTracker::new());
-        let gate = Gate::new(
-            &address.token,
-            service.ops.users.clone(),
-            bound,
-            service.config.access.clone(),
-        );
+        let gate = Gate::new(&address.token, &service.ops, bound, service.config.access.clone());
         let router = http::router(
             service.ops.clone(),
             &service.config,

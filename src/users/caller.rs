@@ -39,6 +39,9 @@ pub struct Grant {
     pub settings: String,
     /// The tools whose calls it may answer or approve.
     pub tools: Vec<String>,
+    /// The providers that it may call through the proxy.
+    #[serde(default)]
+    pub proxy: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]

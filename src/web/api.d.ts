@@ -178,6 +178,43 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/proxy.close": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Ends what `proxy.open` began, and answers once all is on disk. */
+        post: operations["proxy.close"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/proxy.open": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * For `dsh record`. For a minute, `/record/SECRET/NAME` records what it passes on to that base URL.
+         *     Calling it again renews that. Like `provider.lend`, it needs a key from the data directory.
+         */
+        post: operations["proxy.open"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/session.approve": {
         parameters: {
             query?: never;
@@ -444,6 +481,23 @@ export interface paths {
         put?: never;
         /** Gives one attempt with the boundary and time of every token. */
         post: operations["session.replay"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/session.request": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Gives the request of an attempt that came through the proxy, as it was sent, with keys masked. */
+        post: operations["session.request"];
         delete?: never;
         options?: never;
         head?: never;
@@ -1050,6 +1104,10 @@ export interface components {
             /** @enum {string} */
             type: "unsubscribe";
         };
+        /** @description Ends what `proxy.open` began, and answers once all is on disk. */
+        CloseRun: {
+            secret: string;
+        };
         /** @description Compresses everything, gives free space back, and removes deleted text from the file. */
         Compact: {
             /** @description Smaller still, but much slower to read. */
@@ -1183,6 +1241,8 @@ export interface components {
         };
         /** @description Mints a token that reaches only one user's sessions, for that user's browser. */
         CreateToken: {
+            /** @description The providers that it may call through the proxy. Not with `sessionId` or `readOnly`. */
+            proxy?: string[] | null;
             readOnly?: boolean | null;
             /** @description It reaches only this session, which need not exist yet. It must not be another user's. */
             sessionId?: string | null;
@@ -1301,7 +1361,7 @@ export interface components {
          * @description The `type` of an [`Event`], without its data.
          * @enum {string}
          */
-        EventType: "turn/start" | "turn/end" | "step/start" | "step/end" | "agent/inbox/spliced" | "system/message" | "user/message" | "request/header" | "request/context" | "assistant/message" | "assistant/attempt" | "llm/retry" | "llm/retry-started" | "request/notice" | "tool/call" | "tool/result" | "session/title" | "session/end-seed" | "developer/message" | "compaction/start" | "compaction/summary" | "compaction/end" | "image/offload" | "compaction/prune";
+        EventType: "turn/start" | "turn/end" | "step/start" | "step/end" | "agent/inbox/spliced" | "system/message" | "user/message" | "request/header" | "request/context" | "assistant/message" | "assistant/attempt" | "llm/retry" | "llm/retry-started" | "request/notice" | "request/sent" | "response/received" | "tool/call" | "tool/result" | "session/title" | "session/end-seed" | "developer/message" | "compaction/start" | "compaction/summary" | "compaction/end" | "image/offload" | "compaction/prune";
         /**
          * @description Who runs a tool call.
          * @enum {string}
@@ -1358,6 +1418,15 @@ export interface components {
         };
         /** @description Gives one session's info and settings. */
         Get: {
+            sessionId: string;
+        };
+        /** @description Gives the request of an attempt that came through the proxy, as it was sent, with keys masked. */
+        GetRequest: {
+            /**
+             * Format: int64
+             * @description The attempt's seq, as `session.stats` lists it.
+             */
+            seq: number;
             sessionId: string;
         };
         /**
@@ -1594,7 +1663,7 @@ export interface components {
             items: components["schemas"]["Info"][];
             nextCursor?: string;
         };
-        LoggedEvent: components["schemas"]["TurnStartEvent"] | components["schemas"]["TurnEndEvent"] | components["schemas"]["StepStartEvent"] | components["schemas"]["StepEndEvent"] | components["schemas"]["SpliceEvent"] | components["schemas"]["SystemMessageEvent"] | components["schemas"]["UserMessageEvent"] | components["schemas"]["RequestHeaderEvent"] | components["schemas"]["RequestContextEvent"] | components["schemas"]["AssistantMessageEvent"] | components["schemas"]["AssistantAttemptEvent"] | components["schemas"]["RetryEvent"] | components["schemas"]["RetryStartedEvent"] | components["schemas"]["NoticeEvent"] | components["schemas"]["ToolCallEvent"] | components["schemas"]["ToolResultEvent"] | components["schemas"]["TitleEvent"] | components["schemas"]["EndSeedEvent"] | components["schemas"]["DeveloperMessageEvent"] | components["schemas"]["SummaryStartEvent"] | components["schemas"]["SummaryEvent"] | components["schemas"]["SummaryEndEvent"] | components["schemas"]["ImageOffloadEvent"] | components["schemas"]["PruneEvent"] | components["schemas"]["UnknownEvent"];
+        LoggedEvent: components["schemas"]["TurnStartEvent"] | components["schemas"]["TurnEndEvent"] | components["schemas"]["StepStartEvent"] | components["schemas"]["StepEndEvent"] | components["schemas"]["SpliceEvent"] | components["schemas"]["SystemMessageEvent"] | components["schemas"]["UserMessageEvent"] | components["schemas"]["RequestHeaderEvent"] | components["schemas"]["RequestContextEvent"] | components["schemas"]["AssistantMessageEvent"] | components["schemas"]["AssistantAttemptEvent"] | components["schemas"]["RetryEvent"] | components["schemas"]["RetryStartedEvent"] | components["schemas"]["NoticeEvent"] | components["schemas"]["RequestSentEvent"] | components["schemas"]["ResponseReceivedEvent"] | components["schemas"]["ToolCallEvent"] | components["schemas"]["ToolResultEvent"] | components["schemas"]["TitleEvent"] | components["schemas"]["EndSeedEvent"] | components["schemas"]["DeveloperMessageEvent"] | components["schemas"]["SummaryStartEvent"] | components["schemas"]["SummaryEvent"] | components["schemas"]["SummaryEndEvent"] | components["schemas"]["ImageOffloadEvent"] | components["schemas"]["PruneEvent"] | components["schemas"]["UnknownEvent"];
         Message: {
             content: components["schemas"]["Block"][];
             id: string;
@@ -1679,9 +1748,9 @@ export interface components {
             /** Format: int64 */
             turn: number;
         };
-        /** @description Ours alone, so it is marked as one that other readers may ignore. */
+        /** @description Ours alone, like the next two, so it is marked as one that other readers may ignore. */
         NoticeEvent: {
-            /** @description Ours alone, so it is marked as one that other readers may ignore. */
+            /** @description Ours alone, like the next two, so it is marked as one that other readers may ignore. */
             data: components["schemas"]["Notice"];
             /**
              * Format: int64
@@ -1705,6 +1774,19 @@ export interface components {
             imageIndexes: number[];
             /** Format: int64 */
             seq: number;
+        };
+        /**
+         * @description For `dsh record`. For a minute, `/record/SECRET/NAME` records what it passes on to that base URL.
+         *     Calling it again renews that. Like `provider.lend`, it needs a key from the data directory.
+         */
+        OpenRun: {
+            /** @description By name. */
+            baseUrls: {
+                [key: string]: string;
+            };
+            ownerKey: string;
+            /** @description At least 32 random characters. */
+            secret: string;
         };
         /** @enum {string} */
         Overflow: "summarise" | "drop-oldest" | "fail";
@@ -1816,6 +1898,9 @@ export interface components {
             /** @enum {string} */
             type: "tool-call-chunks";
         };
+        RecordedSessions: {
+            sessionIds: string[];
+        };
         /** @description Sets a session's title. */
         Rename: {
             sessionId: string;
@@ -1902,6 +1987,34 @@ export interface components {
             /** @enum {string} */
             type: "request/header";
         };
+        RequestSent: {
+            /** @description Stands in for a body that is not UTF-8. */
+            base64?: string | null;
+            body: unknown[];
+            /** @description `chat`, `messages` or `responses`. */
+            protocol: string;
+            /** @description Without credentials or a query. */
+            url: string;
+        };
+        RequestSentEvent: {
+            data: components["schemas"]["RequestSent"];
+            /**
+             * Format: int64
+             * @description Counts a session's events from 0.
+             */
+            seq: number;
+            /** @description The earlier events that this one answers or replaces. Upstream may give `[first, last]`. */
+            sourceEventSeqs?: unknown[];
+            /** @description On a message: `"append"`, or `{"op":"replace","startSeq":…,"endSeq":…}`. */
+            surfaceOp?: unknown;
+            /**
+             * Format: int64
+             * @description Unix milliseconds.
+             */
+            time: number;
+            /** @enum {string} */
+            type: "request/sent";
+        };
         RequestSetup: {
             config: components["schemas"]["ModelConfig"];
             /** @description The system prompt, in formats up to v2. */
@@ -1916,6 +2029,40 @@ export interface components {
             schema: {
                 [key: string]: unknown;
             };
+        };
+        /** @description The response to the attempt just before it. */
+        ResponseReceived: {
+            /** @description Stands in for a body that is not UTF-8. */
+            base64?: string | null;
+            /** @description The body broke off here. */
+            cut?: boolean;
+            /** @description Each with how often it comes in a row. A body that is not a stream is one event. */
+            events: unknown[];
+            /** @description Only those that a client acts on. */
+            headers: {
+                [key: string]: string;
+            };
+            /** Format: int32 */
+            status: number;
+        };
+        ResponseReceivedEvent: {
+            data: components["schemas"]["ResponseReceived"];
+            /**
+             * Format: int64
+             * @description Counts a session's events from 0.
+             */
+            seq: number;
+            /** @description The earlier events that this one answers or replaces. Upstream may give `[first, last]`. */
+            sourceEventSeqs?: unknown[];
+            /** @description On a message: `"append"`, or `{"op":"replace","startSeq":…,"endSeq":…}`. */
+            surfaceOp?: unknown;
+            /**
+             * Format: int64
+             * @description Unix milliseconds.
+             */
+            time: number;
+            /** @enum {string} */
+            type: "response/received";
         };
         /** @description A failed attempt will be made again after a wait. */
         Retry: {
@@ -2016,6 +2163,12 @@ export interface components {
         SeedContent: string | components["schemas"]["ContentPart"][];
         /** @enum {string} */
         SeedRole: "user" | "assistant";
+        SentRequest: {
+            /** @description A body that is not JSON is given as a string. */
+            body: unknown;
+            protocol: string;
+            url: string;
+        };
         SessionFigures: {
             attempts: components["schemas"]["AttemptStats"][];
             /** Format: int64 */
@@ -3311,6 +3464,108 @@ export interface operations {
             };
         };
     };
+    "proxy.close": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "proxy.close";
+                    payload: components["schemas"]["CloseRun"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["RecordedSessions"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
+    "proxy.open": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "proxy.open";
+                    payload: components["schemas"]["OpenRun"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["RecordedSessions"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
     "session.approve": {
         parameters: {
             query?: never;
@@ -4093,6 +4348,57 @@ export interface operations {
                             /** @enum {boolean} */
                             ok: true;
                             value: components["schemas"]["Replayed"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
+    "session.request": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "session.request";
+                    payload: components["schemas"]["GetRequest"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["SentRequest"];
                         };
                         /** @description The request's, as it was sent. */
                         rpcId?: unknown;

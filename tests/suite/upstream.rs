@@ -42,6 +42,23 @@ fn plain_home(dsh: &Dsh, name: &str) -> std::path::PathBuf {
     home
 }
 
+#[tokio::test]
+#[ignore = "needs upstream"]
+async fn upstream_resumes_what_the_proxy_recorded() {
+    use crate::proxy::{exchange, history, proxied, sessions};
+    let dsh = Dsh::start(Messages, "").await;
+    dsh.mock.script([Reply::raw(500, "Down.")]);
+    let first = ["<context>Here.</context>", "Seen elsewhere.", "One."];
+    for said in [&first[..], &first, &[&first[..], &["Fine.", "Two."]].concat()] {
+        exchange(proxied(&dsh, &history(said)).header("x-dsh-session", "s")).await;
+    }
+    assert_eq!(sessions(&dsh).await.len(), 1);
+    let home = plain_home(&dsh, "home");
+    dsh.stdout(&["export", "s", "-o", home.to_str().unwrap()]).await;
+    let sent = resume(&dsh, &home, "s").await;
+    assert!(first.iter().chain(&["Two."]).all(|said| sent.contains(said)), "{sent}");
+}
+
 /// Session `s`, with a tool call, a notice, a retry, a cancel, changed settings and two crash repairs.
 async fn eventful_session() -> Dsh {
     let (mut dsh, mut viewer) = start(Messages, "").await;

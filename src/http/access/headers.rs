@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{HeaderName, HeaderValue, Method, header};
+use axum::response::Response;
 use tower_http::cors::{AllowOrigin, CorsLayer};
 use tower_http::set_header::SetResponseHeaderLayer;
 
 use super::Gate;
+use crate::http::proxy::Proxied;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -34,7 +36,13 @@ pub(super) fn add_security_headers(router: Router) -> Router {
         always(header::CONTENT_SECURITY_POLICY, POLICY),
         always(header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         always(header::REFERRER_POLICY, "no-referrer"),
-        always(header::CACHE_CONTROL, "no-store"),
+        SetResponseHeaderLayer::overriding(header::CACHE_CONTROL, |response: &Response| {
+            response
+                .extensions()
+                .get::<Proxied>()
+                .is_none()
+                .then(|| HeaderValue::from_static("no-store"))
+        }),
     ))
 }
 

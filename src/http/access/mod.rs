@@ -21,6 +21,8 @@ use subtle::ConstantTimeEq;
 use self::tickets::Tickets;
 use super::page;
 use crate::config::Access;
+use crate::ops::Operations;
+use crate::proxy::{Pass, Proxy, is_proxied, refused};
 use crate::users::{Caller, Scope, Users};
 use crate::{ApiError, ErrorCode};
 
@@ -34,16 +36,18 @@ const TAKES_USERS_TOKEN_IN_URL: &str = "/api/attachment";
 pub struct Gate {
     token: String,
     users: Arc<Users>,
+    proxy: Arc<Proxy>,
     tickets: Arc<Tickets>,
     on_loopback: bool,
     allowed: Access,
 }
 
 impl Gate {
-    pub fn new(token: &str, users: Arc<Users>, bound: SocketAddr, allowed: Access) -> Self {
+    pub fn new(token: &str, ops: &Operations, bound: SocketAddr, allowed: Access) -> Self {
         Self {
             token: token.to_owned(),
-            users,
+            users: ops.users.clone(),
+            proxy: ops.proxy.clone(),
             tickets: Arc::default(),
             on_loopback: bound.ip().is_loopback(),
             allowed,
@@ -96,15 +100,18 @@ impl Gate {
         offered.as_bytes().ct_eq(self.token.as_bytes()).into()
     }
 
+    fn identify(&self, token: &str) -> Option<Caller> {
+        if self.is_token(token) { Some(Caller::Operator) } else { self.users.authenticate(token) }
+    }
+
+    fn pass(&self, request: &Request) -> Option<Pass> {
+        let path = Some(request.uri().path()).filter(|path| is_proxied(path))?;
+        self.proxy.pass(path, request.headers(), |token| self.identify(token))
+    }
+
     /// `None` unless the request has a token that is good.
     fn caller(&self, request: &Request) -> Option<Caller> {
-        let identify = |token: &str| {
-            if self.is_token(token) {
-                Some(Caller::Operator)
-            } else {
-                self.users.authenticate(token)
-            }
-        };
+        let identify = |token: &str| self.identify(token);
         let bearer = |value: &HeaderValue| {
             let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
             identify(token.trim()).filter(|_| scheme.eq_ignore_ascii_case("bearer"))
@@ -122,7 +129,7 @@ impl Gate {
         let has_ticket =
             request.method() == Method::GET && self.tickets.admit(request.uri(), Instant::now());
         self.check_addressing(request.headers()).is_ok()
-            && (has_ticket || self.caller(request).is_some())
+            && (has_ticket || self.caller(request).is_some() || self.pass(request).is_some())
     }
 }
 
@@ -162,6 +169,15 @@ async fn require_credential(
         return Redirect::to("./").into_response();
     }
     if path == "/healthz" || page::has_file_at(path) {
+        return next.run(request).await;
+    }
+    if is_proxied(path) {
+        let Some(pass) = gate.pass(&request) else {
+            let advice =
+                "give a dsh token as the API key, or in x-dsh-token beside a key of your own";
+            return refused(&ErrorCode::Unauthorized.because(advice));
+        };
+        request.extensions_mut().insert(pass);
         return next.run(request).await;
     }
     if let Some(caller) = gate.caller(&request) {

@@ -1,0 +1,285 @@
+//! One exchange in its session's log: the request before it is sent, and then what came of it.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use dsh_storage::log::{Event, Executor, RequestSent, ResponseReceived};
+use dsh_storage::model::{Chunk, FinishReason, Message, Record, Role, assemble};
+use dsh_storage::view::{Journal, Settled, TurnEnd};
+use futures_util::{FutureExt, StreamExt};
+use regex::bytes::Regex;
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+
+use super::Proxy;
+use super::access::Sender;
+use super::relay::{Call, Kept, Relay};
+use super::threading::{Seat, Thread};
+use super::transcribe::{model_of, transcribe};
+use crate::ApiError;
+use crate::exchange::{
+    Asked, Entry, PieceIds, Quotes, chained, describe_request, describe_response,
+};
+use crate::session::{Recorder, Status};
+use crate::wire::{Protocol, given_id};
+
+const KEPT_HEADERS: [&str; 7] = [
+    "content-type",
+    "content-encoding",
+    "retry-after",
+    "retry-after-ms",
+    "x-should-retry",
+    "request-id",
+    "x-request-id",
+];
+/// How long a provider gets to end its body once the answer is whole.
+const LINGER: Duration = Duration::from_millis(250);
+/// A session that is not remembered gets its next request written whole.
+const MOST_REMEMBERED: usize = 4096;
+
+/// What is still needed of a request once it has been written.
+struct Exchange {
+    sender: Arc<Sender>,
+    thread: Arc<Thread>,
+    protocol: Protocol,
+    provider: String,
+    model: String,
+    pieces: PieceIds,
+}
+
+impl Proxy {
+    pub(super) async fn record(
+        self: Arc<Self>,
+        sender: Sender,
+        call: Call,
+        body: Bytes,
+    ) -> Result<(), ApiError> {
+        let (_delays_the_run, sender) =
+            (sender.run.as_ref().map(|run| run.recording.token()), Arc::new(sender));
+        let (proxy, own) = (self.clone(), sender.clone());
+        let read = spawn_blocking(move || {
+            let body = proxy.without_secrets(&own, &body);
+            let asked = Asked::read(&body);
+            (Arc::new(Thread::of(&own, &asked)), asked, body)
+        });
+        let (thread, asked, body) = read.await?;
+        self.endings.wait(thread.owner).await;
+        let stored = CancellationToken::new();
+        let _once_the_seat_is_free = stored.clone().drop_guard();
+        let seat = self.seat(&sender, &thread).await?;
+        sender.note_session(seat.recorder.session_id());
+
+        let mut url = call.request.url().clone();
+        url.set_query(None);
+        url.set_username("").and(url.set_password(None)).ok();
+        let url = self.providers.redactor().error(url.as_str());
+        let sent = RequestSent {
+            protocol: call.protocol.name().to_owned(),
+            url,
+            ..RequestSent::default()
+        };
+        let (provider, model, is_streamed) =
+            (call.provider.name.clone(), model_of(&asked).to_owned(), asked.is_streamed);
+        let (proxy, name) = (self.clone(), provider.clone());
+        let write = spawn_blocking(move || proxy.write_request(seat, &asked, &name, sent, &body));
+        let (mut seat, pieces) = write.await?;
+        let exchange =
+            Exchange { sender, thread, protocol: call.protocol, provider, model, pieces };
+
+        let (proxy, owner) = (self.clone(), exchange.thread.owner);
+        let on_ending = Box::new(move || proxy.endings.add(owner, &stored));
+        let relay = Arc::new(Relay {
+            kept: Default::default(),
+            stop: Default::default(),
+            ended: Default::default(),
+            on_ending,
+        });
+        let stream = self.attempt(&mut seat, &exchange, &relay, call, is_streamed).await?;
+        let (proxy, kept) = (self.clone(), std::mem::take(&mut *relay.kept.lock()));
+        let write = spawn_blocking(move || {
+            proxy.write_response(&mut seat.recorder, exchange, &stream, kept);
+            seat
+        });
+        let mut seat = write.await?;
+        seat.recorder.commit(Status::default()).await
+    }
+
+    fn without_secrets(&self, sender: &Sender, bytes: &[u8]) -> Vec<u8> {
+        let masked = |text| self.providers.redactor().output(&sender.mask(text)).into_bytes();
+        str::from_utf8(bytes).map_or_else(|_| bytes.to_vec(), masked)
+    }
+
+    fn write_request(
+        &self,
+        mut seat: Seat,
+        asked: &Asked,
+        provider: &str,
+        mut sent: RequestSent,
+        body: &[u8],
+    ) -> (Seat, PieceIds) {
+        let last = self.last_requests.lock().remove(seat.recorder.session_id());
+        let journal = seat.recorder.journal();
+        let previous =
+            last.filter(|(end, _)| *end == journal.state().next_seq).map(|(_, pieces)| pieces);
+        let last_but_one_answer = journal
+            .state()
+            .surface()
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.1.role == Role::Assistant)
+            .nth_back(1);
+        let recent = last_but_one_answer.filter(|_| previous.is_some()).map_or(0, |(at, _)| at);
+        transcribe(asked, seat.known, provider, journal);
+        let surface = journal.state().surface();
+        let quotes = Quotes::of(surface.first().into_iter().chain(&surface[recent..]));
+        let pieces = describe_request(&mut sent, body, &previous.unwrap_or_default(), &quotes);
+        journal.write(Event::RequestSent(sent));
+        (seat, pieces)
+    }
+
+    async fn attempt(
+        &self,
+        Seat { recorder, tenancy, .. }: &mut Seat,
+        exchange: &Exchange,
+        relay: &Arc<Relay>,
+        call: Call,
+        is_streamed: bool,
+    ) -> Result<Vec<Record>, ApiError> {
+        let sender = exchange.sender.clone();
+        let mask = move |mut chunk: Chunk| {
+            if let Chunk::Finish { reason: FinishReason::Error { failure }, .. } = &mut chunk {
+                failure.message = sender.mask(&failure.message);
+            }
+            chunk
+        };
+        let opening = relay.clone().open(call, exchange.model.clone(), is_streamed, self.allowed);
+        let opening = opening.map(|chunks| chunks.map(mask).boxed());
+        let relaying = async {
+            recorder.set_relaying(true);
+            let mut attempt = recorder
+                .record(Status::default(), opening, self.allowed, CancellationToken::new())
+                .await?;
+            let stream = attempt.finished().await?;
+            // What cannot be decoded is still passed on, and kept.
+            let is_whole =
+                assemble(&stream).finish().is_some_and(|reason| reason.failure().is_none());
+            tokio::time::timeout(
+                if is_whole { LINGER } else { self.allowed },
+                relay.ended.cancelled(),
+            )
+            .await
+            .ok();
+            Ok(stream)
+        };
+        let stopping = async {
+            tokio::select! {
+                () = tenancy.evicted(exchange.sender.user.as_deref()) => {}
+                _ = exchange.sender.caller.clone().lapse() => {}
+            }
+            relay.stop.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            stream = relaying => stream,
+            never = stopping => never,
+        }
+    }
+
+    /// After a failure or a call the step stays open, for the client's retry or result.
+    fn write_response(
+        &self,
+        recorder: &mut Recorder,
+        exchange: Exchange,
+        stream: &[Record],
+        kept: Kept,
+    ) {
+        let assembler = assemble(stream);
+        let reason = assembler.finish().filter(|reason| reason.failure().is_none());
+        let message = reason.map(|_| {
+            Message::assistant(
+                assembler.blocks(),
+                &exchange.provider,
+                &exchange.model,
+                assembler.replay_state(),
+            )
+        });
+        let usage = assembler.usage().filter(|_| message.is_some());
+        recorder.settle(&Settled { message: message.as_ref(), interrupted: false, usage, stream });
+        let outcome = if message.is_some() { "answered" } else { "failed" };
+        self.hub.metrics.attempts.get_or_create(&[("outcome", outcome)]).inc();
+        let (journal, body) =
+            (recorder.journal(), self.without_secrets(&exchange.sender, &kept.body));
+        if let Some((status, headers)) = kept.head {
+            let header = |name: &str| {
+                Some((name.to_owned(), exchange.sender.mask(headers.get(name)?.to_str().ok()?)))
+            };
+            let headers = KEPT_HEADERS.into_iter().filter_map(header).collect();
+            let mut received = ResponseReceived {
+                status,
+                headers,
+                cut: kept.is_cut,
+                ..ResponseReceived::default()
+            };
+            let surface = journal.state().surface();
+            describe_response(
+                &mut received,
+                &body,
+                stream,
+                &Quotes::of(surface.first().into_iter().chain(surface.last())),
+            );
+            journal.write(Event::ResponseReceived(received));
+        }
+        match &message {
+            Some(message) if message.tool_calls().next().is_some() => {
+                for call in message.tool_calls() {
+                    journal.tool_call(call, Some(Executor::Client));
+                }
+            }
+            Some(_) if reason == Some(&FinishReason::MaxTokens) => {
+                journal.end_turn(&TurnEnd::MaxTokens)
+            }
+            Some(_) => journal.end_turn(&TurnEnd::Completed),
+            None => {}
+        }
+        exchange.index(journal, message.as_ref(), &body);
+        let end = journal.state().next_seq;
+        recorder.set_relaying(false);
+        let mut last_requests = self.last_requests.lock();
+        if last_requests.len() >= MOST_REMEMBERED {
+            last_requests.clear();
+        }
+        last_requests.insert(recorder.session_id().to_owned(), (end, exchange.pieces));
+    }
+}
+
+impl Exchange {
+    fn index(&self, journal: &mut Journal, answer: Option<&Message>, body: &[u8]) {
+        let mut entries = answer.map(Entry::of_message).unwrap_or_default();
+        for entry in &mut entries {
+            if let (Entry::Call(call), Some(answer)) = (entry, answer) {
+                call.id = given_id(answer, call).to_owned();
+            }
+        }
+        let asked = self.thread.chain.last().copied().unwrap_or_default();
+        let whole = entries.iter().fold(asked, |before, entry| chained(before, &entry.identity()));
+        let ids = (self.protocol == Protocol::Responses && answer.is_some()).then(|| ids_in(body));
+        let aliases =
+            entries.pop().into_iter().chain(ids.into_iter().flatten().map(Entry::Reference));
+        let seq = journal.state().next_seq - 1;
+        let all = aliases.filter_map(|entry| self.thread.alias(&entry)).chain([whole]);
+        journal.unsaved().fingerprints.extend(all.map(|fingerprint| (fingerprint, seq)));
+    }
+}
+
+/// A later request may name the response, or one of its items, in place of sending it.
+fn ids_in(body: &[u8]) -> Vec<String> {
+    const MOST: usize = 64;
+    static ID: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?-u)"id": ?"([\w.:=+/-]+)""#).expect("it is valid"));
+    let last_event = memchr::memmem::rfind(body, b"\ndata: {").map_or(body, |start| &body[start..]);
+    ID.captures_iter(last_event)
+        .take(MOST)
+        .map(|found| String::from_utf8_lossy(&found[1]).into_owned())
+        .collect()
+}

@@ -1,0 +1,78 @@
+//! How proxied requests become conversations.
+
+use serde_json::{Value, json};
+
+use crate::proxy::{exchange, history, only_session, proxied, sessions};
+use crate::support::*;
+
+#[tokio::test]
+async fn a_divergence_is_a_fork_and_nothing_is_found_across_users() {
+    let dsh = Dsh::start(Chat, "").await;
+    for said in [&["One."][..], &["One.", "Fine.", "Two."], &["One.", "Fine.", "Other."]] {
+        exchange(proxied(&dsh, &history(said))).await;
+    }
+    exchange(
+        proxied(&dsh, &history(&["One.", "Fine.", "Two.", "Fine.", "Three."]))
+            .header("x-dsh-user", "a"),
+    )
+    .await;
+    let [first, fork, other] = &sessions(&dsh).await[..] else { panic!("there must be three") };
+    assert_eq!(
+        (&fork["parentSessionId"], &other["parentSessionId"]),
+        (&first["sessionId"], &Value::Null)
+    );
+    for (session, has, lacks) in
+        [(first, "Two.", "Three."), (fork, "Other.", "Two."), (other, "One.", "Other.")]
+    {
+        let shown = dsh.stdout(&["show", session["sessionId"].as_str().unwrap()]).await;
+        assert!(shown.contains(has) && !shown.contains(lacks), "{shown}");
+    }
+}
+
+#[tokio::test]
+async fn calls_get_their_results_also_across_a_restart_and_with_a_repeated_id() {
+    let mut dsh = Dsh::start(Chat, "").await;
+    let mut body = history(&["List."]);
+    for _ in 0..2 {
+        dsh.mock.script([Answer::calling(Chat, &[("c", "ls", r#"{"a": 1, "b": 2}"#)])]);
+        exchange(proxied(&dsh, &body)).await;
+        only_session(&dsh).await;
+        dsh.restart().await;
+        let call = json!({"id": "c", "function": {"name": "ls", "arguments": r#"{"b":2,"a":1}"#}});
+        body["messages"].as_array_mut().unwrap().extend([
+            json!({"role": "assistant", "tool_calls": [call]}),
+            json!({"role": "tool", "tool_call_id": "c", "content": "a.txt"}),
+        ]);
+    }
+    exchange(proxied(&dsh, &body)).await;
+    let events = dsh.events(&only_session(&dsh).await).await;
+    assert_eq!(
+        ["turn/start", "step/start", "turn/end"].map(|kind| of_type(&events, kind).len()),
+        [1, 3, 1]
+    );
+    assert!(
+        of_type(&events, "tool/result")
+            .iter()
+            .map(|it| &it["message"]["content"][0]["text"])
+            .eq(["a.txt"; 2])
+    );
+}
+
+#[tokio::test]
+async fn titles_and_sub_agents_hang_under_their_parent() {
+    let dsh = Dsh::start(Chat, "").await;
+    let mut with_tools = history(&["Work."]);
+    with_tools["tools"] = json!([{"function": {"name": "ls"}}]);
+    let of_agent = |body: &Value| proxied(&dsh, body).header("x-claude-code-session-id", "main");
+    tokio::join!(
+        exchange(of_agent(&history(&["Give a title."]))),
+        exchange(of_agent(&with_tools)),
+        exchange(of_agent(&with_tools).header("x-claude-code-agent-id", "sub")),
+    );
+    let all = sessions(&dsh).await;
+    assert_eq!(
+        (all.len(), all.iter().filter(|it| it["parentSessionId"] == "main").count()),
+        (3, 2)
+    );
+    assert_eq!(all.iter().find(|it| it["sessionId"] == "main").unwrap()["title"], "Work.");
+}
