@@ -1,3 +1,4 @@
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -71,6 +72,10 @@ pub enum Command {
     Serve(Serve),
     /// Stream one answer, or converse when no prompt is given
     Chat(Chat),
+    /// Run a program, and record its calls to models
+    Record(Record),
+    /// Run a program against recordings, with no provider
+    Playback(Playback),
     /// List sessions, most recently updated first
     List {
         /// Stop after this many
@@ -172,6 +177,29 @@ fn speed(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|speed| *speed == 0.0 || *speed >= 0.001)
         .ok_or("expected 0, or a number from 0.001 up")
+}
+
+#[derive(clap::Args)]
+pub struct Record {
+    /// Also export what was recorded
+    #[arg(long, short, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Playback {
+    /// An export, or a log of DeepSeek Harness
+    pub file: PathBuf,
+    /// 1 is the recorded pace, and 0 does not wait
+    #[arg(long, value_name = "X", default_value_t = 0.0)]
+    pub speed: f64,
+    /// Also compare system prompts, tools and their output
+    #[arg(long)]
+    pub strict: bool,
+    #[arg(required = true, last = true)]
+    pub command: Vec<OsString>,
 }
 
 #[derive(clap::Args)]

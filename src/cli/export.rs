@@ -47,6 +47,20 @@ pub async fn run(global: &Global, args: Export) -> anyhow::Result<()> {
     block_in_place(|| destination.save(&mut backend.read_sessions(&selection)?, &selection))
 }
 
+/// For a command that exports when it has done, and must know beforehand that the name will do.
+pub fn saver(
+    path: PathBuf,
+) -> anyhow::Result<impl FnOnce(&Backend, Vec<String>) -> anyhow::Result<()>> {
+    let format = infer_format(&path)?;
+    let folder = std::path::absolute(&path)?.parent().map(Path::to_owned).unwrap_or_default();
+    ensure!(folder.is_dir(), "cannot write {}: its folder does not exist", path.display());
+    let destination = Destination::new(Some(path), format)?;
+    Ok(move |backend: &Backend, ids| {
+        let selection = Selection { ids, all: false, descendants: false };
+        block_in_place(|| destination.save(&mut backend.read_sessions(&selection)?, &selection))
+    })
+}
+
 fn extension_of(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }

@@ -3,9 +3,13 @@
 mod args;
 mod backend;
 mod chat;
+mod connection;
 mod export;
 mod import;
 mod manage;
+mod playback;
+mod program;
+mod record;
 mod replay;
 mod serve;
 mod show;
@@ -29,10 +33,13 @@ pub fn main(runtime: tokio::runtime::Runtime) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if terminal::is_closed_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) => {
-            note(format_args!("dsh: {error:#}"));
-            ExitCode::FAILURE
-        }
+        Err(error) => match error.downcast_ref() {
+            Some(program::Failed(code)) => ExitCode::from(*code),
+            None => {
+                note(format_args!("dsh: {error:#}"));
+                ExitCode::FAILURE
+            }
+        },
     }
 }
 
@@ -42,6 +49,8 @@ async fn run(global: &Global, command: Command) -> anyhow::Result<()> {
     let outcome = match command {
         Command::Serve(args) => serve::run(global, args, out).await,
         Command::Chat(args) => chat::run(global, args, out).await,
+        Command::Record(args) => record::run(global, args).await,
+        Command::Playback(args) => playback::run(args).await,
         Command::List { limit } => manage::list(global, limit, out).await,
         Command::Show { id, all } => show::run(global, &id, all, out).await,
         Command::Stats { id } => stats::run(global, id.as_deref(), out).await,

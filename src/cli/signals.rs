@@ -48,7 +48,7 @@ pub fn stop_signal(on_interrupt: bool) -> std::io::Result<impl Future<Output = (
 }
 
 /// Asking `sigaction` would take unsafe code.
-fn is_hangup_ignored() -> bool {
+pub fn is_hangup_ignored() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     match mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok()) {

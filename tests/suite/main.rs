@@ -31,6 +31,7 @@ mod mcp_results;
 mod middleware;
 mod old_files;
 mod overload;
+mod playback;
 mod presets;
 mod providers;
 mod proxies;

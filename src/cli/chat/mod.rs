@@ -3,7 +3,6 @@
 
 mod answer;
 mod calls;
-mod connection;
 mod model;
 mod printer;
 
@@ -15,9 +14,9 @@ use anyhow::{Context, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustyline::error::ReadlineError;
 
-use self::connection::Connection;
 use super::args::{Chat, Global};
 use super::backend::Backend;
+use super::connection::Connection;
 use super::signals::stop_signal;
 use super::terminal::{Terminal, note};
 use crate::agent::SettingsChange;

@@ -1,4 +1,4 @@
-//! Finds the server that a prompt goes through, or starts one in this process.
+//! Finds the server that a prompt or a recording goes through, or starts one in this process.
 //!
 //! Commands that start meanwhile go through that one too, so it stays until they have finished.
 
@@ -31,6 +31,11 @@ impl<'a> Connection<'a> {
 
     pub fn is_own(&self) -> bool {
         self.own.is_some()
+    }
+
+    /// That of the server which has the directory now.
+    pub fn owner_key(&self) -> Option<String> {
+        Address::visit(&self.data_dir).map(|address| address.owner_key)
     }
 
     /// Another command's server cannot stop while the client is kept, so keep it for one prompt.
