@@ -30,7 +30,7 @@ struct Question {
 
 /// Without the ids and the folders, which a program makes anew for each run.
 fn steady(text: &str) -> Cow<'_, str> {
-    const ID: &str = "[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}";
+    const ID: &str = "[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|[a-z]{3}_[0-9A-Za-z]{24,}";
     const FOLDERS: &str = r#"(?<before>^|[ \t\n"'`(=])(/[-._0-9A-Za-z]+){2,}/"#;
     static UNSTEADY: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(&format!("{FOLDERS}|{ID}")).expect("it is valid"));

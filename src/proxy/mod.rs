@@ -3,26 +3,24 @@
 
 mod access;
 mod hints;
+mod recent;
 mod record;
 mod relay;
 mod runs;
 mod threading;
 mod transcribe;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::{Method, header, request};
 use axum::response::Response;
 use bytes::Bytes;
-use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 pub use access::{Pass, is_proxied};
 
 use crate::agent::{Agents, shutting_down};
-use crate::exchange::PieceIds;
 use crate::playback::{Recordings, refusal};
 use crate::provider::Providers;
 use crate::session::Hub;
@@ -39,8 +37,7 @@ pub(crate) struct Proxy {
     endings: relay::Endings,
     /// Taken to make the session that a header names, since two requests may bring it at once.
     naming: tokio::sync::Mutex<()>,
-    /// By session: its last request, and the seq that its log had reached after that.
-    last_requests: Mutex<HashMap<String, (u64, PieceIds)>>,
+    recent: recent::Recent,
 }
 
 pub fn refused(error: &ApiError) -> Response {
@@ -63,7 +60,7 @@ impl Proxy {
             runs: Default::default(),
             endings: Default::default(),
             naming: Default::default(),
-            last_requests: Default::default(),
+            recent: Default::default(),
         }
     }
 

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Proxy;
 use super::access::Sender;
+use super::recent::Remembered;
 use super::relay::{Call, Kept, Relay};
 use super::threading::{Seat, Thread};
 use super::transcribe::{model_of, transcribe};
@@ -35,8 +36,6 @@ const KEPT_HEADERS: [&str; 7] = [
 ];
 /// How long a provider gets to end its body once the answer is whole.
 const LINGER: Duration = Duration::from_millis(250);
-/// A session that is not remembered gets its next request written whole.
-const MOST_REMEMBERED: usize = 4096;
 
 /// What is still needed of a request once it has been written.
 struct Exchange {
@@ -45,7 +44,6 @@ struct Exchange {
     protocol: Protocol,
     provider: String,
     model: String,
-    pieces: PieceIds,
 }
 
 impl Proxy {
@@ -81,11 +79,10 @@ impl Proxy {
         };
         let (provider, model, is_streamed) =
             (call.provider.name.clone(), model_of(&asked).to_owned(), asked.is_streamed);
-        let (proxy, name) = (self.clone(), provider.clone());
-        let write = spawn_blocking(move || proxy.write_request(seat, &asked, &name, sent, &body));
+        let name = provider.clone();
+        let write = spawn_blocking(move || Self::write_request(seat, &asked, &name, sent, &body));
         let (mut seat, pieces) = write.await?;
-        let exchange =
-            Exchange { sender, thread, protocol: call.protocol, provider, model, pieces };
+        let exchange = Exchange { sender, thread, protocol: call.protocol, provider, model };
 
         let (proxy, owner) = (self.clone(), exchange.thread.owner);
         let on_ending = Box::new(move || proxy.endings.add(owner, &stored));
@@ -102,7 +99,10 @@ impl Proxy {
             seat
         });
         let mut seat = write.await?;
-        seat.recorder.commit(Status::default()).await
+        seat.recorder.commit(Status::default()).await?;
+        let id = seat.recorder.session_id().to_owned();
+        self.recent.put(id, Remembered { journal: seat.recorder.take_journal(), pieces });
+        Ok(())
     }
 
     fn without_secrets(&self, sender: &Sender, bytes: &[u8]) -> Vec<u8> {
@@ -111,17 +111,13 @@ impl Proxy {
     }
 
     fn write_request(
-        &self,
         mut seat: Seat,
         asked: &Asked,
         provider: &str,
         mut sent: RequestSent,
         body: &[u8],
     ) -> (Seat, PieceIds) {
-        let last = self.last_requests.lock().remove(seat.recorder.session_id());
-        let journal = seat.recorder.journal();
-        let previous =
-            last.filter(|(end, _)| *end == journal.state().next_seq).map(|(_, pieces)| pieces);
+        let (previous, journal) = (seat.last_request.take(), seat.recorder.journal());
         let last_but_one_answer = journal
             .state()
             .surface()
@@ -243,13 +239,7 @@ impl Proxy {
             None => {}
         }
         exchange.index(journal, message.as_ref(), &body);
-        let end = journal.state().next_seq;
         recorder.set_relaying(false);
-        let mut last_requests = self.last_requests.lock();
-        if last_requests.len() >= MOST_REMEMBERED {
-            last_requests.clear();
-        }
-        last_requests.insert(recorder.session_id().to_owned(), (end, exchange.pieces));
     }
 }
 
@@ -263,11 +253,13 @@ impl Exchange {
         }
         let asked = self.thread.chain.last().copied().unwrap_or_default();
         let whole = entries.iter().fold(asked, |before, entry| chained(before, &entry.identity()));
+        let across = entries.last().and_then(|last| self.thread.alias_across_names(last));
         let ids = (self.protocol == Protocol::Responses && answer.is_some()).then(|| ids_in(body));
         let aliases =
             entries.pop().into_iter().chain(ids.into_iter().flatten().map(Entry::Reference));
         let seq = journal.state().next_seq - 1;
-        let all = aliases.filter_map(|entry| self.thread.alias(&entry)).chain([whole]);
+        let all =
+            aliases.filter_map(|entry| self.thread.alias(&entry)).chain([whole]).chain(across);
         journal.unsaved().fingerprints.extend(all.map(|fingerprint| (fingerprint, seq)));
     }
 }

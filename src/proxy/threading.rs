@@ -1,12 +1,13 @@
 //! Finds the session that a request continues, or makes one.
 //!
 //! Each answer is indexed under the fingerprint of the history that ends in it, and a failed attempt
-//! under that of its request. All fingerprints start from the user, the key and the session header,
-//! so none is ever found across those.
+//! under that of its request. All fingerprints start from the user and the key, so none is ever
+//! found across those.
 
 use std::sync::Arc;
 
 use dsh_storage::codec::Streams;
+use dsh_storage::limits::SESSION_ID_BYTES;
 use dsh_storage::log::{Event, Header, short_id};
 use dsh_storage::model::Role;
 use dsh_storage::view::{Append, Labels, State};
@@ -15,8 +16,9 @@ use dsh_storage::{Session, Store, StoreError, now_ms};
 use super::Proxy;
 use super::access::Sender;
 use super::hints::Hints;
+use super::recent::Remembered;
 use crate::agent::Tenancy;
-use crate::exchange::{Asked, Entry, chained};
+use crate::exchange::{Asked, Entry, PieceIds, chained};
 use crate::session::Recorder;
 use crate::{ApiError, ErrorCode};
 
@@ -34,6 +36,8 @@ pub(super) struct Thread {
     ends_answer: Vec<bool>,
     /// Of the last answer alone, which survives changes to the history before it.
     last_answer: Option<u128>,
+    /// The same under any of the owner's session headers.
+    last_answer_across_names: Option<u128>,
 }
 
 /// A session, held for one request.
@@ -42,6 +46,8 @@ pub(super) struct Seat {
     /// It is dropped after the recorder, since a session has one at a time.
     pub tenancy: Tenancy,
     pub known: Known,
+    /// The log's last request, if that is remembered.
+    pub last_request: Option<PieceIds>,
 }
 
 /// How much of the request's history the session has.
@@ -75,9 +81,18 @@ impl Thread {
         let is_answer = |at: usize| asked.entries.get(at).is_some_and(Entry::is_the_models);
         let ends_answer =
             (0..asked.entries.len()).map(|at| is_answer(at) && !is_answer(at + 1)).collect();
-        let mut thread = Self { owner, hints, chain, ends_answer, last_answer: None };
-        thread.last_answer =
-            asked.entries.iter().rfind(|it| it.is_the_models()).and_then(|it| thread.alias(it));
+        let mut thread = Self {
+            owner,
+            hints,
+            chain,
+            ends_answer,
+            last_answer: None,
+            last_answer_across_names: None,
+        };
+        if let Some(last) = asked.entries.iter().rfind(|it| it.is_the_models()) {
+            thread.last_answer = thread.alias(last);
+            thread.last_answer_across_names = thread.alias_across_names(last);
+        }
         thread
     }
 
@@ -86,6 +101,27 @@ impl Thread {
         let is_telling =
             !matches!(last, Entry::Assistant(text) if text.len() < LEAST_TELLING_BYTES);
         is_telling.then(|| chained(!self.chain[0], &last.identity()))
+    }
+
+    /// An agent gives a fork of its own a new name, so its answers are also found without one.
+    pub fn alias_across_names(&self, last: &Entry) -> Option<u128> {
+        let is_main = self.hints.is_agent && !self.hints.is_aside && self.hints.parent.is_none();
+        self.alias(last).filter(|_| is_main).map(|_| chained(self.owner, &last.identity()))
+    }
+
+    /// Makes `id` a fork of the one session that gave this history's last answer, if there is one.
+    fn fork_across_names(&self, store: &Store, id: &str, name: u128) -> Result<bool, StoreError> {
+        let (Some(across), Some(alias)) = (self.last_answer_across_names, self.last_answer) else {
+            return Ok(false);
+        };
+        let [(parent, seq)] = &store.fingerprinted(across)?[..] else { return Ok(false) };
+        if !ends_turn(store, parent, *seq) {
+            return Ok(false);
+        }
+        store.fork(parent, Some(*seq), id)?;
+        let end = store.session(id)?.info().events;
+        let fingerprints = vec![(name, end - 1), (alias, end - 1)];
+        store.append(Append { fingerprints, ..Append::new(id, end) }).wait().map(|()| true)
     }
 
     fn matches(&self, store: &Store) -> Result<Matches, StoreError> {
@@ -140,14 +176,14 @@ impl Proxy {
         sender: &Sender,
         thread: &Arc<Thread>,
     ) -> Result<Seat, ApiError> {
-        let shared = thread.clone();
-        let Matches { may_continue, fork_at } =
-            self.hub.store.blocking(move |store| shared.matches(store)).await?;
         let hints = &thread.hints;
         let named = match &hints.session {
             Some(name) => Some(self.named(sender, thread, name).await?),
             None => None,
         };
+        let shared = thread.clone();
+        let Matches { may_continue, fork_at } =
+            self.hub.store.blocking(move |store| shared.matches(store)).await?;
         for (id, seq, known) in &may_continue {
             if let Some(seat) = self
                 .take(sender, id, Known::First(*known))
@@ -189,10 +225,18 @@ impl Proxy {
     /// `None` if the session is busy or gone, or is now another's.
     async fn take(&self, sender: &Sender, id: &str, known: Known) -> Option<Seat> {
         let tenancy = self.agents.occupy(id)?;
-        let (recorder, _) = Recorder::take(&self.hub, id, false).await.ok()?;
+        let (recorder, last_request) = match self.recent.take(id) {
+            Some(Remembered { journal, pieces }) => {
+                let end = journal.state().next_seq;
+                let recorder = Recorder::take_again(&self.hub, journal).await.ok()?;
+                let is_unchanged = recorder.state().next_seq == end;
+                (recorder, is_unchanged.then_some(pieces))
+            }
+            None => (Recorder::take(&self.hub, id, false).await.ok()?.0, None),
+        };
         let is_free =
             recorder.state().waiting_prompts() == 0 && recorder.user() == sender.user.as_deref();
-        let seat = Seat { recorder, tenancy, known };
+        let seat = Seat { recorder, tenancy, known, last_request };
         is_free.then_some(seat)
     }
 
@@ -207,37 +251,52 @@ impl Proxy {
     async fn named(
         &self,
         sender: &Sender,
-        thread: &Thread,
+        thread: &Arc<Thread>,
         name: &str,
     ) -> Result<String, ApiError> {
-        let fingerprint = |name: &str| chained(!thread.owner, name);
-        let find = |name: &str| {
-            Ok::<_, StoreError>(
-                self.hub.store.fingerprinted(fingerprint(name))?.pop().map(|(id, _)| id),
-            )
-        };
-        let mut id = find(name)?;
+        let mut id = self.find_named(thread, name)?;
         if id.is_none() {
             let _one_at_a_time = self.naming.lock().await;
             for name in thread.hints.parent.as_deref().into_iter().chain([name]) {
-                id = Some(match find(name)? {
+                id = Some(match self.find_named(thread, name)? {
                     Some(found) => found,
-                    None => {
-                        // The client's own name for it serves as its id, if that is free and valid.
-                        let (parent, indexed) = (id.as_deref(), Some(fingerprint(name)));
-                        let is_plain = !name.contains('/');
-                        if is_plain && self.create(sender, name, parent, indexed).await.is_ok() {
-                            name.to_owned()
-                        } else {
-                            let other = short_id();
-                            self.create(sender, &other, parent, indexed).await.map(|()| other)?
-                        }
-                    }
+                    None => self.create_named(sender, thread, name, id.as_deref()).await?,
                 });
             }
         }
         let id = id.unwrap_or_default();
         sender.note_session(&id);
+        Ok(id)
+    }
+
+    fn find_named(&self, thread: &Thread, name: &str) -> Result<Option<String>, StoreError> {
+        Ok(self.hub.store.fingerprinted(chained(!thread.owner, name))?.pop().map(|(id, _)| id))
+    }
+
+    /// The name serves as its id, if that is free.
+    async fn create_named(
+        &self,
+        sender: &Sender,
+        thread: &Arc<Thread>,
+        name: &str,
+        parent: Option<&str>,
+    ) -> Result<String, ApiError> {
+        let is_free = !name.contains('/')
+            && name.len() <= SESSION_ID_BYTES
+            && matches!(self.hub.store.session(name), Err(StoreError::NotFound(_)));
+        let (id, fingerprint) =
+            (if is_free { name.to_owned() } else { short_id() }, chained(!thread.owner, name));
+        let (shared, fork_id) = (thread.clone(), id.clone());
+        if self
+            .hub
+            .store
+            .blocking(move |store| shared.fork_across_names(store, &fork_id, fingerprint))
+            .await?
+        {
+            self.hub.session_added(&id);
+        } else {
+            self.create(sender, &id, parent, Some(fingerprint)).await?;
+        }
         Ok(id)
     }
 

@@ -34,6 +34,7 @@ pub struct Recorder {
     /// Whether this service runs the session's prompts. An imported log stays exactly as it came,
     /// open turn and all, until it is prompted.
     is_driven: bool,
+    is_relayed: bool,
     /// The type and seq of the event, not yet committed, that settles the attempt in flight.
     settled: Option<(EventType, u64)>,
     /// The title as of the last commit.
@@ -76,21 +77,39 @@ impl Recorder {
     ) -> Result<(Self, Found), ApiError> {
         let id = session_id.to_owned();
         let lease = hub.store.blocking(move |store| store.take_lease_resuming(&id, may_resume));
-        let Lease { journal, resumed, is_active, info, settings } = lease.await?;
-        let feed = hub.feed(session_id);
+        Ok(Self::of(hub, lease.await?))
+    }
+
+    /// The same with what [`Self::take_journal`] gave, which saves reading the log.
+    pub async fn take_again(hub: &Arc<Hub>, journal: Journal) -> Result<Self, ApiError> {
+        let lease = hub.store.blocking(move |store| store.take_lease_again(journal));
+        Ok(Self::of(hub, lease.await?).0)
+    }
+
+    /// After the last commit.
+    pub fn take_journal(mut self) -> Journal {
+        std::mem::replace(&mut self.journal, Journal::new("", State::default()))
+    }
+
+    fn of(
+        hub: &Arc<Hub>,
+        Lease { journal, resumed, is_active, info, settings }: Lease,
+    ) -> (Self, Found) {
+        let feed = hub.feed(&info.id);
         feed.claim(info.events);
         let recorder = Self {
             hub: hub.clone(),
             feed,
             version: info.version,
             is_driven: is_active,
+            is_relayed: false,
             settled: None,
             title: journal.state().title.clone(),
             labels: info.labels,
             progress: resumed.clone(),
             journal,
         };
-        Ok((recorder, Found { settings, resumed }))
+        (recorder, Found { settings, resumed })
     }
 
     pub fn user(&self) -> Option<&str> {
@@ -136,8 +155,7 @@ impl Recorder {
     /// For a turn that another program drives. It is left open between that program's requests, and
     /// counts as running, and as cut by a crash, only during one.
     pub fn set_relaying(&mut self, is_relaying: bool) {
-        self.is_driven = is_relaying;
-        self.journal.unsaved().active = Some(is_relaying);
+        (self.is_driven, self.is_relayed) = (is_relaying, true);
     }
 
     /// Puts what has been written on disk, and then tells viewers.
@@ -146,8 +164,11 @@ impl Recorder {
         let running = self.is_driven && (state.turn_open || status.has_next_turn);
         let has_work = state.turn_open || state.waiting_prompts() > 0;
         let waiting = Waiting { calls: status.calls, prompts: waiting_prompts(state) };
-        let active = self.is_driven.then_some(has_work).or(self.journal.unsaved().active);
-        self.journal.checkpoint_if_due();
+        let active = self.is_driven.then_some(has_work).or(self.is_relayed.then_some(false));
+        // The proxy keeps the state in memory, and a checkpoint would store the history twice.
+        if !self.is_relayed {
+            self.journal.checkpoint_if_due();
+        }
         let mut progress = status.progress.clone();
         progress.iter_mut().filter(|it| it.saved_at == 0).for_each(|it| it.saved_at = now_ms());
         let mut append = Append { active, progress, ..self.journal.take() };

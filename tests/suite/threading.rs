@@ -76,3 +76,26 @@ async fn titles_and_sub_agents_hang_under_their_parent() {
     );
     assert_eq!(all.iter().find(|it| it["sessionId"] == "main").unwrap()["title"], "Work.");
 }
+
+#[tokio::test]
+async fn an_agents_own_fork_is_a_fork_and_a_change_made_here_is_noticed() {
+    const ANSWER: &str = "An answer that is long enough to tell its conversation by.";
+    let dsh = Dsh::start(Chat, "").await;
+    dsh.mock.script([Answer::saying(Chat, ANSWER)]);
+    for (name, said) in
+        [("a", &["One."][..]), ("b", &["One.", ANSWER, "Two."]), ("a", &["One.", ANSWER, "Three."])]
+    {
+        let mut body = history(said);
+        body["tools"] = json!([{"function": {"name": "ls"}}]);
+        exchange(proxied(&dsh, &body).header("x-claude-code-session-id", name)).await;
+        sessions(&dsh).await;
+        dsh.ok("session.rename", json!({"sessionId": name, "title": "Mine"})).await;
+    }
+    let [_, fork] = &sessions(&dsh).await[..] else { panic!("there must be two") };
+    assert_eq!((&fork["sessionId"], &fork["parentSessionId"]), (&json!("b"), &json!("a")));
+    for (id, last) in [("a", "Three."), ("b", "Two.")] {
+        let seqs = seqs_of(&dsh.events(id).await, "assistant/message");
+        let sent = dsh.ok("session.request", json!({"sessionId": id, "seq": seqs[1]})).await;
+        assert_eq!((seqs.len(), &sent["body"]["messages"][2]["content"]), (2, &json!(last)));
+    }
+}

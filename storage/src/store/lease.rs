@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use super::{Commit, Result, Session, SessionInfo, Store, StoreError};
+use super::{Append, Commit, Result, Session, SessionInfo, Store, StoreError};
 use crate::backend::StoredSession;
 use crate::model::Record;
 use crate::view::repair::CutTurn;
@@ -32,7 +32,28 @@ impl Store {
     /// The same. With `may_resume`, a cut turn stays open if it can still go on.
     pub fn take_lease_resuming(&self, id: &str, may_resume: bool) -> Result<Lease> {
         let session = self.session(id)?;
-        let mut journal = session.journal()?;
+        let journal = session.journal()?;
+        self.lease_with(&session, journal, may_resume)
+    }
+
+    /// For a holder that has kept its journal from an earlier lease, with all of it stored. The log is
+    /// read again only if it has changed.
+    pub fn take_lease_again(&self, mut kept: Journal) -> Result<Lease> {
+        let Append { session_id, fence, first_seq, .. } = kept.take();
+        let session = self.session(&session_id)?;
+        let is_current = fence.is_some_and(|it| it.first_strand == session.stored.first_strand)
+            && first_seq == session.info().events;
+        let journal = if is_current { kept } else { session.journal()? };
+        self.lease_with(&session, journal, false)
+    }
+
+    fn lease_with(
+        &self,
+        session: &Session<'_>,
+        mut journal: Journal,
+        may_resume: bool,
+    ) -> Result<Lease> {
+        let id = &session.info().id;
         let StoredSession { first_strand, epoch, .. } = session.stored;
         // The last holder may have written nothing, so the stored epoch alone could repeat its own.
         self.last_epoch.fetch_max(epoch, Ordering::Relaxed);
