@@ -1,5 +1,6 @@
 //! Reads a request of any of the three protocols. Their shapes do not clash, so one reader serves.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -15,8 +16,14 @@ use crate::content::ContentPart;
 pub struct Asked {
     pub model: String,
     pub is_streamed: bool,
-    /// What stands before the history. System messages within it are left out.
+    /// What stands before the history.
     pub system: String,
+    /// The system messages within it.
+    pub later_system: Vec<String>,
+    /// Every other member, such as the temperature; or the digest of a body that cannot be read.
+    pub rest: String,
+    /// Where the provider keeps the history.
+    pub conversation: Option<String>,
     /// Each with a name, a description and parameters.
     pub tools: Vec<Value>,
     pub entries: Vec<Entry>,
@@ -50,7 +57,7 @@ fn result(call_id: &Value, content: &Value, is_error: bool) -> Entry {
     Entry::Result { call_id: string(call_id), text: text_of(content), is_error }
 }
 
-/// One that is given by a link is known only by that.
+/// One that is given by a link, or is of an unknown kind, is known only by its JSON.
 fn media(block: &Value) -> Entry {
     const DATA: [&str; 5] =
         ["/source/data", "/image_url/url", "/image_url", "/file/file_data", "/file_data"];
@@ -66,17 +73,31 @@ fn media(block: &Value) -> Entry {
             Entry::Media(ContentId::of(&bytes).to_string(), Some(part))
         }
         None => {
-            let link =
-                json!([block["type"], block["source"], block["file"], block["file_id"], given]);
-            Entry::Media(ContentId::of(link.to_string().as_bytes()).to_string(), None)
+            let members = block.as_object().into_iter().flatten();
+            let rest: BTreeMap<_, _> =
+                members.filter(|(name, _)| *name != "cache_control").collect();
+            Entry::Media(ContentId::of(json::to_string(&rest).as_bytes()).to_string(), None)
         }
     }
 }
 
 impl Asked {
-    pub fn read(body: &[u8]) -> Self {
-        let body: Value = json::parse(&String::from_utf8_lossy(body)).unwrap_or_default();
+    pub fn read(bytes: &[u8]) -> Self {
+        const READ: [&str; 6] = ["messages", "input", "system", "instructions", "tools", "stream"];
+        let body: Value = json::parse(&String::from_utf8_lossy(bytes)).unwrap_or_default();
+        let Some(members) = body.as_object() else {
+            return Self { rest: ContentId::of(bytes).to_string(), ..Self::default() };
+        };
+        let rest: BTreeMap<_, _> =
+            members.iter().filter(|(name, _)| !READ.contains(&&name[..])).collect();
+        let conversation = &body["conversation"];
         let mut asked = Self {
+            rest: json::to_string(&rest),
+            conversation: conversation
+                .get("id")
+                .unwrap_or(conversation)
+                .as_str()
+                .map(str::to_owned),
             model: string(&body["model"]),
             is_streamed: body["stream"] == true,
             parent_session: body["dsh_session_log"]["session"]["parentSession"]
@@ -103,7 +124,9 @@ impl Asked {
 
     fn add_system(&mut self, content: &Value) {
         let text = text_of(content);
-        if self.entries.is_empty() && !text.is_empty() {
+        if !self.entries.is_empty() {
+            self.later_system.push(text);
+        } else if !text.is_empty() {
             self.system += if self.system.is_empty() { "" } else { "\n\n" };
             self.system += &text;
         }
@@ -162,9 +185,7 @@ impl Asked {
                     &block["content"],
                     block["is_error"] == true,
                 )),
-                "image" | "image_url" | "input_image" | "document" | "file" | "input_file" => {
-                    Some(media(block))
-                }
+                _ if role == Role::User => Some(media(block)),
                 _ => None,
             },
         ));

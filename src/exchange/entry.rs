@@ -22,12 +22,14 @@ pub enum Entry {
     Reference(String),
 }
 
-/// Whether a program put this text in the user's place. It differs from one run to the next.
+/// Whether an agent put this text in the user's place, as with `<system-reminder>`. It differs from one
+/// run to the next. People write elements too, but mostly with names of one word.
 pub fn is_context(text: &str) -> bool {
     let text = text.trim();
     let element = text.strip_prefix('<').and_then(|rest| rest.split_once('>'));
-    element.is_some_and(|(name, rest)| rest.ends_with(&format!("</{name}>")))
-        || text.starts_with("Current runtime context.")
+    element.is_some_and(|(name, rest)| {
+        name.contains(['-', '_']) && rest.ends_with(&format!("</{name}>"))
+    }) || text.starts_with("Current runtime context.")
 }
 
 /// The fingerprint of a list, from that of all but its last item.

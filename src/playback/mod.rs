@@ -26,6 +26,8 @@ struct Question {
     /// The system prompt, the tools, their output, and the prompts that `gist` has changed.
     details: Vec<Arc<str>>,
     has_tools: bool,
+    /// Of all that is left, which only decides between recordings that both match.
+    rest: u128,
 }
 
 /// Without the ids and the folders, which a program makes anew for each run.
@@ -43,9 +45,21 @@ impl Question {
         let mut gist = vec![line(format!("model: {}", asked.model))];
         let mut details = vec![line(format!("system prompt: {}", asked.system))];
         details.extend(asked.tools.iter().map(|tool| line(format!("tool: {tool}"))));
-        for entry in
-            asked.entries.iter().filter(|it| !matches!(it, Entry::User(text) if is_context(text)))
-        {
+        details.extend(asked.later_system.iter().map(|it| line(format!("system message: {it}"))));
+        if asked.entries.is_empty() {
+            gist.push(line(format!("request: {}", asked.rest)));
+        }
+        let has_prompt =
+            asked.entries.iter().any(|it| matches!(it, Entry::User(text) if !is_context(text)));
+        let mut rest = chained(0, &asked.rest);
+        for entry in &asked.entries {
+            if has_prompt
+                && let Entry::User(text) = entry
+                && is_context(text)
+            {
+                rest = chained(rest, text);
+                continue;
+            }
             let mut said = entry.gist();
             match entry {
                 Entry::Result { text, .. } => details.push(line(format!("tool output: {text}"))),
@@ -58,7 +72,7 @@ impl Question {
             }
             gist.push(line(said));
         }
-        Self { gist, details, has_tools: !asked.tools.is_empty() }
+        Self { gist, details, has_tools: !asked.tools.is_empty(), rest }
     }
 
     fn key(&self) -> u128 {
@@ -111,7 +125,7 @@ impl Recordings {
         let question = Question::of(asked, Arc::from);
         let is_same = |it: &Recording| it.question.details == question.details;
         let can_be_given = |it: &Recording| {
-            it.attempt.message.is_some()
+            (it.attempt.message.is_some() || it.original.is_none())
                 || protocol
                     .is_none_or(|protocol| it.original_for(protocol, asked.is_streamed).is_some())
         };
@@ -124,6 +138,7 @@ impl Recordings {
             (
                 it.question.has_tools == question.has_tools,
                 is_same(it),
+                it.question.rest == question.rest,
                 is_fresh,
                 if is_fresh { -order } else { order },
             )

@@ -34,11 +34,13 @@ impl Recordings {
     ) -> Result<Response, String> {
         let Some(protocol) = Protocol::at(head.uri.path()).filter(|_| head.method == Method::POST)
         else {
-            return Ok(refusal(
-                404,
-                "not_found_error",
-                "a recording answers only requests that generate",
-            ));
+            let why = format!(
+                "only requests that generate are recorded, and not {}",
+                head.uri.path().rsplit('/').next().unwrap_or_default()
+            );
+            // Agents do without these.
+            let is_optional = head.method != Method::POST || why.ends_with("count_tokens");
+            return if is_optional { Ok(refusal(404, "not_found_error", &why)) } else { Err(why) };
         };
         let asked = Asked::read(body);
         Ok(self.answer(&asked, Some(protocol), is_strict)?.reply(

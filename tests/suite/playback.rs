@@ -76,6 +76,18 @@ async fn a_recording_gives_the_same_bytes_in_any_order_and_a_miss_fails() {
 }
 
 #[tokio::test]
+async fn requests_that_differ_only_in_an_element_or_a_parameter_get_their_own_answers() {
+    let dsh = Dsh::new(Chat, "").await;
+    let asking = |country: &str| history(&[&format!("<question>{country}</question>")]);
+    let (france, peru, mut hot) = (asking("France"), asking("Peru"), asking("Peru"));
+    hot["temperature"] = 2.into();
+    dsh.mock.script(["Paris", "Lima", "Cusco"].map(|city| Answer::saying(Chat, city)));
+    post(&dsh, &["record", "-o", "run.jsonl"], &[&france, &peru, &hot]).await;
+    assert!(post(&dsh, &["playback", "run.jsonl"], &[&hot]).await.stdout.contains("Cusco"));
+    assert_ne!(post(&dsh, &["playback", "run.jsonl"], &[&asking("Chad")]).await.code, 0);
+}
+
+#[tokio::test]
 async fn the_program_keeps_its_status_and_silence_is_a_failure() {
     let dsh = Dsh::new(Chat, "").await;
     post(&dsh, &["record", "-o", "run.jsonl"], &[&history(&["Hi."])]).await;

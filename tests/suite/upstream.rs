@@ -48,7 +48,7 @@ async fn upstream_resumes_what_the_proxy_recorded() {
     use crate::proxy::{exchange, history, proxied, sessions};
     let dsh = Dsh::start(Messages, "").await;
     dsh.mock.script([Reply::raw(500, "Down.")]);
-    let first = ["<context>Here.</context>", "Seen elsewhere.", "One."];
+    let first = ["<some-context>Here.</some-context>", "Seen elsewhere.", "One."];
     for said in [&first[..], &first, &[&first[..], &["Fine.", "Two."]].concat()] {
         exchange(proxied(&dsh, &history(said)).header("x-dsh-session", "s")).await;
     }
