@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::RwLock;
 use percent_encoding::percent_decode_str;
-use regex::{Regex, RegexBuilder};
+use regex::{Captures, Regex, RegexBuilder};
 use reqwest::Url;
 use serde_json::Value;
 
@@ -122,11 +122,15 @@ impl Redactor {
     }
 
     pub fn error(&self, text: &str) -> String {
-        self.suspected.read().mask(text)
+        self.suspected.read().mask(text, |_| false)
     }
 
     pub fn output(&self, text: &str) -> String {
-        self.certain.read().mask(text)
+        self.output_sparing(text, |_| false)
+    }
+
+    pub fn output_sparing(&self, text: &str, is_spared: impl Fn(&str) -> bool) -> String {
+        self.certain.read().mask(text, is_spared)
     }
 }
 
@@ -150,7 +154,7 @@ impl Needles {
         }
     }
 
-    fn mask(&self, text: &str) -> String {
+    fn mask(&self, text: &str, is_spared: impl Fn(&str) -> bool) -> String {
         if self.texts.is_empty() {
             return text.to_owned();
         }
@@ -160,7 +164,9 @@ impl Needles {
             let pattern = each.collect::<Vec<String>>().join("|");
             RegexBuilder::new(&pattern).size_limit(usize::MAX).build().expect("it is all escaped")
         });
-        pattern.replace_all(text, MASK).into_owned()
+        let mask =
+            |found: &Captures<'_>| if is_spared(&found[0]) { &found[0] } else { MASK }.to_owned();
+        pattern.replace_all(text, mask).into_owned()
     }
 }
 

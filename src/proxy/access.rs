@@ -11,15 +11,13 @@ use reqwest::Url;
 use super::Proxy;
 use super::relay::end_to_end;
 use super::runs::Run;
+use super::secrets::Secrets;
 use crate::provider::{Endpoint, Provider};
-use crate::redact::MASK;
-use crate::users::Caller;
+use crate::users::{self, Caller};
 use crate::wire::Protocol;
 use crate::{ApiError, ErrorCode};
 
 const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
-/// Shorter ones are placeholders, and masking them would garble the text.
-const SHORTEST_MASKED_KEY: usize = 8;
 
 #[derive(Clone)]
 pub enum Pass {
@@ -47,7 +45,7 @@ pub(super) struct Sender {
     pub headers: HeaderMap,
     /// Those that go to the provider.
     pub own_keys: Vec<String>,
-    secrets: Vec<String>,
+    pub secrets: Secrets,
 }
 
 pub fn is_proxied(path: &str) -> bool {
@@ -114,7 +112,7 @@ impl Proxy {
                 (caller, None)
             }
         };
-        secrets.retain(|secret| secret.len() >= SHORTEST_MASKED_KEY);
+        let secrets = Secrets::new(secrets, self.providers.redactor().clone());
         let named = headers
             .get("x-dsh-user")
             .map(|user| String::from_utf8_lossy(user.as_bytes()).into_owned());
@@ -132,10 +130,6 @@ impl Sender {
         if let Some(run) = &self.run {
             run.sessions.lock().insert(id.to_owned());
         }
-    }
-
-    pub fn mask(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
     }
 }
 
@@ -165,7 +159,10 @@ impl Target {
                 return Err(ErrorCode::BadRequest.because("the token must not be in the URL"));
             }
             let is_token = |value: &HeaderValue| {
-                value.to_str().is_ok_and(|it| it.split_whitespace().any(|word| word == token))
+                value.to_str().is_ok_and(|it| {
+                    it.split_whitespace()
+                        .any(|word| word == token || word.starts_with(users::PREFIX))
+                })
             };
             headers = end_to_end(&headers, |name| {
                 headers.get_all(name).iter().any(is_token)

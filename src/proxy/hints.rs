@@ -55,6 +55,8 @@ impl Hints {
         } else if let Some(session) = text("x-deepseek-harness-session-id") {
             let is_summary = headers.contains_key("x-deepseek-harness-compact");
             agent(session, asked.parent_session.clone(), is_summary || has_no_tools)
+        } else if let Some(conversation) = asked.conversation.clone() {
+            agent(conversation, None, false)
         } else {
             Self { session: text("x-session-id"), ..Self::default() }
         }

@@ -7,7 +7,9 @@ mod recent;
 mod record;
 mod relay;
 mod runs;
-mod threading;
+mod seat;
+mod secrets;
+mod thread;
 mod transcribe;
 
 use std::sync::Arc;
@@ -19,6 +21,7 @@ use bytes::Bytes;
 use tokio::sync::oneshot;
 
 pub use access::{Pass, is_proxied};
+use secrets::Secrets;
 
 use crate::agent::{Agents, shutting_down};
 use crate::playback::{Recordings, refusal};
@@ -83,9 +86,13 @@ impl Proxy {
                 .unwrap_or_else(|why| Recordings::miss(&head.headers, &why)));
         }
         let request = target.request(&pass, &head, body.clone())?;
+        let has_our_key = matches!(pass, Pass::Token { is_key: true, .. });
+        let hidden =
+            has_our_key.then(|| Secrets::new(Vec::new(), self.providers.redactor().clone()));
+        let outgoing = relay::Outgoing { provider: target.provider, request, hidden };
         let Some(protocol) = Protocol::at(head.uri.path()).filter(|_| head.method == Method::POST)
         else {
-            return Ok(relay::unrecorded(&target.provider, request).await);
+            return Ok(relay::unrecorded(outgoing).await);
         };
         let sender = self.sender(pass, head.headers)?;
         self.agents.check_daily_tokens(sender.user.as_deref())?;
@@ -94,7 +101,7 @@ impl Proxy {
         // It outlives this call, which is dropped if the client leaves.
         let recording = tokio::spawn(async move {
             let _permits = permits;
-            let call = relay::Call { provider: target.provider, protocol, request, to_client };
+            let call = relay::Call { outgoing, protocol, to_client };
             self.record(sender, call, body).await
         });
         match response.await {

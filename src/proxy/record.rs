@@ -16,12 +16,11 @@ use super::Proxy;
 use super::access::Sender;
 use super::recent::Remembered;
 use super::relay::{Call, Kept, Relay};
-use super::threading::{Seat, Thread};
+use super::seat::Seat;
+use super::thread::Thread;
 use super::transcribe::{model_of, transcribe};
 use crate::ApiError;
-use crate::exchange::{
-    Asked, Entry, PieceIds, Quotes, chained, describe_request, describe_response,
-};
+use crate::exchange::{Asked, Entry, PieceIds, Quotes, describe_request, describe_response};
 use crate::session::{Recorder, Status};
 use crate::wire::{Protocol, given_id};
 
@@ -55,9 +54,9 @@ impl Proxy {
     ) -> Result<(), ApiError> {
         let (_delays_the_run, sender) =
             (sender.run.as_ref().map(|run| run.recording.token()), Arc::new(sender));
-        let (proxy, own) = (self.clone(), sender.clone());
+        let own = sender.clone();
         let read = spawn_blocking(move || {
-            let body = proxy.without_secrets(&own, &body);
+            let body = own.secrets.mask_bytes(&body);
             let asked = Asked::read(&body);
             (Arc::new(Thread::of(&own, &asked)), asked, body)
         });
@@ -68,7 +67,7 @@ impl Proxy {
         let seat = self.seat(&sender, &thread).await?;
         sender.note_session(seat.recorder.session_id());
 
-        let mut url = call.request.url().clone();
+        let mut url = call.outgoing.request.url().clone();
         url.set_query(None);
         url.set_username("").and(url.set_password(None)).ok();
         let url = self.providers.redactor().error(url.as_str());
@@ -78,7 +77,7 @@ impl Proxy {
             ..RequestSent::default()
         };
         let (provider, model, is_streamed) =
-            (call.provider.name.clone(), model_of(&asked).to_owned(), asked.is_streamed);
+            (call.outgoing.provider.name.clone(), model_of(&asked).to_owned(), asked.is_streamed);
         let name = provider.clone();
         let write = spawn_blocking(move || Self::write_request(seat, &asked, &name, sent, &body));
         let (mut seat, pieces) = write.await?;
@@ -103,11 +102,6 @@ impl Proxy {
         let id = seat.recorder.session_id().to_owned();
         self.recent.put(id, Remembered { journal: seat.recorder.take_journal(), pieces });
         Ok(())
-    }
-
-    fn without_secrets(&self, sender: &Sender, bytes: &[u8]) -> Vec<u8> {
-        let masked = |text| self.providers.redactor().output(&sender.mask(text)).into_bytes();
-        str::from_utf8(bytes).map_or_else(|_| bytes.to_vec(), masked)
     }
 
     fn write_request(
@@ -145,7 +139,7 @@ impl Proxy {
         let sender = exchange.sender.clone();
         let mask = move |mut chunk: Chunk| {
             if let Chunk::Finish { reason: FinishReason::Error { failure }, .. } = &mut chunk {
-                failure.message = sender.mask(&failure.message);
+                failure.message = sender.secrets.mask(&failure.message);
             }
             chunk
         };
@@ -190,6 +184,9 @@ impl Proxy {
         stream: &[Record],
         kept: Kept,
     ) {
+        let secrets = &exchange.sender.secrets;
+        let masked = secrets.mask_answer(stream);
+        let stream = masked.as_deref().unwrap_or(stream);
         let assembler = assemble(stream);
         let reason = assembler.finish().filter(|reason| reason.failure().is_none());
         let message = reason.map(|_| {
@@ -204,11 +201,11 @@ impl Proxy {
         recorder.settle(&Settled { message: message.as_ref(), interrupted: false, usage, stream });
         let outcome = if message.is_some() { "answered" } else { "failed" };
         self.hub.metrics.attempts.get_or_create(&[("outcome", outcome)]).inc();
-        let (journal, body) =
-            (recorder.journal(), self.without_secrets(&exchange.sender, &kept.body));
-        if let Some((status, headers)) = kept.head {
+        let (journal, body) = (recorder.journal(), secrets.mask_bytes(&kept.body));
+        // The events of such an answer would hold the secret in pieces.
+        if let Some((status, headers)) = kept.head.filter(|_| masked.is_none()) {
             let header = |name: &str| {
-                Some((name.to_owned(), exchange.sender.mask(headers.get(name)?.to_str().ok()?)))
+                Some((name.to_owned(), secrets.mask(headers.get(name)?.to_str().ok()?)))
             };
             let headers = KEPT_HEADERS.into_iter().filter_map(header).collect();
             let mut received = ResponseReceived {
@@ -245,22 +242,22 @@ impl Proxy {
 
 impl Exchange {
     fn index(&self, journal: &mut Journal, answer: Option<&Message>, body: &[u8]) {
-        let mut entries = answer.map(Entry::of_message).unwrap_or_default();
-        for entry in &mut entries {
-            if let (Entry::Call(call), Some(answer)) = (entry, answer) {
-                call.id = given_id(answer, call).to_owned();
+        let as_given = |answer: &Message| {
+            let mut entries = Entry::of_message(answer);
+            for entry in &mut entries {
+                if let Entry::Call(call) = entry {
+                    call.id = given_id(answer, call).to_owned();
+                }
             }
-        }
-        let asked = self.thread.chain.last().copied().unwrap_or_default();
-        let whole = entries.iter().fold(asked, |before, entry| chained(before, &entry.identity()));
-        let across = entries.last().and_then(|last| self.thread.alias_across_names(last));
-        let ids = (self.protocol == Protocol::Responses && answer.is_some()).then(|| ids_in(body));
-        let aliases =
-            entries.pop().into_iter().chain(ids.into_iter().flatten().map(Entry::Reference));
-        let seq = journal.state().next_seq - 1;
-        let all =
-            aliases.filter_map(|entry| self.thread.alias(&entry)).chain([whole]).chain(across);
-        journal.unsaved().fingerprints.extend(all.map(|fingerprint| (fingerprint, seq)));
+            entries
+        };
+        let ids = if self.protocol == Protocol::Responses { ids_in(body) } else { Vec::new() };
+        let (all, seq) =
+            (self.thread.fingerprints(answer.map(as_given), ids), journal.state().next_seq - 1);
+        journal
+            .unsaved()
+            .fingerprints
+            .extend(all.into_iter().map(|fingerprint| (fingerprint, seq)));
     }
 }
 

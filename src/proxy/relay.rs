@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::secrets::Secrets;
 use crate::exchange::as_stream;
 use crate::limits;
 use crate::playback::refusal;
@@ -45,10 +46,16 @@ const LAST_WORDS: [&str; 6] = [
 /// How far a client may fall behind before it slows the provider down.
 const UNREAD_PIECES: usize = 4096;
 
-pub(super) struct Call {
+pub(super) struct Outgoing {
     pub provider: Arc<Provider>,
-    pub protocol: Protocol,
     pub request: reqwest::Request,
+    /// Set if the request has the service's key, and not the client's.
+    pub hidden: Option<Secrets>,
+}
+
+pub(super) struct Call {
+    pub outgoing: Outgoing,
+    pub protocol: Protocol,
     pub to_client: oneshot::Sender<Response>,
 }
 
@@ -104,11 +111,14 @@ pub(super) fn end_to_end(headers: &HeaderMap, goes: impl Fn(&str) -> bool) -> He
 }
 
 async fn forward(
-    provider: &Provider,
-    request: reqwest::Request,
+    Outgoing { provider, request, hidden }: Outgoing,
 ) -> Result<reqwest::Response, Failure> {
     let missing = || Failure::new(failure::NO_ADAPTER, "this provider has no URL");
-    provider.endpoint.as_ref().ok_or_else(missing)?.forward(request).await
+    let response = provider.endpoint.as_ref().ok_or_else(missing)?.forward(request).await?;
+    Ok(match hidden.filter(|_| !response.status().is_success()) {
+        Some(secrets) => secrets.mask_refusal(response).await,
+        None => response,
+    })
 }
 
 fn unreachable(failure: &Failure) -> Response {
@@ -123,8 +133,8 @@ fn passed_on(body: impl Stream<Item = Result<Bytes, Failure>> + Send + 'static) 
     }))
 }
 
-pub(super) async fn unrecorded(provider: &Provider, request: reqwest::Request) -> Response {
-    match forward(provider, request).await {
+pub(super) async fn unrecorded(outgoing: Outgoing) -> Response {
+    match forward(outgoing).await {
         Ok(it) => (
             it.status(),
             end_to_end(it.headers(), |_| false),
@@ -152,10 +162,11 @@ impl Relay {
         is_streamed: bool,
         allowed: Duration,
     ) -> ChunkStream {
-        let Call { provider, protocol, request, mut to_client } = call;
+        let Call { outgoing, protocol, mut to_client } = call;
+        let provider = outgoing.provider.clone();
         let ended = self.ended.clone().drop_guard();
         let answered = tokio::select! {
-            answered = forward(&provider, request) => answered,
+            answered = forward(outgoing) => answered,
             () = to_client.closed() => Err(client_left()),
             () = self.stop.cancelled() => Err(stopped()),
         };

@@ -4,7 +4,7 @@ use dsh_storage::log::{ModelConfig, RequestSetup};
 use dsh_storage::model::{Block, Message, Role, Source};
 use dsh_storage::view::{Journal, State, tell_next};
 
-use super::threading::Known;
+use super::seat::Known;
 use crate::content::Content;
 use crate::exchange::{Asked, Entry, is_context};
 use crate::wire::given_id;

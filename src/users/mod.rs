@@ -17,7 +17,7 @@ pub use caller::{Caller, Grant, OneSession, Scope, UserSlot, UserToken};
 use crate::config::Limits;
 use crate::shared_store::SharedStore;
 
-const PREFIX: &str = "dshu.";
+pub const PREFIX: &str = "dshu.";
 const SWEEP_EVERY_MS: i64 = 10 * 60 * 1000;
 
 pub(crate) struct Users {

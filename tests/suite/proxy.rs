@@ -124,7 +124,26 @@ async fn it_is_no_open_relay_and_keeps_no_key() {
             && !headers.contains_key("x-dsh-token")
     );
     assert_eq!(sessions(&dsh).await[0]["user"], "a");
+    exchange(
+        post(chat, "anything")
+            .header("x-dsh-token", TOKEN)
+            .body(history(&["Is there anything else?"]).to_string()),
+    )
+    .await;
+    assert_eq!(sessions(&dsh).await[1]["title"], "Is there anything else?");
+    let (start, end) = OWN_KEY.split_at(7);
+    dsh.mock.script([
+        Reply::raw(401, format!("{KEY} is wrong")),
+        Reply::raw(401, [OWN_KEY.as_bytes(), b"\xff"].concat()),
+        Answer::new(Chat).text([start, end]).finish(),
+    ]);
+    assert_eq!(exchange(post(chat, &allowed)).await, "[key] is wrong");
+    for _ in 0..2 {
+        assert!(exchange(post(chat, OWN_KEY).header("x-dsh-token", TOKEN)).await.contains(end));
+    }
+    sessions(&dsh).await;
     let kept = dsh.stdout(&["export", "--all"]).await + &dsh.log();
+    assert!(kept.contains(r#""base64":"W2tleV3/""#) && !kept.contains(end));
     assert!(kept.contains("[key] is wrong") && !kept.contains(OWN_KEY) && !kept.contains(&allowed));
 }
 
@@ -164,4 +183,6 @@ async fn leaving_cancelling_deleting_and_a_crash_end_the_providers_request() {
         );
     }
     assert_eq!(dsh.mock.received().len(), 4);
+    exchange(proxied(&dsh, &history(&["Hi."])).header("x-dsh-session", "crash")).await;
+    assert_eq!(sessions(&dsh).await.len(), 3);
 }

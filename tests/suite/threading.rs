@@ -99,3 +99,28 @@ async fn an_agents_own_fork_is_a_fork_and_a_change_made_here_is_noticed() {
         assert_eq!((seqs.len(), &sent["body"]["messages"][2]["content"]), (2, &json!(last)));
     }
 }
+
+#[tokio::test]
+async fn a_stock_answer_joins_nothing_and_a_changed_result_is_a_fork() {
+    const REFUSAL: &str = "I am sorry, but that is not something that I can help with.";
+    let dsh = Dsh::start(Chat, "").await;
+    dsh.mock.script([
+        Answer::saying(Chat, REFUSAL),
+        Answer::calling(Chat, &[("c", "ls", "{}")]),
+        Reply::raw(400, "Too long."),
+    ]);
+    exchange(proxied(&dsh, &history(&["One."]))).await;
+    let body = history(&["Another.", REFUSAL, "Why?"]);
+    exchange(proxied(&dsh, &body)).await;
+    for result in ["Long.", "Short."] {
+        let mut body = body.clone();
+        body["messages"].as_array_mut().unwrap().extend([
+            json!({"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "ls", "arguments": "{}"}}]}),
+            json!({"role": "tool", "tool_call_id": "c", "content": result}),
+        ]);
+        exchange(proxied(&dsh, &body)).await;
+    }
+    let [_, second, fork] = &sessions(&dsh).await[..] else { panic!("there must be three") };
+    assert_eq!(fork["parentSessionId"], second["sessionId"]);
+    assert!(dsh.stdout(&["show", fork["sessionId"].as_str().unwrap()]).await.contains("Short."));
+}
