@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dsh_storage::StoreError;
 use dsh_storage::codec::Streams;
-use dsh_storage::log::{LoggedEvent, Version};
+use dsh_storage::log::{LoggedEvent, Version, without_exchange};
 use dsh_storage::model::{Message, Record};
 use dsh_storage::store::{PageRequest, Usage};
 use dsh_storage::view::{Stats, upgraded_message};
@@ -80,7 +80,8 @@ impl Method for History {
             };
             let item = |event: String| {
                 let message = upgraded_message(Version(session.info().version), &event);
-                RawValue::from_string(event).map(|event| HistoryItem { event, message })
+                RawValue::from_string(without_exchange(&event).into_owned())
+                    .map(|event| HistoryItem { event, message })
             };
             Ok(HistoryPage {
                 events: page

@@ -1,8 +1,7 @@
 //! What the two sockets say. Each frame is encoded once, however many viewers it goes to.
 
 use dsh_storage::json::to_string;
-use dsh_storage::log::Version;
-use dsh_storage::log::{EventType, LoggedEvent};
+use dsh_storage::log::{EventType, LoggedEvent, Version, without_exchange};
 use dsh_storage::model::Message;
 use dsh_storage::model::{Chunk, Record};
 use dsh_storage::view::upgraded_message;
@@ -243,6 +242,7 @@ impl ListFrame<'_> {
 
 /// A [`MuxFrame::Event`], built by hand so that the stored line need not be parsed again.
 pub(super) fn event(session_id: &str, event: &str) -> Frame {
+    let event = without_exchange(event);
     format!(r#"{{"type":"session/event","sessionId":{},"event":{event}}}"#, to_string(session_id))
         .into()
 }

@@ -123,7 +123,12 @@ async fn it_is_no_open_relay_and_keeps_no_key() {
         headers["authorization"] == format!("Bearer {OWN_KEY}")
             && !headers.contains_key("x-dsh-token")
     );
-    assert_eq!(sessions(&dsh).await[0]["user"], "a");
+    let session = &sessions(&dsh).await[0];
+    assert_eq!(session["user"], "a");
+    let id = session["sessionId"].as_str().unwrap();
+    let page = dsh.ok("session.history", json!({"sessionId": id})).await.to_string();
+    assert!(page.contains("request/sent") && !page.contains("/chat/completions"));
+    assert_eq!(of_type(&dsh.follow(id).await.events, "request/sent"), [&json!({})]);
     exchange(
         post(chat, "anything")
             .header("x-dsh-token", TOKEN)

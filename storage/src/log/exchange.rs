@@ -1,9 +1,12 @@
 //! A proxied request and its response, as far as the rest of the log does not tell them.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+use crate::json;
 
 /// Text with holes, which the log fills.
 pub type Stencil = Vec<Part>;
@@ -31,6 +34,7 @@ pub enum Pieces {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct RequestSent {
     /// `chat`, `messages` or `responses`.
     pub protocol: String,
@@ -45,6 +49,7 @@ pub struct RequestSent {
 
 /// The response to the attempt just before it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct ResponseReceived {
     pub status: u16,
     /// Only those that a client acts on.
@@ -56,6 +61,19 @@ pub struct ResponseReceived {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base64: Option<String>,
     /// The body broke off here.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cut: bool,
+}
+
+/// An event as viewers get it, which for these two is with empty data. A user's token may read a log,
+/// but not the requests as they were sent.
+pub fn without_exchange(line: &str) -> Cow<'_, str> {
+    // Only we write them, and always with the type first.
+    const STARTS: [&str; 2] = [r#"{"type":"request/sent","#, r#"{"type":"response/received","#];
+    let is_exchange = STARTS.iter().any(|start| line.starts_with(start));
+    let Some(mut event) = is_exchange.then(|| json::Object::parse(line)).flatten() else {
+        return line.into();
+    };
+    event.set("data", &serde_json::Map::new());
+    json::to_string(&event).into()
 }
