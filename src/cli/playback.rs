@@ -41,8 +41,10 @@ async fn answer(State(player): State<Arc<Player>>, head: request::Parts, body: B
     if head.headers.contains_key(header::UPGRADE) && body.is_empty() {
         return refusal(426, "upgrade_required", "playback takes no WebSocket; use HTTP");
     }
-    player.requests.fetch_add(Protocol::at(head.uri.path()).is_some().into(), Ordering::Relaxed);
+    let generates = Protocol::at(head.uri.path()).is_some();
+    player.requests.fetch_add(generates.into(), Ordering::Relaxed);
     player.recordings.respond(&head, &body, player.is_strict, player.speed).unwrap_or_else(|why| {
+        player.requests.fetch_add((!generates).into(), Ordering::Relaxed);
         player.misses.fetch_add(1, Ordering::Relaxed);
         why.lines().enumerate().for_each(|(at, line)| {
             note(format_args!("{}{line}", if at == 0 { "dsh: " } else { "" }))

@@ -3,6 +3,7 @@
 
 mod asked;
 mod entry;
+mod folded;
 mod requests;
 mod responses;
 mod stencil;
@@ -12,6 +13,7 @@ mod whole;
 pub use asked::Asked;
 pub use entry::Entry;
 pub(crate) use entry::{chained, is_context};
+pub(crate) use folded::folded;
 pub(crate) use requests::{PieceIds, SentRequests, describe_request};
 pub(crate) use responses::{Timed, describe_response, events_of};
 pub(crate) use stencil::Quotes;
@@ -26,6 +28,8 @@ pub fn check_any_bytes(body: &[u8]) {
     Asked::read(body).entries.iter().for_each(|entry| drop(entry.identity()));
     let whole = serde_json::from_slice(body).unwrap_or_default();
     crate::wire::Protocol::ALL.into_iter().for_each(|it| drop(as_stream(it, &whole, &[])));
+    let events = [Timed { time: None, bytes: body.to_vec() }];
+    crate::wire::Protocol::ALL.into_iter().for_each(|it| drop(folded(it, &events)));
     let (mut log, mut previous, quotes) = (SentRequests::default(), Vec::new(), Quotes::of([]));
     describe_response(&mut Default::default(), body, &[], &quotes);
     for _ in 0..2 {

@@ -115,23 +115,12 @@ impl std::fmt::Debug for Recordings {
 
 impl Recordings {
     /// A request that was made several times gets its answers in their order, and then the last again.
-    /// `protocol` is `None` for a caller that takes chunks. The error explains a miss.
-    pub fn answer(
-        &self,
-        asked: &Asked,
-        protocol: Option<Protocol>,
-        is_strict: bool,
-    ) -> Result<Arc<Recording>, String> {
+    /// The error explains a miss.
+    pub fn answer(&self, asked: &Asked, is_strict: bool) -> Result<Arc<Recording>, String> {
         let question = Question::of(asked, Arc::from);
         let is_same = |it: &Recording| it.question.details == question.details;
-        let can_be_given = |it: &Recording| {
-            (it.attempt.message.is_some() || it.original.is_none())
-                || protocol
-                    .is_none_or(|protocol| it.original_for(protocol, asked.is_streamed).is_some())
-        };
         let candidates = self.by_key.get(&question.key()).into_iter().flatten().enumerate();
-        let candidates =
-            candidates.filter(|(_, it)| can_be_given(it) && (is_same(it) || !is_strict));
+        let candidates = candidates.filter(|(_, it)| is_same(it) || !is_strict);
         let _one_at_a_time = self.choosing.lock();
         let best = candidates.max_by_key(|(order, it)| {
             let (is_fresh, order) = (!it.is_used.load(Ordering::Relaxed), order.cast_signed());

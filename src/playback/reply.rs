@@ -5,12 +5,13 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header, request};
 use axum::response::{IntoResponse, Response};
+use dsh_storage::model::expand;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Original, Recording, Recordings};
-use crate::exchange::{Asked, Timed, as_stream, as_whole, events_of};
+use crate::exchange::{Asked, Timed, as_stream, as_whole, events_of, folded};
 use crate::wire::Protocol;
 
 /// Clients drop what they have not yet read when a connection breaks.
@@ -43,11 +44,7 @@ impl Recordings {
             return if is_optional { Ok(refusal(404, "not_found_error", &why)) } else { Err(why) };
         };
         let asked = Asked::read(body);
-        Ok(self.answer(&asked, Some(protocol), is_strict)?.reply(
-            protocol,
-            asked.is_streamed,
-            speed,
-        ))
+        Ok(self.answer(&asked, is_strict)?.reply(protocol, asked.is_streamed, speed))
     }
 
     /// Each known client gives up at once on one of these two statuses.
@@ -60,7 +57,7 @@ impl Recordings {
 
 impl Recording {
     /// An error is the same whether or not a stream was asked for.
-    pub(super) fn original_for(&self, protocol: Protocol, is_streamed: bool) -> Option<&Original> {
+    fn original_for(&self, protocol: Protocol, is_streamed: bool) -> Option<&Original> {
         let fits = |it: &&Original| it.is_streamed == is_streamed || it.response.status >= 300;
         self.original.as_ref().filter(|it| it.protocol == protocol).filter(fits)
     }
@@ -78,31 +75,31 @@ impl Recording {
             let status = StatusCode::from_u16(response.status).unwrap_or(StatusCode::BAD_GATEWAY);
             return (status, headers, self.paced(events, response.cut, speed)).into_response();
         }
-        let Some(message) = &self.attempt.message else {
+        let made = || Some(as_whole(protocol, &self.attempt, self.attempt.message.as_ref()?));
+        let Some(whole) = self.recorded_whole(protocol).or_else(made) else {
             return refusal(502, "api_error", "the recorded attempt failed");
         };
-        let whole = self
-            .final_response(protocol)
-            .unwrap_or_else(|| as_whole(protocol, &self.attempt, message));
         if !is_streamed {
-            return axum::Json(whole).into_response();
+            let time = expand(&stream[stream.len().saturating_sub(1)..])
+                .into_iter()
+                .last()
+                .map(|it| it.time);
+            let body =
+                self.paced(vec![Timed { time, bytes: whole.to_string().into() }], false, speed);
+            return ([(header::CONTENT_TYPE, "application/json")], body).into_response();
         }
         let body = self.paced(as_stream(protocol, &whole, stream), false, speed);
         ([(header::CONTENT_TYPE, "text/event-stream")], body).into_response()
     }
 
-    /// The recorded body, or that which ends a stream of Responses. It has the ids that later requests quote.
-    fn final_response(&self, protocol: Protocol) -> Option<Value> {
+    /// Unlike one that is made from the answer, it has the ids and signatures that later requests quote.
+    fn recorded_whole(&self, protocol: Protocol) -> Option<Value> {
         let original = self.original.as_ref().filter(|it| it.protocol == protocol)?;
         let events = events_of(&original.response, &self.attempt.stream, &original.messages)?;
-        if !original.is_streamed {
-            return serde_json::from_slice(
-                &events.into_iter().flat_map(|it| it.bytes).collect::<Vec<_>>(),
-            )
-            .ok();
+        if original.is_streamed {
+            return folded(protocol, &events);
         }
-        let (_, data) = str::from_utf8(&events.last()?.bytes).ok()?.split_once("data:")?;
-        serde_json::from_str::<Value>(data).ok()?.get_mut("response").map(Value::take)
+        serde_json::from_slice(&Vec::from_iter(events.into_iter().flat_map(|it| it.bytes))).ok()
     }
 
     fn paced(&self, events: Vec<Timed>, is_cut: bool, speed: f64) -> Body {

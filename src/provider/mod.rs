@@ -78,7 +78,7 @@ impl Provider {
             if let Some(recordings) = &self.recordings {
                 let asked = Asked::of_messages(&request.model, request.messages.iter());
                 let found = recordings
-                    .answer(&asked, None, false)
+                    .answer(&asked, false)
                     .map_err(|why| Failure::new(failure::PLAYBACK_MISS, why))?;
                 return Ok(stream::iter(expand(&found.attempt.stream))
                     .map(|timed| timed.chunk)

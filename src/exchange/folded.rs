@@ -1,0 +1,103 @@
+//! A recorded stream, as the body that its provider would have given whole.
+
+use serde_json::{Value, json};
+
+use super::Timed;
+use crate::wire::Protocol;
+
+/// `None` unless the stream came to an end.
+pub fn folded(protocol: Protocol, events: &[Timed]) -> Option<Value> {
+    let lines =
+        events.iter().filter_map(|event| str::from_utf8(&event.bytes).ok()).flat_map(str::lines);
+    let data = lines
+        .filter_map(|line| dsh_storage::json::parse::<Value>(line.strip_prefix("data:")?).ok());
+    let mut data = data.filter(Value::is_object);
+    match protocol {
+        Protocol::Chat => chat(data),
+        Protocol::Messages => messages(data),
+        Protocol::Responses => {
+            let mut last = data.rfind(|event| event["response"].is_object())?;
+            // Some servers do not repeat the output at the end.
+            Some(last["response"].take()).filter(|response| response["output"][0].is_object())
+        }
+    }
+}
+
+/// Texts are joined, lists are merged by their items' indexes, and other values take the old ones' place.
+fn add(whole: &mut Value, part: &Value) {
+    const NAMES: [&str; 5] = ["role", "type", "id", "name", "finish_reason"];
+    match (whole, part) {
+        (_, Value::Null) => {}
+        (Value::String(whole), Value::String(part)) => *whole += part,
+        (Value::Object(whole), Value::Object(part)) => {
+            for (name, value) in part {
+                let member = whole.entry(name).or_insert(Value::Null);
+                if !NAMES.contains(&&name[..]) || member.as_str().is_none_or(str::is_empty) {
+                    add(member, value);
+                }
+            }
+        }
+        (Value::Array(whole), Value::Array(parts)) => {
+            for part in parts {
+                match whole
+                    .iter_mut()
+                    .find(|it| it["index"].is_number() && it["index"] == part["index"])
+                {
+                    Some(item) => add(item, part),
+                    None => whole.push(part.clone()),
+                }
+            }
+        }
+        (whole, part) => *whole = part.clone(),
+    }
+}
+
+fn chat(chunks: impl Iterator<Item = Value>) -> Option<Value> {
+    let mut whole = json!({"choices": []});
+    for chunk in chunks {
+        for (name, value) in chunk.as_object()?.iter().filter(|(_, value)| !value.is_null()) {
+            if name == "choices" {
+                add(&mut whole[name], value)
+            } else {
+                whole[name] = value.clone()
+            }
+        }
+    }
+    whole["object"] = "chat.completion".into();
+    whole.pointer("/choices/0/finish_reason")?.as_str()?;
+    for choice in whole["choices"].as_array_mut()? {
+        let mut message = json!({"role": "assistant", "content": null});
+        add(&mut message, &choice.as_object_mut()?.shift_remove("delta")?);
+        choice["message"] = message;
+    }
+    Some(whole)
+}
+
+fn messages(mut events: impl Iterator<Item = Value>) -> Option<Value> {
+    let mut whole =
+        events.find(|it| it["type"] == "message_start")?["message"].as_object()?.clone();
+    let mut blocks = Vec::<Value>::new();
+    for mut event in events {
+        let (kind, mut delta) = (event["type"].take(), event["delta"].take());
+        match kind.as_str() {
+            Some("content_block_start") => blocks.push(event["content_block"].take()),
+            Some("content_block_delta") => {
+                delta.as_object_mut()?.shift_remove("type");
+                add(blocks.get_mut(event["index"].as_u64()? as usize)?, &delta);
+            }
+            Some("message_delta") => {
+                whole.extend(delta.as_object()?.clone());
+                add(whole.entry("usage").or_insert(Value::Null), &event["usage"]);
+            }
+            _ => {}
+        }
+    }
+    for block in blocks.iter_mut().filter_map(Value::as_object_mut) {
+        let input = block
+            .shift_remove("partial_json")
+            .and_then(|it| serde_json::from_str(it.as_str()?).ok());
+        block.extend(input.map(|input| ("input".to_owned(), input)));
+    }
+    whole.insert("content".to_owned(), blocks.into());
+    whole.get("stop_reason")?.is_string().then(|| whole.into())
+}
