@@ -9,6 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::signals::is_hangup_ignored;
+use super::terminal::note;
 
 /// Each variable that gives programs a base URL, and the preset whose URL they use without it.
 pub const BASE_URL_VARIABLES: [(&str, &str); 4] = [
@@ -36,6 +37,8 @@ pub async fn run(
         signal(SignalKind::quit())?,
         signal(SignalKind::terminate())?,
     ];
+    let [mut first_own, mut second_own] =
+        [signal(SignalKind::user_defined1())?, signal(SignalKind::user_defined2())?];
     let mut hangup = (!is_hangup_ignored()).then(|| signal(SignalKind::hangup())).transpose()?;
     // The program is to record, and do nothing else in the service.
     let spawned = tokio::process::Command::new(program)
@@ -43,7 +46,11 @@ pub async fn run(
         .envs(variables)
         .env_remove("DSH_TOKEN")
         .spawn();
-    let mut child = spawned.with_context(|| format!("cannot run {}", program.display()))?;
+    // As a shell does.
+    let mut child = spawned.map_err(|error| {
+        note(format_args!("dsh: cannot run {}: {error}", program.display()));
+        Failed(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
+    })?;
     let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
     // A terminal sends these two to the program as well, and it must not get them twice.
     let has_terminal = io::stdin().is_terminal() || io::stderr().is_terminal();
@@ -56,6 +63,8 @@ pub async fn run(
             }
             _ = interrupt.recv(), if !has_terminal => Signal::INT,
             _ = quit.recv(), if !has_terminal => Signal::QUIT,
+            _ = first_own.recv() => Signal::USR1,
+            _ = second_own.recv() => Signal::USR2,
             _ = terminate.recv() => Signal::TERM,
             Some(()) = async { hangup.as_mut()?.recv().await } => Signal::HUP,
         };

@@ -1,6 +1,6 @@
 //! `dsh record`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
@@ -18,7 +18,8 @@ use crate::config::{DEMO, ModelChoice};
 use crate::ops::{CloseRun, OpenRun};
 use crate::wire::known::Preset;
 
-const RENEW_EVERY: Duration = Duration::from_secs(5);
+/// Often, since a server that has restarted refuses the program until then.
+const RENEW_EVERY: Duration = Duration::from_millis(250);
 
 pub async fn run(global: &Global, args: Record) -> anyhow::Result<()> {
     let mut config = global
@@ -77,26 +78,22 @@ async fn record(
         if shows_token { address.page_url() } else { address.url.clone() }
     ));
 
-    let mut sessions = BTreeSet::new();
     let renewing = async {
         loop {
             tokio::time::sleep(RENEW_EVERY).await;
             // A server that has restarted has another key, and has forgotten the run.
             let owner_key = connection.owner_key().unwrap_or_else(|| run.owner_key.clone());
-            sessions.extend(
-                client
-                    .call(OpenRun { owner_key, ..run.clone() })
-                    .await
-                    .into_iter()
-                    .flat_map(|it| it.session_ids),
-            );
+            client.call(OpenRun { owner_key, ..run.clone() }).await.ok();
         }
     };
     let ended = tokio::select! {
         ended = program::run(&command, variables) => ended,
         never = renewing => never,
     };
-    sessions.extend(client.call(CloseRun { secret }).await?.session_ids);
+    // The server may have gone, or have come back elsewhere.
+    drop(client);
+    let client = connection.connect().await?;
+    let sessions = client.call(CloseRun { secret }).await?.session_ids;
     let ended = ended?;
     if sessions.is_empty() {
         note(format_args!("dsh: {NO_REQUEST}"));

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::{Context, Method, Scope};
+use super::{Accepted, Context, Method, Scope};
 use crate::config::ProviderConfig;
 use crate::exchange::SentRequests;
 use crate::{ApiError, ErrorCode};
@@ -97,9 +97,9 @@ pub struct RecordedSessions {
 impl Method for OpenRun {
     const NAME: &str = "proxy.open";
     const SCOPE: Scope = Scope::Operator;
-    type Value = RecordedSessions;
+    type Value = Accepted;
 
-    async fn run(self, Context { ops, .. }: Context) -> Result<RecordedSessions, ApiError> {
+    async fn run(self, Context { ops, .. }: Context) -> Result<Accepted, ApiError> {
         ops.check_owner(&self.owner_key)?;
         if self.secret.len() < LEAST_SECRET_BYTES {
             return Err(ErrorCode::BadRequest.because("the secret is too short"));
@@ -113,7 +113,8 @@ impl Method for OpenRun {
                 Arc::new(provider.map_err(|error| ErrorCode::BadRequest.because(error))?),
             );
         }
-        Ok(RecordedSessions { session_ids: ops.proxy.runs.open(self.secret, providers) })
+        ops.proxy.runs.open(self.secret, providers);
+        Ok(Accepted { accepted: true })
     }
 }
 
@@ -123,6 +124,6 @@ impl Method for CloseRun {
     type Value = RecordedSessions;
 
     async fn run(self, Context { ops, .. }: Context) -> Result<RecordedSessions, ApiError> {
-        Ok(RecordedSessions { session_ids: ops.proxy.runs.close(&self.secret).await })
+        Ok(RecordedSessions { session_ids: ops.proxy.runs.close(&self.secret, &ops.store).await? })
     }
 }

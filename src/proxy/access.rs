@@ -125,14 +125,6 @@ impl Proxy {
     }
 }
 
-impl Sender {
-    pub fn note_session(&self, id: &str) {
-        if let Some(run) = &self.run {
-            run.sessions.lock().insert(id.to_owned());
-        }
-    }
-}
-
 impl Target {
     pub fn request(
         &self,

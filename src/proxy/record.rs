@@ -16,6 +16,7 @@ use super::Proxy;
 use super::access::Sender;
 use super::recent::Remembered;
 use super::relay::{Call, Kept, Relay};
+use super::runs::Run;
 use super::seat::Seat;
 use super::thread::Thread;
 use super::transcribe::{model_of, transcribe};
@@ -65,7 +66,6 @@ impl Proxy {
         let stored = CancellationToken::new();
         let _once_the_seat_is_free = stored.clone().drop_guard();
         let seat = self.seat(&sender, &thread).await?;
-        sender.note_session(seat.recorder.session_id());
 
         let mut url = call.outgoing.request.url().clone();
         url.set_query(None);
@@ -78,8 +78,10 @@ impl Proxy {
         };
         let (provider, model, is_streamed) =
             (call.outgoing.provider.name.clone(), model_of(&asked).to_owned(), asked.is_streamed);
-        let name = provider.clone();
-        let write = spawn_blocking(move || Self::write_request(seat, &asked, &name, sent, &body));
+        let (name, run) = (provider.clone(), sender.run.clone());
+        let write = spawn_blocking(move || {
+            Self::write_request(seat, run.as_deref(), &asked, &name, sent, &body)
+        });
         let (mut seat, pieces) = write.await?;
         let exchange = Exchange { sender, thread, protocol: call.protocol, provider, model };
 
@@ -106,6 +108,7 @@ impl Proxy {
 
     fn write_request(
         mut seat: Seat,
+        run: Option<&Run>,
         asked: &Asked,
         provider: &str,
         mut sent: RequestSent,
@@ -120,11 +123,13 @@ impl Proxy {
             .filter(|(_, it)| it.1.role == Role::Assistant)
             .nth_back(1);
         let recent = last_but_one_answer.filter(|_| previous.is_some()).map_or(0, |(at, _)| at);
-        transcribe(asked, seat.known, provider, journal);
+        transcribe(asked, seat.known, provider, run.is_none(), journal);
         let surface = journal.state().surface();
         let quotes = Quotes::of(surface.first().into_iter().chain(&surface[recent..]));
         let pieces = describe_request(&mut sent, body, &previous.unwrap_or_default(), &quotes);
-        journal.write(Event::RequestSent(sent));
+        let seq = journal.write(Event::RequestSent(sent));
+        let mark = run.and_then(|run| run.mark(&journal.unsaved().session_id));
+        journal.unsaved().fingerprints.extend(mark.map(|mark| (mark, seq)));
         (seat, pieces)
     }
 

@@ -231,7 +231,7 @@ impl Relay {
         decoder: mpsc::UnboundedSender<Result<Bytes, Failure>>,
     ) {
         let last_words = LAST_WORDS.map(memmem::Finder::new);
-        let mut is_ending = false;
+        let (mut is_ending, mut to_come) = (false, response.content_length());
         let moving = async {
             while let Some(piece) = response.chunk().await.map_err(transport)? {
                 let has_last_words =
@@ -240,7 +240,12 @@ impl Relay {
                     (self.on_ending)();
                 }
                 decoder.send(Ok(piece.clone())).ok();
-                client.send(Ok(piece)).await.map_err(|_| client_left())?;
+                to_come = to_come.map(|bytes| bytes.saturating_sub(piece.len() as u64));
+                let sent = client.send(Ok(piece)).await;
+                if to_come == Some(0) {
+                    break;
+                }
+                sent.map_err(|_| client_left())?;
             }
             Ok(())
         };

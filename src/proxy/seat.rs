@@ -126,9 +126,7 @@ impl Proxy {
                 });
             }
         }
-        let id = id.unwrap_or_default();
-        sender.note_session(&id);
-        Ok(id)
+        Ok(id.unwrap_or_default())
     }
 
     fn find_named(&self, thread: &Thread, name: &str) -> Result<Option<String>, StoreError> {

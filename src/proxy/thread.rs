@@ -89,11 +89,16 @@ impl Thread {
         chained(self.scope, &fingerprint.to_string())
     }
 
-    /// Models repeat themselves, so without a session header a text counts only with what it answered.
+    /// Models repeat themselves, so a text counts by itself only if it is long and has a session header.
     fn alias(&self, asked_last: Option<u128>, last: &Entry) -> Option<u128> {
         let beside = match last {
-            Entry::Assistant(text) if text.len() < LEAST_TELLING_BYTES => return None,
-            Entry::Assistant(_) if self.hints.session.is_none() => asked_last,
+            Entry::Assistant(text) => {
+                match (text.len() >= LEAST_TELLING_BYTES, self.hints.session.is_some()) {
+                    (true, true) => None,
+                    (false, false) => return None,
+                    _ => asked_last,
+                }
+            }
             _ => None,
         };
         Some(self.scoped(chained(beside.unwrap_or(0), &last.identity())))

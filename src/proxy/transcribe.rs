@@ -3,6 +3,7 @@
 use dsh_storage::log::{ModelConfig, RequestSetup};
 use dsh_storage::model::{Block, Message, Role, Source};
 use dsh_storage::view::{Journal, State, tell_next};
+use serde_json::json;
 
 use super::seat::Known;
 use crate::content::Content;
@@ -12,8 +13,15 @@ use crate::wire::given_id;
 /// Stands as the provider and the model of an answer that did not pass through here.
 const UNSEEN: &str = "unknown";
 
-/// Leaves a step open for the request's attempt.
-pub fn transcribe(asked: &Asked, known: Known, provider: &str, journal: &mut Journal) {
+/// Leaves a step open for the request's attempt. A provider that `is_configured` stays the session's if
+/// it is continued here.
+pub fn transcribe(
+    asked: &Asked,
+    known: Known,
+    provider: &str,
+    is_configured: bool,
+    journal: &mut Journal,
+) {
     let new = match known {
         Known::First(count) => asked.entries[count..].iter().collect(),
         Known::Rewritten => newest(asked, journal.state()),
@@ -38,11 +46,9 @@ pub fn transcribe(asked: &Asked, known: Known, provider: &str, journal: &mut Jou
         model: model_of(asked).to_owned(),
         ..ModelConfig::default()
     };
-    journal.set_request_header(
-        RequestSetup { config, tools: asked.tools.clone(), system: None },
-        None,
-        false,
-    );
+    let chosen = json!({"provider": provider, "model": config.model}).as_object().cloned();
+    let setup = RequestSetup { config, tools: asked.tools.clone(), system: None };
+    journal.set_request_header(setup, chosen.filter(|_| is_configured), false);
 }
 
 /// The log needs a name, which a request may lack.

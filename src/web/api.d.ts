@@ -1990,11 +1990,11 @@ export interface components {
         RequestSent: {
             /** @description Stands in for a body that is not UTF-8. */
             base64?: string | null;
-            body: unknown[];
+            body?: unknown[];
             /** @description `chat`, `messages` or `responses`. */
-            protocol: string;
+            protocol?: string;
             /** @description Without credentials or a query. */
-            url: string;
+            url?: string;
         };
         RequestSentEvent: {
             data: components["schemas"]["RequestSent"];
@@ -2037,13 +2037,13 @@ export interface components {
             /** @description The body broke off here. */
             cut?: boolean;
             /** @description Each with how often it comes in a row. A body that is not a stream is one event. */
-            events: unknown[];
+            events?: unknown[];
             /** @description Only those that a client acts on. */
-            headers: {
+            headers?: {
                 [key: string]: string;
             };
             /** Format: int32 */
-            status: number;
+            status?: number;
         };
         ResponseReceivedEvent: {
             data: components["schemas"]["ResponseReceived"];
@@ -3546,7 +3546,7 @@ export interface operations {
                         result: {
                             /** @enum {boolean} */
                             ok: true;
-                            value: components["schemas"]["RecordedSessions"];
+                            value: components["schemas"]["Accepted"];
                         };
                         /** @description The request's, as it was sent. */
                         rpcId?: unknown;

@@ -54,6 +54,16 @@ async fn a_recording_gives_the_same_bytes_in_any_order_and_a_miss_fails() {
         let strict = ["playback", "run.jsonl", "--strict"];
         assert_eq!(post(&dsh, &strict, &[&one, &one, &two]).await.stdout, recorded.stdout);
 
+        let mut unstreamed = one.clone();
+        unstreamed["stream"] = false.into();
+        let whole =
+            post(&dsh, &["playback", "run.jsonl"], &[&unstreamed, &unstreamed]).await.stdout;
+        assert!(
+            whole.starts_with("Later.{") && whole.contains(r#""A \"long\" answer, it is.""#),
+            "{whole}"
+        );
+        assert_eq!(whole.contains("signature"), protocol == Messages);
+
         one = history(&["Read /home/other/c.txt"]);
         one["system"] = "Another day.".into();
         let started = Instant::now();
@@ -169,4 +179,13 @@ async fn the_sdks_and_upstream_are_recorded_as_one_conversation_and_played_back(
             .map(|kind| of_type(&events, kind).len());
         assert_eq!(counts, [2, 3, 1], "{script:?} {mode}");
     }
+}
+
+#[tokio::test]
+async fn a_run_is_exported_although_its_server_has_gone() {
+    let dsh = Dsh::start(Chat, "").await;
+    let script = format!("{CLIENT}; kill {}; sleep 1", dsh.pid());
+    let program = ["sh", "-c", &script, "-", Chat.path(), &history(&["Hi."]).to_string()];
+    assert_eq!(run(&dsh, &dsh.mock.url, &["record", "-o", "run.jsonl"], &program).await.code, 0);
+    assert!(std::fs::read_to_string(dsh.path("run.jsonl")).unwrap().contains("Fine."));
 }

@@ -61,6 +61,8 @@ async fn bytes_pass_both_ways_and_each_request_comes_back_as_it_was_sent() {
             let sent = dsh.ok("session.request", json!({"sessionId": id, "seq": seq})).await;
             assert_eq!((&sent["body"], &sent["protocol"]), (body, &json!(protocol)));
         }
+        let settings = dsh.ok("session.get", json!({"sessionId": id})).await["settings"].take();
+        assert_eq!((&settings["provider"], &settings["model"]), (&json!("custom"), &json!("m")));
         assert_eq!(dsh.ask(&id, "Go on.").await["text"], "Fine.");
         assert!(dsh.mock.last_body().to_string().contains("Next."));
     }

@@ -124,3 +124,12 @@ async fn a_stock_answer_joins_nothing_and_a_changed_result_is_a_fork() {
     assert_eq!(fork["parentSessionId"], second["sessionId"]);
     assert!(dsh.stdout(&["show", fork["sessionId"].as_str().unwrap()]).await.contains("Short."));
 }
+
+#[tokio::test]
+async fn a_sliding_window_stays_in_its_named_session() {
+    let dsh = Dsh::start(Chat, "").await;
+    for said in [&["1"][..], &["1", "Fine.", "2"], &["2", "Fine.", "3"], &["3", "Fine.", "4"]] {
+        exchange(proxied(&dsh, &history(said)).header("x-dsh-session", "s")).await;
+    }
+    assert_eq!(of_type(&dsh.events(&only_session(&dsh).await).await, "user/message").len(), 4);
+}
