@@ -10,6 +10,7 @@ use dsh_storage::Store;
 use dsh_storage::codec::Streams;
 use dsh_storage::interchange::{ImportOptions, Importer};
 use dsh_storage::log::{Event, Part};
+use dsh_storage::model::Record;
 use dsh_storage::view::{Entry, State};
 
 use super::{Original, Question, Recording, Recordings};
@@ -88,9 +89,7 @@ impl Loader {
                 log.form = protocol.zip(log.sent.as_ref().map(|(asked, _)| asked.is_streamed));
             }
             Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) => {
-                let first_time = || {
-                    dsh_storage::model::expand(&attempt.stream).into_iter().next().map(|it| it.time)
-                };
+                let first_time = || attempt.stream.first().and_then(Record::first_time);
                 let is_own_answer = attempt.message.is_some() && !attempt.stream.is_empty();
                 let own = || {
                     is_own_answer

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header, request};
 use axum::response::{IntoResponse, Response};
-use dsh_storage::model::expand;
+use dsh_storage::model::Record;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -80,10 +80,7 @@ impl Recording {
             return refusal(502, "api_error", "the recorded attempt failed");
         };
         if !is_streamed {
-            let time = expand(&stream[stream.len().saturating_sub(1)..])
-                .into_iter()
-                .last()
-                .map(|it| it.time);
+            let time = stream.last().and_then(Record::last_time);
             let body =
                 self.paced(vec![Timed { time, bytes: whole.to_string().into() }], false, speed);
             return ([(header::CONTENT_TYPE, "application/json")], body).into_response();

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use dsh_storage::log::{Event, Executor, RequestSent, ResponseReceived};
+use dsh_storage::log::{AttemptOutcome, Event, Executor, RequestSent, ResponseReceived};
 use dsh_storage::model::{Chunk, FinishReason, Message, Record, Role, assemble};
 use dsh_storage::view::{Journal, Settled, TurnEnd};
 use futures_util::{FutureExt, StreamExt};
@@ -204,7 +204,7 @@ impl Proxy {
         });
         let usage = assembler.usage().filter(|_| message.is_some());
         recorder.settle(&Settled { message: message.as_ref(), interrupted: false, usage, stream });
-        let outcome = if message.is_some() { "answered" } else { "failed" };
+        let outcome = AttemptOutcome::of(message.is_some(), false).name();
         self.hub.metrics.attempts.get_or_create(&[("outcome", outcome)]).inc();
         let (journal, body) = (recorder.journal(), secrets.mask_bytes(&kept.body));
         // The events of such an answer would hold the secret in pieces.

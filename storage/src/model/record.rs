@@ -12,6 +12,23 @@ pub enum Record {
     Run(Run),
 }
 
+impl Record {
+    pub fn first_time(&self) -> Option<i64> {
+        self.times().first().copied()
+    }
+
+    pub fn last_time(&self) -> Option<i64> {
+        self.times().last().copied()
+    }
+
+    fn times(&self) -> &[i64] {
+        match self {
+            Self::Chunk(timed) => std::slice::from_ref(&timed.time),
+            Self::Run(run) => run.times(),
+        }
+    }
+}
+
 /// One or more consecutive deltas of one block, with each one's boundary and time.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {

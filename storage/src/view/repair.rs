@@ -78,8 +78,5 @@ impl CutTurn {
 }
 
 pub(super) fn last_chunk_time(stream: &[Record]) -> Option<i64> {
-    match stream.last()? {
-        Record::Chunk(timed) => Some(timed.time),
-        Record::Run(run) => run.times().last().copied(),
-    }
+    stream.last()?.last_time()
 }
