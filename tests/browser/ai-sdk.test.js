@@ -195,3 +195,26 @@ scenario(
     await reaches(first, "ready", "One", "| A1", "Edited", "| A3");
   },
 );
+
+scenario(
+  "a stale tab neither undoes an edit nor shows another prompt's answer",
+  async ({ service, open, load }) => {
+    const first = open([]);
+    first.sendMessage({ text: "One" });
+    const reply = await service.nextReply();
+    const [resuming, regenerating] = [open(await load()), open(await load())];
+    reply.say("A1").finish();
+    await reaches(first, "ready", "One", "| A1");
+    first.sendMessage({ text: "Edited", messageId: first.messages[0].id });
+    (await service.nextReply()).say("A2").finish();
+    await reaches(first, "ready", "Edited", "| A2");
+
+    await resuming.resumeStream();
+    await regenerating.regenerate();
+    for (const stale of [resuming, regenerating]) {
+      await reaches(stale, "error", "One");
+      assert.match(stale.error.message, /moved on/);
+    }
+    assert.deepEqual(gist(await load()), ["Edited", "| A2"]);
+  },
+);

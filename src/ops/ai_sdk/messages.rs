@@ -53,33 +53,48 @@ pub(super) struct Conversation {
     entries: Vec<Entry>,
     /// By seq. A prompt has the id that its client gave it, and keeps that when it is edited.
     prompt_ids: HashMap<u64, String>,
+    /// By id, every text that a prompt has had, the latest last.
+    versions: HashMap<String, Vec<String>>,
+}
+
+pub(super) struct FoundPrompt {
+    pub seq: u64,
+    pub text: String,
+    /// What it said before it was edited.
+    pub earlier_texts: Vec<String>,
 }
 
 impl Conversation {
     pub fn read(session: &Session<'_>) -> Result<Self, StoreError> {
         let (mut transcript, mut prompt_ids) = (Transcript::default(), HashMap::new());
+        let mut versions = HashMap::<_, Vec<_>>::new();
         session.entries(0..u64::MAX, Streams::Omit, |entry| {
             if let Some(prompt) = entry.said().filter(|message| message.is_prompt()) {
                 let earlier = entry.rewinds_to().and_then(|seq| prompt_ids.get(&seq));
                 let id = earlier.or(prompt.source.rpc_id.as_ref()).unwrap_or(&prompt.id).clone();
+                versions.entry(id.clone()).or_default().push(prompt.text());
                 prompt_ids.insert(entry.seq, id);
             }
             if entry.event.message().is_some() {
                 transcript.push(entry);
             }
         })?;
-        Ok(Self { entries: transcript.entries, prompt_ids })
+        Ok(Self { entries: transcript.entries, prompt_ids, versions })
     }
 
-    /// The prompt's seq and its text. It fails if a retry has taken the prompt back.
-    pub fn find(&self, prompt_id: &str) -> Result<Option<(u64, String)>, StoreError> {
-        let is_meant =
-            |entry: &&Entry| self.prompt_ids.get(&entry.seq).is_some_and(|id| id == prompt_id);
-        let found = self.entries.iter().rfind(is_meant);
-        if found.is_none() && self.prompt_ids.values().any(|id| id == prompt_id) {
-            return Err(moved_on());
-        }
-        Ok(found.and_then(|entry| Some((entry.seq, entry.said()?.text()))))
+    /// Its seq.
+    pub fn last_prompt(&self) -> Option<u64> {
+        self.entries.iter().map(|entry| entry.seq).rfind(|seq| self.prompt_ids.contains_key(seq))
+    }
+
+    /// It fails if a retry has taken the prompt back.
+    pub fn find(mut self, prompt_id: &str) -> Result<Option<FoundPrompt>, StoreError> {
+        let mut earlier_texts = self.versions.remove(prompt_id).unwrap_or_default();
+        let Some(text) = earlier_texts.pop() else { return Ok(None) };
+        let is_meant = |seq: &u64| self.prompt_ids.get(seq).is_some_and(|id| id == prompt_id);
+        let seq =
+            self.entries.iter().map(|entry| entry.seq).rfind(is_meant).ok_or_else(moved_on)?;
+        Ok(Some(FoundPrompt { seq, text, earlier_texts }))
     }
 
     /// The system prompt, injected context and summaries are not among them.

@@ -16,6 +16,7 @@ use futures_util::{Stream, StreamExt, stream};
 use serde_json::Value;
 
 pub use post::ChatPost;
+use reloads::Loaded;
 pub use reloads::Reloads;
 use reply::Reply;
 
@@ -53,28 +54,37 @@ impl Context {
     /// The chat's messages, as `useChat` takes them.
     pub(crate) async fn chat_messages(&self, id: String) -> Result<Vec<Value>, ApiError> {
         self.caller.session(&self.ops.store, &id)?;
-        if self.ops.hub.is_running(&id) {
-            self.ops.reloads.note(id.clone());
-        }
-        let (caller, waiting) =
-            (self.caller.clone(), self.ops.hub.waiting(&id).unwrap_or_default());
+        let (was_running, waiting) =
+            (self.ops.hub.is_running(&id), self.ops.hub.waiting(&id).unwrap_or_default());
+        let (caller, session_id) = (self.caller.clone(), id.clone());
         let read = move |store: &_| {
-            Ok(messages::Conversation::read(&caller.session(store, &id)?)?
-                .into_messages(&caller, &waiting))
+            let conversation = messages::Conversation::read(&caller.session(store, &session_id)?)?;
+            Ok((conversation.last_prompt(), conversation.into_messages(&caller, &waiting)))
         };
-        self.ops.store.read(read).await
+        let (last_prompt, messages) = self.ops.store.read(read).await?;
+        if was_running {
+            self.ops.reloads.note(id, last_prompt);
+        }
+        Ok(messages)
     }
 
     /// The answer under way, from its start. `None` if there is none.
     pub(crate) async fn resume_chat(&self, id: String) -> Result<Option<ChatStream>, ApiError> {
         let is_own = self.caller.session(&self.ops.store, &id).is_ok();
-        if !is_own || !(self.ops.reloads.follow_up(&id) || self.ops.hub.is_running(&id)) {
+        let is_running = self.ops.hub.is_running(&id);
+        if !is_own || !(is_running || self.ops.reloads.is_noted(&id)) {
             return Ok(None);
         }
         let (entries, end) = match self.read_last_exchange(&id).await {
             Err(error) if error.code == ErrorCode::SessionNotFound => return Ok(None),
             read => read?,
         };
+        let prompt = entries.first().filter(|it| it.said().is_some_and(|it| it.is_prompt()));
+        match self.ops.reloads.follow_up(&id, prompt.map(|entry| entry.seq)) {
+            Loaded::EarlierPrompt => return Err(messages::moved_on().into()),
+            Loaded::Unknown if !is_running => return Ok(None),
+            Loaded::Unknown | Loaded::LatestPrompt => {}
+        }
         let queued = self.ops.hub.waiting(&id).and_then(|it| it.prompts.into_iter().next());
         let mut reply = Reply::new(self.caller.clone());
         if let Some(prompt) = queued.filter(|_| !is_open(&entries)) {

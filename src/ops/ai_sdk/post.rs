@@ -10,7 +10,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::ChatStream;
-use super::messages::{ATTACHMENT_URL, Conversation, moved_on};
+use super::messages::{ATTACHMENT_URL, Conversation, FoundPrompt, moved_on};
 use super::reply::{Reply, SeenCall};
 use crate::agent::{Action, Retry, Target};
 use crate::content::{Content, ContentPart};
@@ -180,20 +180,25 @@ impl Context {
         let find = move |store: &_| {
             Conversation::read(&caller.session(store, &session_id)?)?.find(&prompt_id)
         };
-        let (seq, stored_text) = match self.ops.store.read(find).await {
-            Ok(Some(found)) => found,
-            Err(error) if error.code != ErrorCode::SessionNotFound => return Err(error),
-            // The post that should have brought it failed.
-            _ => return self.send(id, prompt).await,
-        };
+        let FoundPrompt { seq, text: stored_text, earlier_texts } =
+            match self.ops.store.read(find).await {
+                Ok(Some(found)) => found,
+                Err(error) if error.code != ErrorCode::SessionNotFound => return Err(error),
+                // The post that should have brought it failed.
+                _ => return self.send(id, prompt).await,
+            };
         // So may that of an edit, which the page then shows as if it had been made.
         let texts = prompt
             .parts
             .iter()
             .filter(|part| part["type"] == "text")
             .filter_map(|it| it["text"].as_str());
-        let is_edited =
-            texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n") != stored_text;
+        let text = texts.filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n");
+        let is_edited = text != stored_text;
+        // Another tab has edited the prompt, and this one still shows it as it was.
+        if redo != Redo::Edit && is_edited && earlier_texts.contains(&text) {
+            return Err(moved_on().into());
+        }
         let (exchange, _) = self.read_last_exchange(&id).await?;
         if redo == Redo::LastAnswer && exchange.first().is_none_or(|entry| entry.seq != seq) {
             return Err(moved_on().into());

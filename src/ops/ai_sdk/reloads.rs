@@ -7,25 +7,52 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 const REMEMBERED_FOR: Duration = Duration::from_secs(30);
+const MOST_FOR_A_SESSION: usize = 64;
 
-/// By session: how many loads have met a running turn and not been followed up, and when the last did.
+struct Load {
+    /// The seq of the last prompt that the page was given.
+    prompt: Option<u64>,
+    at: Instant,
+}
+
+/// By session, the loads that met a running turn and have not been followed up.
 #[derive(Default)]
-pub struct Reloads(Mutex<HashMap<String, (u32, Instant)>>);
+pub struct Reloads(Mutex<HashMap<String, Vec<Load>>>);
+
+/// What a page that asks for the answer under way has probably loaded.
+pub(super) enum Loaded {
+    /// The latest prompt, but perhaps not the end of its answer.
+    LatestPrompt,
+    /// So the latest answer would appear under the wrong prompt.
+    EarlierPrompt,
+    Unknown,
+}
 
 impl Reloads {
-    pub(super) fn note(&self, session_id: String) {
-        let mut loads = self.0.lock();
-        loads.retain(|_, (count, at)| *count > 0 && at.elapsed() < REMEMBERED_FOR);
-        let count = loads.get(&session_id).map_or(0, |(count, _)| *count);
-        loads.insert(session_id, (count.saturating_add(1), Instant::now()));
+    pub(super) fn note(&self, session_id: String, prompt: Option<u64>) {
+        let mut sessions = self.0.lock();
+        sessions.retain(|_, loads| loads.iter().any(|load| load.at.elapsed() < REMEMBERED_FOR));
+        let loads = sessions.entry(session_id).or_default();
+        if loads.len() == MOST_FOR_A_SESSION {
+            loads.remove(0);
+        }
+        loads.push(Load { prompt, at: Instant::now() });
     }
 
-    /// Whether some page may lack the end of the session's last answer.
-    pub(super) fn follow_up(&self, session_id: &str) -> bool {
-        let mut loads = self.0.lock();
-        let load = loads
-            .get_mut(session_id)
-            .filter(|(count, at)| *count > 0 && at.elapsed() < REMEMBERED_FOR);
-        load.map(|(count, _)| *count -= 1).is_some()
+    pub(super) fn is_noted(&self, session_id: &str) -> bool {
+        self.0.lock().contains_key(session_id)
+    }
+
+    pub(super) fn follow_up(&self, session_id: &str, latest_prompt: Option<u64>) -> Loaded {
+        let mut sessions = self.0.lock();
+        let Some(loads) = sessions.get_mut(session_id) else { return Loaded::Unknown };
+        loads.retain(|load| load.at.elapsed() < REMEMBERED_FOR);
+        match loads.iter().position(|load| load.prompt == latest_prompt) {
+            Some(position) => {
+                loads.remove(position);
+                Loaded::LatestPrompt
+            }
+            None => loads.pop().map_or(Loaded::Unknown, |_| Loaded::EarlierPrompt),
+        }
     }
 }
