@@ -41,8 +41,8 @@ use crate::content::Content;
 use crate::mcp::McpServers;
 use crate::provider::Providers;
 use crate::provider::middleware::Chain;
-use crate::session::Hub;
 use crate::session::frames::Mode;
+use crate::session::{Hub, Recorder, Status};
 use crate::users::Caller;
 use crate::{ApiError, ErrorCode};
 
@@ -237,14 +237,30 @@ impl Agents {
         self.busy.close();
         tokio::time::timeout(self.timeouts.drain, self.busy.wait()).await.ok();
         self.stop_holders().await;
+        self.stopped.cancel();
     }
 
-    /// Ends every open turn now.
+    /// Ends every open turn now, and leaves nothing that the next process would run unasked.
     pub async fn stop(&self) {
-        if !self.stopping.is_cancelled() {
-            self.carries_turns_over.store(false, Ordering::Relaxed);
-        }
+        let had_work_to_carry_over =
+            !self.stopping.is_cancelled() && self.carries_turns_over.swap(false, Ordering::Relaxed);
         self.stop_holders().await;
+        if had_work_to_carry_over {
+            let sessions = self.hub.store.active_sessions().unwrap_or_default();
+            join_all(sessions.iter().map(|session| async move {
+                if let Err(error) = self.put_to_rest(session).await {
+                    tracing::warn!(session, %error, "its waiting prompts will run at the next start");
+                }
+            }))
+            .await;
+        }
+        self.stopped.cancel();
+    }
+
+    async fn put_to_rest(&self, session_id: &str) -> Result<(), ApiError> {
+        let (mut recorder, _) = Recorder::take(&self.hub, session_id, false).await?;
+        recorder.stop_driving();
+        recorder.commit(Status::default()).await
     }
 
     async fn stop_holders(&self) {
@@ -252,6 +268,5 @@ impl Agents {
         self.stopping.cancel();
         self.holders.close();
         self.holders.wait().await;
-        self.stopped.cancel();
     }
 }

@@ -152,6 +152,12 @@ impl Recorder {
         self.is_driven = true;
     }
 
+    /// The prompts that are waiting stay in the log, and run once the session is prompted again.
+    pub fn stop_driving(&mut self) {
+        self.is_driven = false;
+        self.journal.unsaved().active = Some(false);
+    }
+
     /// For a turn that another program drives. It is left open between that program's requests, and
     /// counts as running, and as cut by a crash, only during one.
     pub fn set_relaying(&mut self, is_relaying: bool) {
@@ -164,7 +170,11 @@ impl Recorder {
         let running = self.is_driven && (state.turn_open || status.has_next_turn);
         let has_work = state.turn_open || state.waiting_prompts() > 0;
         let waiting = Waiting { calls: status.calls, prompts: waiting_prompts(state) };
-        let active = self.is_driven.then_some(has_work).or(self.is_relayed.then_some(false));
+        let active = match (self.is_driven, self.is_relayed) {
+            (true, _) => Some(has_work),
+            (false, true) => Some(false),
+            (false, false) => self.journal.unsaved().active,
+        };
         // The proxy keeps the state in memory, and a checkpoint would store the history twice.
         if !self.is_relayed {
             self.journal.checkpoint_if_due();

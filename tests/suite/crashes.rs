@@ -36,6 +36,9 @@ async fn a_kill_costs_at_most_a_second_of_tokens_and_a_signal_none_and_waiting_p
         let interrupted = json!({"turn": 1, "reason": {"kind": "interrupted"}});
         assert_eq!(of_type(&events, "turn/end") == [&interrupted], signal == "INT");
 
+        if signal == "INT" {
+            continue;
+        }
         dsh.serve().await;
         eventually("the waiting prompt", async || {
             of_type(&dsh.events("s").await, "turn/end").len() == 2

@@ -76,6 +76,7 @@ async fn a_cut_step_is_tried_again_once_in_the_same_turn() {
 async fn ctrl_c_a_second_signal_and_a_restore_lead_to_no_later_call() {
     for is_second in [false, true] {
         let mut dsh = stalled("", 1).await;
+        dsh.prompt("s", "Queued.").await;
         let restored = Dsh::start(Chat, "").await;
         restored
             .run_with_input(&["import", "-"], dsh.stdout(&["export", "--all"]).await.as_bytes())
@@ -90,6 +91,11 @@ async fn ctrl_c_a_second_signal_and_a_restore_lead_to_no_later_call() {
                 (dsh.mock.received().len(), dsh.ok("session.get", json!({"sessionId": "s"})).await);
             assert!(row["running"] == false && calls <= 1);
             assert!(of_type(&dsh.events("s").await, "assistant/message").is_empty());
+
+            let prompt = json!({"sessionId": "s", "content": text("Go on."), "wait": true});
+            dsh.ok("session.prompt", prompt).await;
+            let sent = said(&dsh.mock.last_body());
+            assert!(sent.contains("Queued.") && sent.ends_with("Go on."), "{sent}");
         }
     }
 }
