@@ -66,11 +66,12 @@ fn is_the_historys(failure: &Failure, squeeze: &Squeeze) -> bool {
     }
 }
 
-/// A history that is tiny beside the prompt after it is not what fills the window.
-fn may_help(state: &State, older: &Range<usize>) -> bool {
+/// Not if what would be kept fills the window by itself, or if the history is tiny beside it.
+fn may_help(state: &State, plan: &Plan, older: &Range<usize>) -> bool {
     const NEGLIGIBLE_SHARE: u64 = 100;
     let kept = estimate::of_surface(&state.surface()[older.end..]);
-    estimate::of_surface(&state.surface()[older.clone()]) >= kept / NEGLIGIBLE_SHARE
+    plan.context.window_tokens.is_none_or(|window| kept < window)
+        && estimate::of_surface(&state.surface()[older.clone()]) >= kept / NEGLIGIBLE_SHARE
 }
 
 impl Runner<'_> {
@@ -92,7 +93,7 @@ impl Runner<'_> {
         }
         let frees_enough = |older: &Range<usize>| {
             estimate::of_surface(&state.surface()[older.clone()]) >= window / 8
-                && may_help(state, older)
+                && may_help(state, plan, older)
         };
         if let Some(older) = cut::older_part(state, usable).filter(frees_enough) {
             self.replace(models, plan, squeeze, older).await?.ok();
@@ -114,7 +115,7 @@ impl Runner<'_> {
             let is_last = squeeze.rounds + 1 == MOST_ROUNDS;
             let usable = if is_last { 0 } else { squeeze.window(plan) >> squeeze.rounds };
             let state = self.recorder.state();
-            let Some(older) = cut::older_part(state, usable).filter(|it| may_help(state, it))
+            let Some(older) = cut::older_part(state, usable).filter(|it| may_help(state, plan, it))
             else {
                 squeeze.rounds += 1;
                 continue;
