@@ -215,6 +215,8 @@ scenario(
       await reaches(stale, "error", "One");
       assert.match(stale.error.message, /moved on/);
     }
-    assert.deepEqual(gist(await load()), ["Edited", "| A2"]);
+    const fresh = open(await load());
+    await fresh.resumeStream();
+    await reaches(fresh, "ready", "Edited", "| A2");
   },
 );

@@ -64,6 +64,8 @@ impl Context {
         let (last_prompt, messages) = self.ops.store.read(read).await?;
         if was_running {
             self.ops.reloads.note(id, last_prompt);
+        } else {
+            self.ops.reloads.forget_others(&id, last_prompt);
         }
         Ok(messages)
     }

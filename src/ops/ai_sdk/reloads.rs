@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 const REMEMBERED_FOR: Duration = Duration::from_secs(30);
+/// A request to resume says nothing of its page. One that comes this soon after a load is taken to be that page's.
+const FOLLOWED_UP_WITHIN: Duration = Duration::from_secs(3);
 const MOST_FOR_A_SESSION: usize = 64;
 
 struct Load {
@@ -39,6 +41,13 @@ impl Reloads {
         loads.push(Load { prompt, at: Instant::now() });
     }
 
+    /// For a load that met no turn. The next page to resume is then likely to be up to date.
+    pub(super) fn forget_others(&self, session_id: &str, prompt: Option<u64>) {
+        if let Some(loads) = self.0.lock().get_mut(session_id) {
+            loads.retain(|load| load.prompt == prompt);
+        }
+    }
+
     pub(super) fn is_noted(&self, session_id: &str) -> bool {
         self.0.lock().contains_key(session_id)
     }
@@ -52,7 +61,10 @@ impl Reloads {
                 loads.remove(position);
                 Loaded::LatestPrompt
             }
-            None => loads.pop().map_or(Loaded::Unknown, |_| Loaded::EarlierPrompt),
+            None => match loads.pop() {
+                Some(load) if load.at.elapsed() < FOLLOWED_UP_WITHIN => Loaded::EarlierPrompt,
+                _ => Loaded::Unknown,
+            },
         }
     }
 }
