@@ -59,7 +59,7 @@ pub fn describe_request(
             (_, Some(place)) => sent.body.push(Pieces::Repeated(*place, 1)),
             (_, None) => {
                 let holes =
-                    literals(piece).filter_map(|at| Some((at.clone(), quotes.find(&piece[at])?)));
+                    literals(piece).filter_map(|at| Some((at.clone(), quotes.find(piece, at)?)));
                 sent.body.push(Pieces::New { new: cut(piece, holes) });
             }
         }
@@ -107,9 +107,10 @@ impl SentRequests {
                         match part {
                             Part::Text(text) => piece += text,
                             Part::Quote(seq, index) => {
-                                piece += &quoted(&self.messages, *seq, *index)?
+                                piece += &quoted(self.messages.get(seq)?, *index)?
                             }
-                            Part::Delta(_) | Part::EventNumber => return None,
+                            Part::Id { id } => piece += &dsh_storage::json::to_string(id),
+                            Part::Answer(_) | Part::Delta(_) | Part::EventNumber => return None,
                         }
                         room.checked_sub(piece.len())?;
                     }

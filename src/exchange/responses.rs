@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dsh_storage::json;
-use dsh_storage::log::{Part, ResponseReceived};
+use dsh_storage::log::{Attempt, Part, ResponseReceived};
 use dsh_storage::model::{Message, Record};
 
 use super::stencil::{Quotes, cut, literals, quoted};
@@ -66,7 +66,8 @@ impl Cutter<'_> {
                 member if DELTA_MEMBERS.contains(&member) => self.delta(literal),
                 _ => None,
             };
-            holes.extend(part.or_else(|| self.quotes.find(literal)).map(|part| (at, part)));
+            let part = part.or_else(|| self.quotes.find(event, at.clone()));
+            holes.extend(part.map(|part| (at, part)));
         }
         holes
     }
@@ -105,13 +106,13 @@ pub fn describe_response(
 /// The response again. `None` if it refers to something that the log lacks, or is past all bounds.
 pub fn events_of(
     received: &ResponseReceived,
-    stream: &[Record],
+    attempt: &Attempt,
     messages: &HashMap<u64, Arc<Message>>,
 ) -> Option<Vec<Timed>> {
     if let Some(base64) = &received.base64 {
         return Some(vec![Timed { time: None, bytes: BASE64_STANDARD.decode(base64).ok()? }]);
     }
-    let (mut deltas, mut events) = (deltas_of(stream).into_iter(), Vec::new());
+    let (mut deltas, mut events) = (deltas_of(&attempt.stream).into_iter(), Vec::new());
     let mut room = 2 * limits::KEPT_RESPONSE_BYTES;
     for stencil in
         received.events.iter().flat_map(|(stencil, count)| std::iter::repeat_n(stencil, *count))
@@ -120,7 +121,9 @@ pub fn events_of(
         for part in stencil {
             match part {
                 Part::Text(fixed) => text += fixed,
-                Part::Quote(seq, index) => text += &quoted(messages, *seq, *index)?,
+                Part::Quote(seq, index) => text += &quoted(messages.get(seq)?, *index)?,
+                Part::Answer([index]) => text += &quoted(attempt.message.as_ref()?, *index)?,
+                Part::Id { id } => text += &json::to_string(id),
                 Part::EventNumber => text += &events.len().to_string(),
                 Part::Delta(skipped) => {
                     let (arrived, delta) = deltas.nth(*skipped)?;

@@ -10,6 +10,7 @@ use dsh_storage::model::{Block, Message};
 
 /// A shorter text costs less than its reference.
 const LEAST_QUOTED_BYTES: usize = 16;
+const ID_BYTES: std::ops::RangeInclusive<usize> = 12..=100;
 
 fn text_of(block: &Block) -> Option<&str> {
     match block {
@@ -34,18 +35,33 @@ impl Quotes {
         Self(quotes)
     }
 
-    pub(super) fn find(&self, literal: &str) -> Option<Part> {
+    /// Has the blocks of the message at `seq` referred to as those of the answer.
+    pub fn with_answer(mut self, seq: u64) -> Self {
+        for part in self.0.values_mut() {
+            if let Part::Quote(quoted, index) = *part
+                && quoted == seq
+            {
+                *part = Part::Answer([index]);
+            }
+        }
+        self
+    }
+
+    /// What can stand for the JSON string at `at`.
+    pub(super) fn find(&self, text: &str, at: Range<usize>) -> Option<Part> {
+        let (before, literal) = (text[..at.start].trim_end(), &text[at]);
+        let inside = &literal[1..literal.len() - 1];
+        if before.ends_with("id\":") && ID_BYTES.contains(&inside.len()) {
+            return (json::to_string(inside) == literal)
+                .then(|| Part::Id { id: inside.to_owned() });
+        }
         (literal.len() > LEAST_QUOTED_BYTES).then(|| self.0.get(literal).cloned()).flatten()
     }
 }
 
 /// What a [`Part::Quote`] stands for.
-pub(super) fn quoted(
-    messages: &HashMap<u64, Arc<Message>>,
-    seq: u64,
-    index: usize,
-) -> Option<String> {
-    text_of(messages.get(&seq)?.content.get(index)?).map(json::to_string)
+pub(super) fn quoted(message: &Message, index: usize) -> Option<String> {
+    text_of(message.content.get(index)?).map(json::to_string)
 }
 
 /// Where the JSON strings of `text` are, with their quotation marks.

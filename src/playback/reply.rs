@@ -66,7 +66,7 @@ impl Recording {
     fn reply(&self, protocol: Protocol, is_streamed: bool, speed: f64) -> Response {
         let stream = &self.attempt.stream;
         if let Some(Original { response, messages, .. }) = self.original_for(protocol, is_streamed)
-            && let Some(events) = events_of(response, stream, messages)
+            && let Some(events) = events_of(response, &self.attempt, messages)
         {
             let header = |(name, value): (&String, &String)| {
                 Some((HeaderName::try_from(name).ok()?, HeaderValue::try_from(value).ok()?))
@@ -92,7 +92,7 @@ impl Recording {
     /// Unlike one that is made from the answer, it has the ids and signatures that later requests quote.
     fn recorded_whole(&self, protocol: Protocol) -> Option<Value> {
         let original = self.original.as_ref().filter(|it| it.protocol == protocol)?;
-        let events = events_of(&original.response, &self.attempt.stream, &original.messages)?;
+        let events = events_of(&original.response, &self.attempt, &original.messages)?;
         if original.is_streamed {
             return folded(protocol, &events);
         }

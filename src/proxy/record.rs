@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use dsh_storage::log::{AttemptOutcome, Event, Executor, RequestSent, ResponseReceived};
-use dsh_storage::model::{Chunk, FinishReason, Message, Record, Role, assemble};
+use dsh_storage::model::{Chunk, FinishReason, Message, Record, Role, assemble, finish_of};
 use dsh_storage::view::{Journal, Settled, TurnEnd};
 use futures_util::{FutureExt, StreamExt};
 use regex::bytes::Regex;
@@ -14,7 +14,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::Proxy;
 use super::access::Sender;
-use super::recent::Remembered;
 use super::relay::{Call, Kept, Relay};
 use super::runs::Run;
 use super::seat::Seat;
@@ -101,8 +100,7 @@ impl Proxy {
         });
         let mut seat = write.await?;
         seat.recorder.commit(Status::default()).await?;
-        let id = seat.recorder.session_id().to_owned();
-        self.recent.put(id, Remembered { journal: seat.recorder.take_journal(), pieces });
+        self.leave(Seat { last_request: Some(pieces), ..seat });
         Ok(())
     }
 
@@ -157,8 +155,7 @@ impl Proxy {
                 .await?;
             let stream = attempt.finished().await?;
             // What cannot be decoded is still passed on, and kept.
-            let is_whole =
-                assemble(&stream).finish().is_some_and(|reason| reason.failure().is_none());
+            let is_whole = finish_of(&stream).is_some_and(|reason| reason.failure().is_none());
             tokio::time::timeout(
                 if is_whole { LINGER } else { self.allowed },
                 relay.ended.cancelled(),
@@ -219,13 +216,9 @@ impl Proxy {
                 cut: kept.is_cut,
                 ..ResponseReceived::default()
             };
-            let surface = journal.state().surface();
-            describe_response(
-                &mut received,
-                &body,
-                stream,
-                &Quotes::of(surface.first().into_iter().chain(surface.last())),
-            );
+            let (surface, seq) = (journal.state().surface(), journal.state().next_seq - 1);
+            let quotes = Quotes::of(surface.first().into_iter().chain(surface.last()));
+            describe_response(&mut received, &body, stream, &quotes.with_answer(seq));
             journal.write(Event::ResponseReceived(received));
         }
         match &message {

@@ -49,10 +49,12 @@ impl Proxy {
         let Matches { may_continue, fork_at } =
             self.hub.store.blocking(move |store| shared.matches(store)).await?;
         for Place { session_id, seq, known } in may_continue {
-            if let Some(seat) = self.take(sender, &session_id, Known::Rewritten).await
-                && let Some(known) = thread.known_to(seat.recorder.state(), Some(seq), known)
-            {
-                return Ok(Seat { known: Known::First(known), ..seat });
+            let Some(seat) = self.take(sender, &session_id, Known::Rewritten).await else {
+                continue;
+            };
+            match thread.known_to(seat.recorder.state(), Some(seq), known) {
+                Some(known) => return Ok(Seat { known: Known::First(known), ..seat }),
+                None => self.leave(seat),
             }
         }
         if let Some(Place { session_id: parent, seq, known }) = fork_at {
@@ -78,6 +80,7 @@ impl Proxy {
             if hints.is_agent {
                 return Ok(seat);
             }
+            self.leave(seat);
         }
         let id = short_id();
         self.create(sender, &id, named.as_deref(), None).await?;
@@ -100,6 +103,17 @@ impl Proxy {
             recorder.state().waiting_prompts() == 0 && recorder.user() == sender.user.as_deref();
         let seat = Seat { recorder, tenancy, known, last_request };
         is_free.then_some(seat)
+    }
+
+    /// Remembers the session for its next request, unless it has events that are not on disk.
+    pub(super) fn leave(&self, Seat { mut recorder, tenancy, last_request, .. }: Seat) {
+        let (id, is_saved) =
+            (recorder.session_id().to_owned(), recorder.journal().unsaved().is_empty());
+        let journal = recorder.take_journal();
+        if let Some(pieces) = last_request.filter(|_| is_saved) {
+            self.recent.put(id, Remembered { journal, pieces });
+        }
+        drop(tenancy);
     }
 
     async fn take_new(&self, sender: &Sender, id: &str, known: usize) -> Result<Seat, ApiError> {

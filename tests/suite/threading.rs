@@ -133,3 +133,15 @@ async fn a_sliding_window_stays_in_its_named_session() {
     }
     assert_eq!(of_type(&dsh.events(&only_session(&dsh).await).await, "user/message").len(), 4);
 }
+
+#[tokio::test]
+async fn a_session_that_a_request_passes_over_still_stores_only_what_is_new() {
+    let dsh = Dsh::start(Chat, "").await;
+    for said in [&["One."][..], &["Unrelated."], &["One.", "Fine.", "Two."]] {
+        exchange(proxied(&dsh, &history(said)).header("x-dsh-session", "s")).await;
+    }
+    sessions(&dsh).await;
+    let events = dsh.events("s").await;
+    let second = of_type(&events, "request/sent")[1].to_string();
+    assert!(second.contains("Two.") && !second.contains("One."), "{second}");
+}

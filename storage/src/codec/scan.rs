@@ -8,6 +8,8 @@ use crate::{ContentId, limits};
 
 /// No shorter string is worth a marker.
 const STRING_FROM_BYTES: usize = 6;
+/// The texts of a stencil come again in the same order, which compresses best in the skeleton.
+const STENCIL_STRING_FROM_BYTES: usize = 512;
 
 #[derive(Default)]
 pub struct Scan {
@@ -174,11 +176,17 @@ impl Scanner<'_> {
                 self.tokens(vec![text], key != b"text");
             }
             _ if is_id(key, &self.json[text.clone()]) => self.cut(text, Cut::Id),
-            _ if text.len() >= STRING_FROM_BYTES => {
+            _ if text.len() >= self.least_string_bytes() => {
                 self.cut(text, Cut::String { is_arguments: key == b"arguments" });
             }
             _ => {}
         }
+    }
+
+    fn least_string_bytes(&self) -> usize {
+        let has_stencils =
+            self.row.is(EventType::RequestSent) || self.row.is(EventType::ResponseReceived);
+        if has_stencils { STENCIL_STRING_FROM_BYTES } else { STRING_FROM_BYTES }
     }
 
     fn tokens(&mut self, tokens: Vec<Range<usize>>, are_arguments: bool) {

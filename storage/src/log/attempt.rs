@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Position;
-use crate::model::{Chunk, FinishReason, Message, Record, Usage};
+use crate::model::{FinishReason, Message, Record, Usage, finish_of};
 
 /// One call to a provider.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
@@ -38,13 +38,7 @@ impl Attempt {
     }
 
     pub fn finish(&self) -> Option<&FinishReason> {
-        self.stream.iter().rev().find_map(|record| match record {
-            Record::Chunk(timed) => match &timed.chunk {
-                Chunk::Finish { reason, .. } => Some(reason),
-                _ => None,
-            },
-            Record::Run(_) => None,
-        })
+        finish_of(&self.stream)
     }
 }
 

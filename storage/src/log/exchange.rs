@@ -17,6 +17,12 @@ pub enum Part {
     Text(String),
     /// The text of a block as a JSON string, by its message's seq and its index.
     Quote(u64, usize),
+    /// The same for a block of the answer that a response gave.
+    Answer([usize; 1]),
+    /// As a JSON string. Set apart, an id is stored once, and leaves the text around it the same each time.
+    Id {
+        id: String,
+    },
     /// The attempt's next delta that is not empty, after skipping this many, as a JSON string.
     Delta(usize),
     /// How many events of the response came before this one.

@@ -11,4 +11,4 @@ pub(crate) mod schema;
 pub use assemble::{Assembler, assemble};
 pub use chunk::{Chunk, Delta, DeltaKind, Failure, FinishReason, TimedChunk, Usage};
 pub use content::{Attachment, Block, Message, Role, Source, ToolCall};
-pub use record::{Accumulator, Record, Run, expand, pack};
+pub use record::{Accumulator, Record, Run, expand, finish_of, pack};

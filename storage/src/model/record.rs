@@ -1,7 +1,7 @@
 //! Compact records: an attempt's chunks with consecutive deltas gathered into runs.
 //! `expand(&pack(chunks)) == chunks` for any chunks, in any order, with any times.
 
-use super::{Chunk, Delta, DeltaKind, TimedChunk};
+use super::{Chunk, Delta, DeltaKind, FinishReason, TimedChunk};
 
 /// The largest integer that JavaScript holds exactly.
 pub(super) const MAX_SAFE_INTEGER: u64 = (1 << 53) - 1;
@@ -167,4 +167,12 @@ pub fn expand(records: &[Record]) -> Vec<TimedChunk> {
         }
     }
     chunks
+}
+
+/// How an attempt's stream ends, unless it was cut.
+pub fn finish_of(stream: &[Record]) -> Option<&FinishReason> {
+    stream.iter().rev().find_map(|record| match record {
+        Record::Chunk(TimedChunk { chunk: Chunk::Finish { reason, .. }, .. }) => Some(reason),
+        _ => None,
+    })
 }
