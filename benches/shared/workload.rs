@@ -1,7 +1,7 @@
 //! Seeded conversations in a made-up language, shaped like real coding sessions: mostly reasoning,
 //! about four bytes a delta, arriving in bursts, with a tool call in most steps.
 
-use dsh::storage::log::Header;
+use dsh::storage::log::{Header, ModelConfig, RequestSetup};
 use dsh::storage::model::{
     Block, Chunk, FinishReason, Message, TimedChunk, ToolCall, Usage, assemble, pack,
 };
@@ -9,6 +9,8 @@ use dsh::storage::view::{Inbox, Journal, Settled, State, TurnEnd};
 use fastrand::Rng;
 use serde_json::json;
 
+/// The name of the provider too.
+pub const MODEL: &str = "generated";
 const VOCABULARY: usize = 6000;
 const STEPS_PER_TURN: usize = 10;
 
@@ -59,7 +61,7 @@ impl Workload {
         &self.vocabulary[self.last_token]
     }
 
-    fn text(&mut self, tokens: usize) -> String {
+    pub fn text(&mut self, tokens: usize) -> String {
         (0..tokens).fold(String::new(), |text, _| text + self.token())
     }
 
@@ -132,8 +134,7 @@ impl Workload {
             };
             let stream = pack(&self.answer(deltas_per_step, (!ends_turn).then(|| call.clone())));
             let answer = assemble(&stream);
-            let message =
-                self.with_id(Message::assistant(answer.blocks(), "generated", "generated", None));
+            let message = self.with_id(Message::assistant(answer.blocks(), MODEL, MODEL, None));
             journal.freeze_time(Some(self.time));
             journal.settle(&Settled {
                 message: Some(&message),
@@ -169,6 +170,9 @@ impl Workload {
         journal.start_step();
         journal.set_system_prompt("Be helpful.");
         let seq = journal.user_message(&prompt);
+        let (provider, model) = (MODEL.to_owned(), MODEL.to_owned());
+        let config = ModelConfig { provider, model, ..ModelConfig::default() };
+        journal.set_request_header(RequestSetup { config, ..RequestSetup::default() }, None, false);
         if let (None, Some(title)) = (&journal.state().title, prompt.title()) {
             journal.title(&title, Some(seq));
         }
