@@ -227,7 +227,7 @@ async fn a_step_that_a_summary_has_replaced_cannot_be_tried_again() {
 async fn a_prompt_that_is_too_long_by_itself_costs_no_history() {
     let (dsh, asked) = with_context(json!({"windowTokens": 2000, "overflow": "drop-oldest"})).await;
     dsh.ask("s", &"word ".repeat(300)).await;
-    assert_eq!(dsh.ask("s", &"word ".repeat(4000)).await["reason"]["kind"], "error");
+    assert_eq!(dsh.ask("s", &"word ".repeat(5000)).await["reason"]["kind"], "error");
     let seq = seqs_of(&dsh.events("s").await, "user/message").pop();
     let edit = json!({"sessionId": "s", "seq": seq, "content": text("Short."), "wait": true});
     dsh.ok("session.retry", edit).await;

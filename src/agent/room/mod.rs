@@ -66,11 +66,13 @@ fn is_the_historys(failure: &Failure, squeeze: &Squeeze) -> bool {
     }
 }
 
-/// Not if what would be kept fills the window by itself, or if the history is tiny beside it.
+/// Not if what would be kept is far past the window by itself, or if the history is tiny beside it.
 fn may_help(state: &State, plan: &Plan, older: &Range<usize>) -> bool {
     const NEGLIGIBLE_SHARE: u64 = 100;
+    // Both the estimate and the configured window may be off.
+    const LEEWAY: u64 = 2;
     let kept = estimate::of_surface(&state.surface()[older.end..]);
-    plan.context.window_tokens.is_none_or(|window| kept < window)
+    plan.context.window_tokens.is_none_or(|window| kept / LEEWAY < window)
         && estimate::of_surface(&state.surface()[older.clone()]) >= kept / NEGLIGIBLE_SHARE
 }
 
