@@ -25,7 +25,7 @@ pub fn folded(protocol: Protocol, events: &[Timed]) -> Option<Value> {
 
 /// Texts are joined, lists are merged by their items' indexes, and other values take the old ones' place.
 fn add(whole: &mut Value, part: &Value) {
-    const NAMES: [&str; 5] = ["role", "type", "id", "name", "finish_reason"];
+    const NAMES: [&str; 6] = ["role", "type", "id", "name", "finish_reason", "format"];
     match (whole, part) {
         (_, Value::Null) => {}
         (Value::String(whole), Value::String(part)) => *whole += part,
@@ -39,10 +39,7 @@ fn add(whole: &mut Value, part: &Value) {
         }
         (Value::Array(whole), Value::Array(parts)) => {
             for part in parts {
-                match whole
-                    .iter_mut()
-                    .find(|it| it["index"].is_number() && it["index"] == part["index"])
-                {
+                match whole.iter_mut().rfind(|item| continues(item, part)) {
                     Some(item) => add(item, part),
                     None => whole.push(part.clone()),
                 }
@@ -50,6 +47,14 @@ fn add(whole: &mut Value, part: &Value) {
         }
         (whole, part) => *whole = part.clone(),
     }
+}
+
+/// Some servers give tool calls no index, or the same one.
+fn continues(item: &Value, part: &Value) -> bool {
+    let ids = [item, part].map(|it| it["id"].as_str().filter(|id| !id.is_empty()));
+    let is_another = matches!(ids, [Some(old), Some(new)] if old != new);
+    let has_place = part["index"].is_number() || part["function"].is_object();
+    has_place && item["index"] == part["index"] && !is_another
 }
 
 fn chat(chunks: impl Iterator<Item = Value>) -> Option<Value> {
@@ -83,6 +88,9 @@ fn messages(mut events: impl Iterator<Item = Value>) -> Option<Value> {
             Some("content_block_start") => blocks.push(event["content_block"].take()),
             Some("content_block_delta") => {
                 delta.as_object_mut()?.shift_remove("type");
+                if let Some(citation) = delta.get("citation") {
+                    delta = json!({"citations": [citation]});
+                }
                 add(blocks.get_mut(event["index"].as_u64()? as usize)?, &delta);
             }
             Some("message_delta") => {
@@ -100,4 +108,40 @@ fn messages(mut events: impl Iterator<Item = Value>) -> Option<Value> {
     }
     whole.insert("content".to_owned(), blocks.into());
     whole.get("stop_reason")?.is_string().then(|| whole.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fold(protocol: Protocol, events: &[Value]) -> Value {
+        let timed = |data| Timed { time: None, bytes: format!("data: {data}\n\n").into() };
+        folded(protocol, &Vec::from_iter(events.iter().map(timed))).unwrap()
+    }
+
+    #[test]
+    fn calls_are_told_apart_by_their_ids_whatever_their_indexes() {
+        for index in [json!(0), Value::Null] {
+            let chunks = [("a", "{"), ("", "}"), ("b", "["), ("b", "]")].map(|(id, arguments)| {
+                let call = json!({"index": index, "id": id, "function": {"arguments": arguments}});
+                json!({"choices": [{"index": 0, "delta": {"tool_calls": [call]}, "finish_reason": "stop"}]})
+            });
+            let whole = fold(Protocol::Chat, &chunks);
+            let calls = whole["choices"][0]["message"]["tool_calls"].as_array().unwrap();
+            assert!(calls.iter().map(|call| &call["function"]["arguments"]).eq(["{}", "[]"]));
+        }
+    }
+
+    #[test]
+    fn citations_make_a_list() {
+        let cite = |text| json!({"type": "content_block_delta", "index": 0, "delta": {"citation": {"cited_text": text}}});
+        let events = [
+            json!({"type": "message_start", "message": {"stop_reason": "end_turn"}}),
+            json!({"type": "content_block_start", "content_block": {"type": "text"}}),
+            cite("a"),
+            cite("b"),
+        ];
+        let citations = &fold(Protocol::Messages, &events)["content"][0]["citations"];
+        assert_eq!(*citations, json!([{"cited_text": "a"}, {"cited_text": "b"}]));
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header, request};
 use axum::response::{IntoResponse, Response};
-use dsh_storage::model::Record;
+use dsh_storage::model::{FinishReason, Record};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -77,7 +77,9 @@ impl Recording {
         }
         let made = || Some(as_whole(protocol, &self.attempt, self.attempt.message.as_ref()?));
         let Some(whole) = self.recorded_whole(protocol).or_else(made) else {
-            return refusal(502, "api_error", "the recorded attempt failed");
+            let failure = self.attempt.finish().and_then(FinishReason::failure);
+            let cause = failure.map_or("it was cut", |failure| &failure.message);
+            return refusal(502, "api_error", &format!("the recorded attempt failed: {cause}"));
         };
         if !is_streamed {
             let time = stream.last().and_then(Record::last_time);
