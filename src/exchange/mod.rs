@@ -6,6 +6,7 @@ mod entry;
 mod folded;
 mod requests;
 mod responses;
+mod spelling;
 mod stencil;
 mod streamed;
 mod whole;
@@ -31,7 +32,7 @@ pub fn check_any_bytes(body: &[u8]) {
     let events = [Timed { time: None, bytes: body.to_vec() }];
     crate::wire::Protocol::ALL.into_iter().for_each(|it| drop(folded(it, &events)));
     let (mut log, mut previous, quotes) = (SentRequests::default(), Vec::new(), Quotes::of([]));
-    describe_response(&mut Default::default(), body, &[], &quotes);
+    describe_response(&mut Default::default(), body, &[], &quotes, 0);
     for _ in 0..2 {
         let mut sent = RequestSent::default();
         previous = describe_request(&mut sent, body, &previous, &quotes);

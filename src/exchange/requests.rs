@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dsh_storage::ContentId;
-use dsh_storage::log::{Event, Part, Pieces, RequestSent};
+use dsh_storage::log::{Event, Pieces, RequestSent};
 use dsh_storage::model::Message;
 use dsh_storage::view::Entry;
 use serde_json::value::RawValue;
 
-use super::stencil::{Quotes, cut, literals, quoted};
+use super::spelling::escaping_of;
+use super::stencil::{Quotes, cut, filled};
 use crate::limits;
 
 /// Of a request's pieces, in order.
@@ -39,7 +40,7 @@ pub fn describe_request(
     sent: &mut RequestSent,
     body: &[u8],
     previous: &[u128],
-    quotes: &Quotes,
+    quotes: &Quotes<'_>,
 ) -> PieceIds {
     let Ok(body) = str::from_utf8(body) else {
         sent.base64 = Some(BASE64_STANDARD.encode(body));
@@ -47,6 +48,7 @@ pub fn describe_request(
     };
     let places: HashMap<_, _> = previous.iter().copied().zip(0..).collect();
     let mut ids = Vec::new();
+    sent.escaping = escaping_of(body);
     for piece in pieces_of(body) {
         let id = ContentId::of(piece.as_bytes()).fingerprint();
         ids.push(id);
@@ -58,9 +60,7 @@ pub fn describe_request(
             }
             (_, Some(place)) => sent.body.push(Pieces::Repeated(*place, 1)),
             (_, None) => {
-                let holes =
-                    literals(piece).filter_map(|at| Some((at.clone(), quotes.find(piece, at)?)));
-                sent.body.push(Pieces::New { new: cut(piece, holes) });
+                sent.body.push(Pieces::New { new: cut(piece, quotes.holes(piece, sent.escaping)) });
             }
         }
     }
@@ -104,14 +104,7 @@ impl SentRequests {
                 Pieces::New { new } => {
                     let mut piece = String::new();
                     for part in new {
-                        match part {
-                            Part::Text(text) => piece += text,
-                            Part::Quote(seq, index) => {
-                                piece += &quoted(self.messages.get(seq)?, *index)?
-                            }
-                            Part::Id { id } => piece += &dsh_storage::json::to_string(id),
-                            Part::Answer(_) | Part::Delta(_) | Part::EventNumber => return None,
-                        }
+                        piece += &filled(part, &self.messages, sent.escaping)?;
                         room.checked_sub(piece.len())?;
                     }
                     room -= piece.len();
@@ -130,6 +123,24 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn a_text_is_stored_once_however_its_sender_escapes_it() {
+        let text = "<b>Café</b> & crème 😀\n";
+        let message = Arc::new(Message::user(vec![dsh_storage::model::Block::text(text)]));
+        for literal in [
+            r#""<b>Café</b> & crème 😀\n""#,
+            r#""<b>Caf\u00e9</b> & cr\u00e8me \ud83d\ude00\n""#,
+            r#""\u003cb\u003eCafé\u003c/b\u003e \u0026 crème 😀\n""#,
+        ] {
+            let (body, mut sent) =
+                (format!(r#"{{"messages": [{literal}]}}"#), RequestSent::default());
+            describe_request(&mut sent, body.as_bytes(), &[], &Quotes::of([&(7, message.clone())]));
+            assert!(!dsh_storage::json::to_string(&sent).contains("Caf"));
+            let log = SentRequests { messages: [(7, message.clone())].into(), pieces: None };
+            assert_eq!(log.rebuild(&sent, &[]).unwrap().concat(), body.as_bytes());
+        }
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]

@@ -1,15 +1,14 @@
 //! A response's bytes in the log. With its delta cut out, each event is mostly the same as the last.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use dsh_storage::json;
-use dsh_storage::log::{Attempt, Part, ResponseReceived};
+use dsh_storage::log::{Attempt, Escaping, Part, ResponseReceived};
 use dsh_storage::model::{Message, Record};
 
-use super::stencil::{Quotes, cut, literals, quoted};
+use super::spelling::{escaping_of, literals, spelled};
+use super::stencil::{Hole, Quotes, block_text, cut, filled};
 use crate::limits;
 
 const DELTA_MEMBERS: [&str; 8] = [
@@ -43,13 +42,19 @@ struct Cutter<'a> {
     /// Where the reader of the stencils will be among the deltas, and where the response is.
     read: usize,
     seen: usize,
-    quotes: &'a Quotes,
+    quotes: &'a Quotes<'a>,
+    answer_seq: u64,
+    escaping: Option<Escaping>,
 }
 
 impl Cutter<'_> {
-    fn holes(&mut self, event: &str, number: usize) -> Vec<(Range<usize>, Part)> {
+    fn holes(&mut self, event: &str, number: usize) -> Vec<Hole> {
         let (mut holes, mut member) = (Vec::new(), "");
+        let (mut depth, mut end) = (0, 0);
         for at in literals(event) {
+            let between = &event[std::mem::replace(&mut end, at.end)..at.start];
+            depth += between.matches('{').count().cast_signed();
+            depth -= between.matches('}').count().cast_signed();
             let (literal, rest) = (&event[at.clone()], &event[at.end..]);
             if let Some(value) = rest.strip_prefix(':') {
                 member = &literal[1..literal.len() - 1];
@@ -61,12 +66,18 @@ impl Cutter<'_> {
                 continue;
             }
             let part = match std::mem::take(&mut member) {
-                // Random padding, which would not compress.
-                "obfuscation" => Some(Part::Text("\"\"".to_owned())),
+                // Random padding, which would not compress. Further in, it is the model's own word.
+                "obfuscation" if depth == 1 => Some(Part::Text("\"\"".to_owned())),
                 member if DELTA_MEMBERS.contains(&member) => self.delta(literal),
                 _ => None,
             };
-            let part = part.or_else(|| self.quotes.find(event, at.clone()));
+            let part =
+                part.or_else(|| match self.quotes.find(event, at.clone(), self.escaping)? {
+                    Part::Quote(seq, index) if seq == self.answer_seq => {
+                        Some(Part::Answer([index]))
+                    }
+                    part => Some(part),
+                });
             holes.extend(part.map(|part| (at, part)));
         }
         holes
@@ -77,7 +88,7 @@ impl Cutter<'_> {
         let mut coming = self.deltas[self.seen..].iter().take(MOST_SKIPPED + 1);
         self.seen += coming.position(|(_, delta)| *delta == text)? + 1;
         // One that is escaped in another way must stay as it is.
-        (json::to_string(&text) == literal)
+        (spelled(&text, self.escaping) == literal)
             .then(|| Part::Delta(self.seen - 1 - std::mem::replace(&mut self.read, self.seen)))
     }
 }
@@ -87,13 +98,16 @@ pub fn describe_response(
     received: &mut ResponseReceived,
     body: &[u8],
     stream: &[Record],
-    quotes: &Quotes,
+    quotes: &Quotes<'_>,
+    answer_seq: u64,
 ) {
     let Ok(body) = str::from_utf8(body) else {
         return received.base64 = Some(BASE64_STANDARD.encode(body));
     };
     let blank_line = if body.contains("\r\n\r\n") { "\r\n\r\n" } else { "\n\n" };
-    let mut cutter = Cutter { deltas: deltas_of(stream), read: 0, seen: 0, quotes };
+    let (deltas, escaping) = (deltas_of(stream), escaping_of(body));
+    let mut cutter = Cutter { deltas, read: 0, seen: 0, quotes, answer_seq, escaping };
+    received.escaping = escaping;
     for (number, event) in body.split_inclusive(blank_line).enumerate() {
         let stencil = cut(event, cutter.holes(event, number));
         match received.events.last_mut() {
@@ -113,23 +127,23 @@ pub fn events_of(
         return Some(vec![Timed { time: None, bytes: BASE64_STANDARD.decode(base64).ok()? }]);
     }
     let (mut deltas, mut events) = (deltas_of(&attempt.stream).into_iter(), Vec::new());
-    let mut room = 2 * limits::KEPT_RESPONSE_BYTES;
+    let (mut room, escaping) = (2 * limits::KEPT_RESPONSE_BYTES, received.escaping);
     for stencil in
         received.events.iter().flat_map(|(stencil, count)| std::iter::repeat_n(stencil, *count))
     {
         let (mut text, mut time) = (String::new(), None);
         for part in stencil {
             match part {
-                Part::Text(fixed) => text += fixed,
-                Part::Quote(seq, index) => text += &quoted(messages.get(seq)?, *index)?,
-                Part::Answer([index]) => text += &quoted(attempt.message.as_ref()?, *index)?,
-                Part::Id { id } => text += &json::to_string(id),
+                Part::Answer([index]) => {
+                    text += &spelled(block_text(attempt.message.as_ref()?, *index)?, escaping)
+                }
                 Part::EventNumber => text += &events.len().to_string(),
                 Part::Delta(skipped) => {
                     let (arrived, delta) = deltas.nth(*skipped)?;
                     time = Some(arrived);
-                    text += &json::to_string(delta);
+                    text += &spelled(delta, escaping);
                 }
+                other => text += &filled(other, messages, escaping)?,
             }
             room.checked_sub(text.len())?;
         }
@@ -137,4 +151,18 @@ pub fn events_of(
         events.push(Timed { time, bytes: text.into_bytes() });
     }
     Some(events)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn padding_is_dropped_only_from_the_envelope() {
+        let body = r#"{"obfuscation":"xyz","input":{"obfuscation":"high"}}"#;
+        let mut received = ResponseReceived::default();
+        describe_response(&mut received, body.as_bytes(), &[], &Quotes::default(), 0);
+        let events = events_of(&received, &Attempt::default(), &HashMap::new()).unwrap();
+        assert_eq!(events[0].bytes, body.replace("xyz", "").as_bytes());
+    }
 }

@@ -1,16 +1,20 @@
 //! Cuts out of JSON text the strings that the log holds anyway, and puts them back.
 
 use std::collections::HashMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use dsh_storage::json;
-use dsh_storage::log::{Part, Stencil};
+use dsh_storage::log::{Escaping, Part, Stencil};
 use dsh_storage::model::{Block, Message};
+
+use super::spelling::{literals, minified, spelled};
 
 /// A shorter text costs less than its reference.
 const LEAST_QUOTED_BYTES: usize = 16;
-const ID_BYTES: std::ops::RangeInclusive<usize> = 12..=100;
+const ID_BYTES: RangeInclusive<usize> = 12..=100;
+const SIGNATURE_MEMBERS: [&str; 3] = [r#"signature":"#, r#"encrypted_content":"#, r#""data":"#];
+
+pub(super) type Hole = (Range<usize>, Part);
 
 fn text_of(block: &Block) -> Option<&str> {
     match block {
@@ -20,68 +24,119 @@ fn text_of(block: &Block) -> Option<&str> {
     }
 }
 
-/// The texts that can be referred to, as JSON strings.
-pub struct Quotes(HashMap<String, Part>);
+/// Nearly tells a text from others, without reading it all.
+fn key_of(text: &str) -> (usize, &[u8]) {
+    (text.len(), &text.as_bytes()[text.len().saturating_sub(2 * LEAST_QUOTED_BYTES)..])
+}
 
-impl Quotes {
-    pub fn of<'a>(messages: impl IntoIterator<Item = &'a (u64, Arc<Message>)>) -> Self {
-        let mut quotes = HashMap::new();
+#[derive(Clone, Copy)]
+struct Quote<'a> {
+    seq: u64,
+    index: usize,
+    text: &'a str,
+}
+
+/// The texts that can be referred to.
+#[derive(Default)]
+pub struct Quotes<'a> {
+    texts: HashMap<(usize, &'a [u8]), Vec<Quote<'a>>>,
+    /// By the call's id.
+    arguments: HashMap<&'a str, Quote<'a>>,
+}
+
+impl<'a> Quotes<'a> {
+    pub fn of(messages: impl IntoIterator<Item = &'a (u64, Arc<Message>)>) -> Self {
+        let mut quotes = Self::default();
         for (seq, message) in messages {
             for (index, block) in message.content.iter().enumerate() {
-                let text = text_of(block).filter(|text| text.len() >= LEAST_QUOTED_BYTES);
-                quotes.extend(text.map(|text| (json::to_string(text), Part::Quote(*seq, index))));
+                let Some(text) = text_of(block).filter(|it| it.len() >= LEAST_QUOTED_BYTES) else {
+                    continue;
+                };
+                let quote = Quote { seq: *seq, index, text };
+                quotes.texts.entry(key_of(text)).or_default().push(quote);
+                if let Block::ToolCall(call) = block {
+                    quotes.arguments.insert(&call.id, quote);
+                }
             }
         }
-        Self(quotes)
-    }
-
-    /// Has the blocks of the message at `seq` referred to as those of the answer.
-    pub fn with_answer(mut self, seq: u64) -> Self {
-        for part in self.0.values_mut() {
-            if let Part::Quote(quoted, index) = *part
-                && quoted == seq
-            {
-                *part = Part::Answer([index]);
-            }
-        }
-        self
+        quotes
     }
 
     /// What can stand for the JSON string at `at`.
-    pub(super) fn find(&self, text: &str, at: Range<usize>) -> Option<Part> {
-        let (before, literal) = (text[..at.start].trim_end(), &text[at]);
-        let inside = &literal[1..literal.len() - 1];
-        if before.ends_with("id\":") && ID_BYTES.contains(&inside.len()) {
-            return (json::to_string(inside) == literal)
-                .then(|| Part::Id { id: inside.to_owned() });
+    pub(super) fn find(
+        &self,
+        json: &str,
+        at: Range<usize>,
+        escaping: Option<Escaping>,
+    ) -> Option<Part> {
+        const MOST_TRIED: usize = 8;
+        let (before, literal) = (json[..at.start].trim_end(), &json[at]);
+        if literal.len() < *ID_BYTES.start() {
+            return None;
         }
-        (literal.len() > LEAST_QUOTED_BYTES).then(|| self.0.get(literal).cloned()).flatten()
+        let text: String = serde_json::from_str(literal).ok()?;
+        let is_spelled_so = || spelled(&text, escaping) == literal;
+        if before.ends_with(r#"id":"#) && ID_BYTES.contains(&text.len()) {
+            return is_spelled_so().then_some(Part::Id { id: text });
+        }
+        if SIGNATURE_MEMBERS.iter().any(|member| before.ends_with(member)) {
+            return is_spelled_so().then_some(Part::Signature { signature: text });
+        }
+        let mut alike = self.texts.get(&key_of(&text))?.iter().rev().take(MOST_TRIED);
+        let quote = alike.find(|quote| quote.text == text)?;
+        is_spelled_so().then_some(Part::Quote(quote.seq, quote.index))
+    }
+
+    /// The holes of a piece of a request, in order.
+    pub(super) fn holes(&self, piece: &str, escaping: Option<Escaping>) -> Vec<Hole> {
+        let (mut holes, mut call) = (Vec::<Hole>::new(), None);
+        for at in literals(piece) {
+            if holes.last().is_some_and(|(last, _)| at.start < last.end) {
+                continue;
+            }
+            // Messages has a call's arguments as an object, some way after its id.
+            if piece[at.start..].starts_with(r#""input":"#)
+                && let Some(Quote { seq, index, text }) = call.take()
+            {
+                let (start, arguments) = (at.end + 1, minified(text));
+                if piece[start..].starts_with(&arguments) {
+                    let part = Part::Arguments { arguments: (seq, index) };
+                    holes.push((start..start + arguments.len(), part));
+                }
+            } else if let Some(part) = self.find(piece, at.clone(), escaping) {
+                if let Part::Id { id } = &part {
+                    call = self.arguments.get(&id[..]).copied();
+                }
+                holes.push((at, part));
+            }
+        }
+        holes
     }
 }
 
-/// What a [`Part::Quote`] stands for.
-pub(super) fn quoted(message: &Message, index: usize) -> Option<String> {
-    text_of(message.content.get(index)?).map(json::to_string)
-}
-
-/// Where the JSON strings of `text` are, with their quotation marks.
-pub(super) fn literals(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let (bytes, mut end) = (text.as_bytes(), 0);
-    std::iter::from_fn(move || {
-        let start = end + memchr::memchr(b'"', bytes.get(end..)?)?;
-        end = start + 1;
-        loop {
-            end += memchr::memchr2(b'"', b'\\', bytes.get(end..)?)? + 1;
-            if bytes[end - 1] == b'"' {
-                return Some(start..end);
-            }
-            end += 1;
+/// The text of a part that means the same in a request and in a response.
+pub(super) fn filled(
+    part: &Part,
+    messages: &HashMap<u64, Arc<Message>>,
+    escaping: Option<Escaping>,
+) -> Option<String> {
+    Some(match part {
+        Part::Text(text) => text.clone(),
+        Part::Id { id: text } | Part::Signature { signature: text } => spelled(text, escaping),
+        Part::Quote(seq, index) => spelled(block_text(messages.get(seq)?, *index)?, escaping),
+        Part::Arguments { arguments: (seq, index) } => {
+            minified(block_text(messages.get(seq)?, *index)?)
         }
+        Part::Answer(_) | Part::Delta(_) | Part::EventNumber => return None,
     })
 }
 
+pub(super) fn block_text(message: &Message, index: usize) -> Option<&str> {
+    text_of(message.content.get(index)?)
+}
+
 /// `holes` are in order, and do not overlap.
-pub(super) fn cut(text: &str, holes: impl IntoIterator<Item = (Range<usize>, Part)>) -> Stencil {
+pub(super) fn cut(text: &str, holes: Vec<Hole>) -> Stencil {
     let (mut stencil, mut end) = (Vec::new(), 0);
     for (hole, part) in holes {
         stencil.extend([Part::Text(text[end..hole.start].to_owned()), part]);

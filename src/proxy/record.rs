@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use dsh_storage::log::{AttemptOutcome, Event, Executor, RequestSent, ResponseReceived};
-use dsh_storage::model::{Chunk, FinishReason, Message, Record, Role, assemble, finish_of};
+use dsh_storage::model::{Chunk, FinishReason, Message, Record, assemble, finish_of};
 use dsh_storage::view::{Journal, Settled, TurnEnd};
 use futures_util::{FutureExt, StreamExt};
+use memchr::memmem;
 use regex::bytes::Regex;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
@@ -113,17 +114,8 @@ impl Proxy {
         body: &[u8],
     ) -> (Seat, PieceIds) {
         let (previous, journal) = (seat.last_request.take(), seat.recorder.journal());
-        let last_but_one_answer = journal
-            .state()
-            .surface()
-            .iter()
-            .enumerate()
-            .filter(|(_, it)| it.1.role == Role::Assistant)
-            .nth_back(1);
-        let recent = last_but_one_answer.filter(|_| previous.is_some()).map_or(0, |(at, _)| at);
         transcribe(asked, seat.known, provider, run.is_none(), journal);
-        let surface = journal.state().surface();
-        let quotes = Quotes::of(surface.first().into_iter().chain(&surface[recent..]));
+        let quotes = Quotes::of(journal.state().surface());
         let pieces = describe_request(&mut sent, body, &previous.unwrap_or_default(), &quotes);
         let seq = journal.write(Event::RequestSent(sent));
         let mark = run.and_then(|run| run.mark(&journal.unsaved().session_id));
@@ -218,7 +210,7 @@ impl Proxy {
             };
             let (surface, seq) = (journal.state().surface(), journal.state().next_seq - 1);
             let quotes = Quotes::of(surface.first().into_iter().chain(surface.last()));
-            describe_response(&mut received, &body, stream, &quotes.with_answer(seq));
+            describe_response(&mut received, &body, stream, &quotes, seq);
             journal.write(Event::ResponseReceived(received));
         }
         match &message {
@@ -244,7 +236,11 @@ impl Exchange {
             let mut entries = Entry::of_message(answer);
             for entry in &mut entries {
                 if let Entry::Call(call) = entry {
-                    call.id = given_id(answer, call).to_owned();
+                    let id = given_id(answer, call);
+                    // A call that came with no id has been given one for the log.
+                    let is_made_up =
+                        id.starts_with("call_") && memmem::find(body, id.as_bytes()).is_none();
+                    call.id = if is_made_up { String::new() } else { id.to_owned() };
                 }
             }
             entries
@@ -264,7 +260,7 @@ fn ids_in(body: &[u8]) -> Vec<String> {
     const MOST: usize = 64;
     static ID: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"(?-u)"id": ?"([\w.:=+/-]+)""#).expect("it is valid"));
-    let last_event = memchr::memmem::rfind(body, b"\ndata: {").map_or(body, |start| &body[start..]);
+    let last_event = memmem::rfind(body, b"\ndata: {").map_or(body, |start| &body[start..]);
     ID.captures_iter(last_event)
         .take(MOST)
         .map(|found| String::from_utf8_lossy(&found[1]).into_owned())

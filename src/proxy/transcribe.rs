@@ -96,11 +96,11 @@ fn message_of(entries: &[&Entry], journal: &mut Journal) -> Option<Message> {
     })
 }
 
-/// The log gives a call another id if the provider has used that one before.
+/// The log gives a call another id if the provider has used that one before, or gave none.
 fn logged_id<'a>(state: &'a State, given: &'a str) -> &'a str {
     let answer = state.surface().iter().map(|(_, it)| it).rfind(|it| it.role == Role::Assistant);
     let mut open = state.open_calls.iter().map(|open| &open.call);
     answer
-        .and_then(|answer| open.find(|call| given_id(answer, call) == given))
+        .and_then(|answer| open.find(|call| given.is_empty() || given_id(answer, call) == given))
         .map_or(given, |call| &call.id)
 }

@@ -30,18 +30,23 @@ async fn a_divergence_is_a_fork_and_nothing_is_found_across_users() {
 }
 
 #[tokio::test]
-async fn calls_get_their_results_also_across_a_restart_and_with_a_repeated_id() {
+async fn calls_get_their_results_also_across_a_restart_and_with_a_repeated_id_or_none() {
+    call_twice_with_id("c").await;
+    call_twice_with_id("").await;
+}
+
+async fn call_twice_with_id(id: &str) {
     let mut dsh = Dsh::start(Chat, "").await;
     let mut body = history(&["List."]);
     for _ in 0..2 {
-        dsh.mock.script([Answer::calling(Chat, &[("c", "ls", r#"{"a": 1, "b": 2}"#)])]);
+        dsh.mock.script([Answer::calling(Chat, &[(id, "ls", r#"{"a": 1, "b": 2}"#)])]);
         exchange(proxied(&dsh, &body)).await;
         only_session(&dsh).await;
         dsh.restart().await;
-        let call = json!({"id": "c", "function": {"name": "ls", "arguments": r#"{"b":2,"a":1}"#}});
+        let call = json!({"id": id, "function": {"name": "ls", "arguments": r#"{"b":2,"a":1}"#}});
         body["messages"].as_array_mut().unwrap().extend([
             json!({"role": "assistant", "tool_calls": [call]}),
-            json!({"role": "tool", "tool_call_id": "c", "content": "a.txt"}),
+            json!({"role": "tool", "tool_call_id": id, "content": "a.txt"}),
         ]);
     }
     exchange(proxied(&dsh, &body)).await;

@@ -176,17 +176,21 @@ impl Scanner<'_> {
                 self.tokens(vec![text], key != b"text");
             }
             _ if is_id(key, &self.json[text.clone()]) => self.cut(text, Cut::Id),
-            _ if text.len() >= self.least_string_bytes() => {
+            _ if text.len() >= self.least_string_bytes(key) => {
                 self.cut(text, Cut::String { is_arguments: key == b"arguments" });
             }
             _ => {}
         }
     }
 
-    fn least_string_bytes(&self) -> usize {
+    fn least_string_bytes(&self, key: &[u8]) -> usize {
         let has_stencils =
             self.row.is(EventType::RequestSent) || self.row.is(EventType::ResponseReceived);
-        if has_stencils { STENCIL_STRING_FROM_BYTES } else { STRING_FROM_BYTES }
+        if has_stencils && key != b"signature" {
+            STENCIL_STRING_FROM_BYTES
+        } else {
+            STRING_FROM_BYTES
+        }
     }
 
     fn tokens(&mut self, tokens: Vec<Range<usize>>, are_arguments: bool) {

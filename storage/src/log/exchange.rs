@@ -23,10 +23,28 @@ pub enum Part {
     Id {
         id: String,
     },
+    /// The same for a long and opaque value, which a message's replay state holds too.
+    Signature {
+        signature: String,
+    },
+    /// The arguments of the call at this seq and index, as JSON with no white space.
+    Arguments {
+        arguments: (u64, usize),
+    },
     /// The attempt's next delta that is not empty, after skipping this many, as a JSON string.
     Delta(usize),
     /// How many events of the response came before this one.
     EventNumber,
+}
+
+/// What a sender escapes in its strings, beyond what JSON demands.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Escaping {
+    /// As Python does.
+    NonAscii,
+    /// As Go does: `<`, `>`, `&`, U+2028 and U+2029.
+    Html,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,6 +66,9 @@ pub struct RequestSent {
     pub url: String,
     #[schema(value_type = Vec<Value>)]
     pub body: Vec<Pieces>,
+    /// Of the strings that fill the holes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub escaping: Option<Escaping>,
     /// Stands in for a body that is not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base64: Option<String>,
@@ -63,6 +84,9 @@ pub struct ResponseReceived {
     /// Each with how often it comes in a row. A body that is not a stream is one event.
     #[schema(value_type = Vec<Value>)]
     pub events: Vec<(Stencil, usize)>,
+    /// Of the strings that fill the holes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub escaping: Option<Escaping>,
     /// Stands in for a body that is not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base64: Option<String>,

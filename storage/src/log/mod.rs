@@ -18,7 +18,9 @@ mod version;
 pub use attempt::{Attempt, AttemptOutcome};
 pub use data::*;
 pub use event::{Event, EventType, LoggedEvent};
-pub use exchange::{Part, Pieces, RequestSent, ResponseReceived, Stencil, without_exchange};
+pub use exchange::{
+    Escaping, Part, Pieces, RequestSent, ResponseReceived, Stencil, without_exchange,
+};
 pub use header::{CURRENT_VERSION, Header, short_id};
 pub use notice::{Adjustment, ImagePlace, Notice};
 pub(crate) use row::{Envelope, unpack};
