@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ContentId;
 use crate::codec::Effort;
-use crate::log::Header;
+use crate::log::{Header, SessionKind};
 use crate::view::Labels;
 
 /// The number of a strand, which is a run of stored events that sessions can share.
@@ -17,7 +17,12 @@ pub struct SessionInfo {
     /// The log format that it arrived in, and leaves in.
     pub version: u8,
     pub parent: Option<String>,
+    pub kind: SessionKind,
+    /// The project's folder.
+    pub cwd: Option<String>,
     pub title: Option<String>,
+    /// Those that it has asked, the latest last.
+    pub models: Vec<String>,
     pub created_at: i64,
     /// The time of its last event.
     pub updated_at: i64,
@@ -26,6 +31,8 @@ pub struct SessionInfo {
     pub labels: Labels,
     /// The number of events, which is also the next seq.
     pub events: u64,
+    /// How many of them it took over from its parent.
+    pub inherited: u64,
     /// Its info cannot be read, so only the id is known.
     pub damaged: bool,
 }
@@ -67,6 +74,8 @@ impl StoredSession {
             id: header.id.clone(),
             version: header.version,
             parent: header.parent.clone(),
+            kind: header.kind,
+            cwd: header.cwd.clone(),
             created_at: header.created_at,
             updated_at: header.created_at,
             arrived_at: crate::now_ms(),

@@ -1,5 +1,6 @@
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use super::LineError;
 use super::row::Integer;
@@ -7,6 +8,18 @@ use crate::{json, limits};
 
 /// The log format that we write.
 pub const CURRENT_VERSION: u8 = 4;
+
+/// How a session came to be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SessionKind {
+    #[default]
+    Chat,
+    Fork,
+    Subagent,
+    /// It came through the proxy, and has no parent.
+    Recorded,
+}
 
 /// The first line of a log: the fields that we use, and the line as it came.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +29,8 @@ pub struct Header {
     pub created_at: i64,
     pub cwd: Option<String>,
     pub parent: Option<String>,
+    /// A header cannot tell that its session is recorded.
+    pub kind: SessionKind,
     /// In formats v0 and v1, how many events a fork inherited.
     pub seed_length: Option<u64>,
     line: String,
@@ -29,6 +44,7 @@ struct Fields {
     cwd: Option<String>,
     parent_session: Option<String>,
     seed_length: Option<Integer>,
+    origin: Option<Value>,
 }
 
 impl Header {
@@ -64,6 +80,7 @@ impl Header {
             id: id.to_owned(),
             created_at,
             cwd,
+            kind: if parent.is_some() { SessionKind::Fork } else { SessionKind::Chat },
             parent,
             seed_length: None,
             line,
@@ -83,14 +100,20 @@ impl Header {
                 "this log has format v{version}, and this dsh reads v0 to v{CURRENT_VERSION}"
             )));
         };
-        let Fields { id, created_at, cwd, parent_session: parent, seed_length } =
+        let Fields { id, created_at, cwd, parent_session: parent, seed_length, origin } =
             json::parse(line)?;
         if id.is_empty() || id.len() > limits::SESSION_ID_BYTES {
             let limit = limits::SESSION_ID_BYTES;
             return Err(LineError(format!("a session id must be 1 to {limit} bytes long")));
         }
         let seed_length = seed_length.and_then(|length| length.0.try_into().ok());
+        let kind = match (origin, &parent) {
+            (Some(origin), _) if origin == "subagent" => SessionKind::Subagent,
+            (_, Some(_)) => SessionKind::Fork,
+            (_, None) => SessionKind::Chat,
+        };
         Ok(Self {
+            kind,
             version,
             id,
             created_at: created_at.0,

@@ -21,7 +21,7 @@ pub use event::{Event, EventType, LoggedEvent};
 pub use exchange::{
     Escaping, Part, Pieces, RequestSent, ResponseReceived, Stencil, without_exchange,
 };
-pub use header::{CURRENT_VERSION, Header, short_id};
+pub use header::{CURRENT_VERSION, Header, SessionKind, short_id};
 pub use notice::{Adjustment, ImagePlace, Notice};
 pub(crate) use row::{Envelope, unpack};
 pub use row::{Row, RowClass, SurfaceOp};

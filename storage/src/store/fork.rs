@@ -1,6 +1,7 @@
 //! Storing a fork, which branches off its parent's strand instead of copying it. What a fork holds is
 //! decided in [`crate::view::fork`].
 
+use super::catalog::note_model;
 use super::{Result, Session, Store, StoreError};
 use crate::backend::StoredSession;
 use crate::codec::Streams;
@@ -47,6 +48,10 @@ impl Store {
             (None, Some(title)) => Some(title.clone()),
             _ => state.title.clone(),
         };
+        let asked = state.request_header.as_ref().map(|request| &request.header.config.model);
+        if let Some(model) = asked.or(parent.info().models.last()) {
+            note_model(&mut stored.info.models, model);
+        }
         stored.info.labels = parent.info().labels.clone();
         let settings = match at_seq {
             None => parent.settings()?,

@@ -1,12 +1,12 @@
 //! Finding sessions. Listing reads their info rows and nothing else.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::ControlFlow;
 
 use super::segments::{Found, segment_at};
-use super::{Result, SessionInfo, Store, StoreError};
+use super::{Result, SessionInfo, Store, StoreError, Wanted};
 use crate::backend::{Query, Read};
-use crate::view::{Label, Labels};
+use crate::view::Label;
 
 /// Starts the cursor of a listing by id. That of a listing by time starts with a number.
 const BY_ID_MARK: &str = "id:";
@@ -47,27 +47,32 @@ impl Store {
         wanted: impl Fn(&SessionInfo) -> bool,
     ) -> Result<Listing> {
         let after = cursor.map(time_and_id).transpose()?;
-        self.listing(Query::Recent { after }, limit, wanted)
+        self.listing(Query::Recent { after }, limit, None, wanted)
     }
 
-    /// As [`Self::list_where`], of the sessions that have all of `labels`.
-    pub fn list_labelled(
+    /// As [`Self::list_where`], through whichever index has the fewest of the `wanted` sessions.
+    pub fn list_wanted(
         &self,
-        labels: &Labels,
+        wanted: &Wanted,
         cursor: Option<&str>,
         limit: usize,
-        wanted: impl Fn(&SessionInfo) -> bool,
+        is_also_wanted: impl Fn(&SessionInfo) -> bool,
     ) -> Result<Listing> {
-        let wanted = |info: &SessionInfo| info.labels.includes(labels) && wanted(info);
-        let candidates: Vec<_> =
-            labels.iter().map(|it| self.labelled(it)).collect::<Result<_>>()?;
-        let all = self.session_count()?;
+        let (filter, is_wanted) =
+            (&wanted.filter, |info: &_| wanted.has(info) && is_also_wanted(info));
+        let mut candidates = Vec::from_iter(wanted.id.clone().map(|id| vec![id]));
+        for label in filter.labels().filter(|_| wanted.id.is_none()) {
+            candidates.push(self.labelled(label)?);
+        }
+        candidates
+            .extend(filter.parent_session_id.as_ref().map(|id| self.children(id)).transpose()?);
+        let most_read = self.session_count()?.saturating_mul(limit as u64);
         // Where matches are common, going through the newest sessions fills a page sooner.
-        let is_rare = |ids: &Vec<String>| (ids.len() as u64).pow(2) <= all * limit as u64;
-        let Some(ids) = candidates.into_iter().min_by_key(Vec::len).filter(is_rare) else {
-            return self.list_where(cursor, limit, wanted);
-        };
+        let is_rare = |ids: &Vec<String>| (ids.len() as u64).pow(2) <= most_read;
         let after = cursor.map(time_and_id).transpose()?;
+        let Some(ids) = candidates.into_iter().min_by_key(Vec::len).filter(is_rare) else {
+            return self.listing(Query::Recent { after }, limit, filter.updated_after, is_wanted);
+        };
         let is_due =
             |info: &SessionInfo| after.is_none_or(|it| (info.updated_at, &info.id[..]) < it);
         let mut sessions = self.backend.read(|txn| {
@@ -82,7 +87,7 @@ impl Store {
             }
             Ok(found)
         })?;
-        sessions.retain(|info| is_due(info) && wanted(info));
+        sessions.retain(|info| is_due(info) && is_wanted(info));
         sessions.sort_unstable_by(|a, b| (b.updated_at, &b.id).cmp(&(a.updated_at, &a.id)));
         let has_more = sessions.len() > limit;
         sessions.truncate(limit);
@@ -106,18 +111,22 @@ impl Store {
                 _ => return Err(foreign_cursor()),
             },
         };
-        self.listing(Query::ById { prefix, after }, limit, wanted)
+        self.listing(Query::ById { prefix, after }, limit, None, wanted)
     }
 
     fn listing(
         &self,
         query: Query<'_>,
         limit: usize,
+        updated_after: Option<i64>,
         wanted: impl Fn(&SessionInfo) -> bool,
     ) -> Result<Listing> {
         self.backend.read(|txn| {
             let mut page = Listing { sessions: Vec::new(), next_cursor: None };
             txn.list(query, &mut |info| {
+                if Some(info.updated_at) <= updated_after {
+                    return ControlFlow::Break(());
+                }
                 if page.sessions.len() == limit {
                     page.next_cursor = page.sessions.last().map(|last| cursor_after(query, last));
                     return ControlFlow::Break(());
@@ -179,6 +188,32 @@ impl Store {
     /// The forks and subagents of a session.
     pub fn children(&self, parent: &str) -> Result<Vec<String>> {
         self.backend.read(|txn| txn.children(parent))
+    }
+
+    /// Its forks and subagents and theirs, each after its parent, as far as they are `wanted`.
+    pub fn descendants(
+        &self,
+        id: &str,
+        wanted: impl Fn(&SessionInfo) -> bool,
+    ) -> Result<Vec<SessionInfo>> {
+        // Imported logs may name each other as parents.
+        let (mut found, mut seen) = (Vec::new(), HashSet::from([id.to_owned()]));
+        let mut next = self.children(id)?;
+        while let Some(id) = next.pop() {
+            let info = match self.session(&id) {
+                Ok(session) => session.info().clone(),
+                Err(StoreError::NotFound(_)) => continue,
+                Err(StoreError::Damaged { .. }) => {
+                    SessionInfo { id, damaged: true, ..SessionInfo::default() }
+                }
+                Err(error) => return Err(error),
+            };
+            if wanted(&info) && seen.insert(info.id.clone()) {
+                next.extend(self.children(&info.id)?);
+                found.push(info);
+            }
+        }
+        Ok(found)
     }
 
     /// The ids of the sessions that have a label, from an index.

@@ -27,6 +27,7 @@ pub(crate) struct Staging<'s> {
     /// What the rows say of the session: `info`, and then `digest` on top of it.
     info: SessionInfo,
     digest: Digest,
+    seed_length: Option<u64>,
     held: Held,
     /// The latest write ahead, if there has been one.
     written: Option<Commit<()>>,
@@ -49,12 +50,13 @@ impl Held {
 
 impl<'s> Staging<'s> {
     /// With `dry_run`, rows are checked and nothing is written.
-    pub fn new(store: &'s Store, dry_run: bool) -> Self {
+    pub fn new(store: &'s Store, header: &Header, dry_run: bool) -> Self {
         Self {
             store,
             strand: store.backend.new_number(),
             encoder: Encoder::default(),
-            info: SessionInfo::default(),
+            info: StoredSession::new(header, 0).info,
+            seed_length: header.seed_length,
             digest: Digest::default(),
             held: Held::default(),
             written: None,
@@ -65,6 +67,11 @@ impl<'s> Staging<'s> {
     /// Takes note of a row that the base already holds.
     pub fn skip(&mut self, row: &Row<'_>) {
         self.digest.push(row);
+        if let Some(length) =
+            self.seed_length.filter(|length| (row.seq + 1..=row.end()).contains(length))
+        {
+            self.digest.end_inheritance(length);
+        }
         // A digest holds a title at its full length, and an info row only the start of it.
         if row.line.len() > limits::LIGHT_LINE_BYTES {
             std::mem::take(&mut self.digest).apply_to(&mut self.info);
@@ -165,11 +172,9 @@ impl<'s> Staging<'s> {
         }
         let mut stored = StoredSession::new(header, self.strand.clone()?);
         self.digest.apply_to(&mut self.info);
-        if self.info.events > 0 {
-            stored.info.title = self.info.title.take();
-            stored.info.events = self.info.events;
-            stored.info.updated_at = self.info.updated_at;
-        }
+        // The header may have been given another id or parent meanwhile.
+        let SessionInfo { id, parent, arrived_at, .. } = stored.info;
+        stored.info = SessionInfo { id, parent, arrived_at, ..std::mem::take(&mut self.info) };
         let settings = settings.map(|settings| Blob::new(settings.as_bytes()));
         let mut extends = None;
         if let Some(Base { session, events }) = base {

@@ -3,6 +3,7 @@
 use dsh_storage::StoreError;
 use dsh_storage::codec::Effort;
 use dsh_storage::interchange::{Exporter, Format, ImportOptions, Selection};
+use dsh_storage::store::Filter;
 use dsh_storage::store::GrantKey;
 use dsh_storage::view::{Append, Charge, Journal, Label, Labels, Used};
 
@@ -149,7 +150,9 @@ fn a_listing_by_labels_is_the_whole_listing_filtered_however_common_they_are() {
     for wanted in [labels("rare", "free"), labels("common", "free"), labels("rare", "none")] {
         let (wanted, mut found, mut cursor) = (wanted.unwrap(), Vec::new(), None);
         loop {
-            let page = scratch.list_labelled(&wanted, cursor.as_deref(), 2, |_| true).unwrap();
+            let Labels { user, metadata } = wanted.clone();
+            let filter = Filter { user, metadata: Some(metadata), ..Filter::default() };
+            let page = scratch.list_wanted(&filter.into(), cursor.as_deref(), 2, |_| true).unwrap();
             found.extend(page.sessions);
             let Some(next) = page.next_cursor else { break };
             cursor = Some(next);

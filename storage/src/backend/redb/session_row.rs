@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ContentId;
 use crate::backend::{Part, SessionInfo, StoredSession, StrandId};
+use crate::log::SessionKind;
 use crate::view::Labels;
 
 /// Part of the format: in a header, each stands as the control character of its position.
@@ -22,12 +23,16 @@ const FIRST_STAND_IN: u8 = 14;
 pub(super) struct SessionRow {
     version: u8,
     parent: Option<String>,
+    kind: SessionKind,
+    cwd: Option<String>,
     title: Option<String>,
+    models: Vec<String>,
     created_at: i64,
     updated_after: i64,
     arrived_after: i64,
     labels: Labels,
     events: u64,
+    inherited: u64,
     short_header: String,
     first_strand: StrandId,
     strands_later: u64,
@@ -39,8 +44,8 @@ pub(super) struct SessionRow {
 
 /// The parts of a header that need not be stored, each with the character that stands for it.
 fn phrases(info: &SessionInfo) -> impl DoubleEndedIterator<Item = (String, String)> {
-    let own =
-        [info.id.clone(), info.parent.clone().unwrap_or_default(), info.created_at.to_string()];
+    let [parent, cwd] = [&info.parent, &info.cwd].map(|text| text.clone().unwrap_or_default());
+    let own = [info.id.clone(), parent, cwd, info.created_at.to_string()];
     let phrases = COMMON_PHRASES.map(str::to_owned).into_iter().chain(own);
     let phrases: Vec<_> = (FIRST_STAND_IN..).zip(phrases).collect();
     let phrases = phrases.into_iter().filter(|(_, phrase)| !phrase.is_empty());
@@ -55,12 +60,16 @@ impl SessionRow {
         Self {
             version: info.version,
             parent: info.parent.clone(),
+            kind: info.kind,
+            cwd: info.cwd.clone(),
             title: info.title.clone(),
+            models: info.models.clone(),
             created_at: info.created_at,
             updated_after: info.updated_at.wrapping_sub(info.created_at),
             arrived_after: info.arrived_at.wrapping_sub(info.created_at),
             labels: info.labels.clone(),
             events: info.events,
+            inherited: info.inherited,
             short_header: phrases(info).fold(session.header_line.clone(), shorten),
             first_strand: session.first_strand,
             strands_later: session.strand.wrapping_sub(session.first_strand),
@@ -76,12 +85,16 @@ impl SessionRow {
             id,
             version: self.version,
             parent: self.parent.clone(),
+            kind: self.kind,
+            cwd: self.cwd.clone(),
             title: self.title.clone(),
+            models: self.models.clone(),
             created_at: self.created_at,
             updated_at: self.created_at.wrapping_add(self.updated_after),
             arrived_at: self.created_at.wrapping_add(self.arrived_after),
             labels: self.labels.clone(),
             events: self.events,
+            inherited: self.inherited,
             damaged: false,
         }
     }

@@ -92,7 +92,8 @@ impl<'a> Copier<'a> {
         };
         let first_own_seq = relative.as_ref().map_or(0, |(_, events)| *events);
 
-        let (mut staging, mut named) = (Staging::new(store, false), BTreeSet::new());
+        let header = Header::parse(&session.header_line).map_err(StoreError::damaged)?;
+        let (mut staging, mut named) = (Staging::new(store, &header, false), BTreeSet::new());
         let mut digest = Sha256::new_with_prefix(&session.header_line);
         old_log::for_each_line(old, &session.parts, first_own_seq, |line| {
             let row = Row::parse(line).map_err(StoreError::damaged)?;
@@ -114,7 +115,6 @@ impl<'a> Copier<'a> {
         let settings = settings.transpose()?;
         digest.update(settings.as_deref().unwrap_or_default());
 
-        let header = Header::parse(&session.header_line).map_err(StoreError::damaged)?;
         let state = SavedState::read(old, &session)?;
         let base = relative.as_ref().map(|(session, events)| Base { session, events: *events });
         self.in_flight.push(staging.publish(
@@ -165,7 +165,8 @@ impl SavedState {
     fn restore(self, store: &Store) -> Commit<()> {
         store.backend.submit(Box::new(move |txn| {
             let mut stored = txn.lock_session(&self.info.id)?;
-            let published = std::mem::replace(&mut stored.info, self.info.clone());
+            let published = stored.info.clone();
+            stored.info = completed(&self.info, &published);
             txn.put_session(&stored, Some(&published))?;
             txn.set_active(&self.info.id, self.is_active)?;
             if let Some(parent) = &self.info.parent {
@@ -175,6 +176,12 @@ impl SavedState {
             saves.try_for_each(|(number, save)| txn.put_scratch(stored.strand, number, save))
         }))
     }
+}
+
+/// The old info, with what format 1 did not keep and the copy has found in the log.
+fn completed(old: &SessionInfo, copied: &SessionInfo) -> SessionInfo {
+    let SessionInfo { kind, cwd, models, inherited, .. } = copied.clone();
+    SessionInfo { kind, cwd, models, inherited, ..old.clone() }
 }
 
 fn unless_damaged<T>(read: Result<T>, otherwise: T) -> Result<T> {
@@ -209,6 +216,7 @@ impl CopiedSession {
         for &id in &self.attachments {
             store.attachment(id)?.ok_or_else(|| blobs::missing(id))?;
         }
-        Ok(*session.info() == self.info && digest.finalize()[..] == self.digest.0)
+        Ok(*session.info() == completed(&self.info, session.info())
+            && digest.finalize()[..] == self.digest.0)
     }
 }
