@@ -6,6 +6,7 @@ use anyhow::Context;
 use clap::{Parser, Subcommand, ValueEnum};
 use etcetera::BaseStrategy;
 
+use super::filters::Filters;
 use crate::config::{Config, ModelChoice};
 
 const FOLDER: &str = "dsh-sessions";
@@ -77,11 +78,7 @@ pub enum Command {
     /// Run a program against recordings, with no provider
     Playback(Playback),
     /// List sessions, most recently updated first
-    List {
-        /// Stop after this many
-        #[arg(long, short = 'n')]
-        limit: Option<usize>,
-    },
+    List(List),
     /// Print a session's transcript
     Show {
         id: String,
@@ -107,13 +104,7 @@ pub enum Command {
     /// Set a session's title
     Rename { id: String, title: String },
     /// Delete sessions; their forks keep what they inherited
-    Delete {
-        #[arg(required = true)]
-        ids: Vec<String>,
-        /// Do not ask first; each id must then be whole
-        #[arg(long, short)]
-        yes: bool,
-    },
+    Delete(Delete),
     /// Check every record
     Verify,
     /// Compress everything, give free space back, and remove deleted text from the file
@@ -159,6 +150,35 @@ pub struct Chat {
     pub tool_wait: Option<u32>,
     #[command(flatten)]
     pub model: ModelChoice,
+}
+
+#[derive(clap::Args)]
+pub struct List {
+    /// Stop after this many
+    #[arg(long, short = 'n')]
+    pub limit: Option<usize>,
+    /// Put forks and subagents under their parents
+    #[arg(long)]
+    pub tree: bool,
+    #[command(flatten)]
+    pub filters: Filters,
+}
+
+#[derive(clap::Args)]
+pub struct Delete {
+    #[arg(required_unless_present = "Filters", conflicts_with = "Filters")]
+    pub ids: Vec<String>,
+    /// Do not ask first; each id must then be whole
+    #[arg(long, short)]
+    pub yes: bool,
+    /// List what would go, and delete nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Also delete their forks and subagents, and theirs
+    #[arg(long)]
+    pub descendants: bool,
+    #[command(flatten)]
+    pub filters: Filters,
 }
 
 #[derive(clap::Args)]

@@ -4,8 +4,11 @@ mod args;
 mod backend;
 mod chat;
 mod connection;
+mod delete;
 mod export;
+mod filters;
 mod import;
+mod list;
 mod manage;
 mod playback;
 mod program;
@@ -51,7 +54,7 @@ async fn run(global: &Global, command: Command) -> anyhow::Result<()> {
         Command::Chat(args) => chat::run(global, args, out).await,
         Command::Record(args) => record::run(global, args).await,
         Command::Playback(args) => playback::run(args).await,
-        Command::List { limit } => manage::list(global, limit, out).await,
+        Command::List(args) => list::run(global, args, out).await,
         Command::Show { id, all } => show::run(global, &id, all, out).await,
         Command::Stats { id } => stats::run(global, id.as_deref(), out).await,
         Command::Replay(args) => replay::run(global, args, out).await,
@@ -59,7 +62,7 @@ async fn run(global: &Global, command: Command) -> anyhow::Result<()> {
         Command::Import(args) => import::run(global, args, out).await,
         Command::Fork { id, at_seq } => manage::fork(global, &id, at_seq, out).await,
         Command::Rename { id, title } => manage::rename(global, &id, title).await,
-        Command::Delete { ids, yes } => manage::delete(global, &ids, yes, out).await,
+        Command::Delete(args) => delete::run(global, args, out).await,
         Command::Verify => verify::run(global, out).await,
         Command::Compact { archive } => manage::compact(global, archive, out).await,
         Command::Completions { shell } => {

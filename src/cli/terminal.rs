@@ -45,6 +45,12 @@ pub fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
 }
 
+/// To the minute, in this machine's zone.
+pub fn local_time(unix_ms: i64) -> impl Display {
+    let time = jiff::Timestamp::from_millisecond(unix_ms).unwrap_or_default();
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+}
+
 /// Whether a question would be both seen and answered by a person.
 pub fn can_ask() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use dsh_storage::log::{Version, short_id};
-use dsh_storage::view::Labels;
-use dsh_storage::{SessionInfo, limits::TITLE_CHARS, store};
+use dsh_storage::log::{SessionKind, Version, short_id};
+use dsh_storage::{SessionInfo, StoreError, limits::TITLE_CHARS, store};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use super::{Accepted, Context, Method, Scope};
 use crate::agent::{Action, Settings, SettingsChange};
 use crate::session::Hub;
-use crate::{ApiError, ErrorCode, limits};
+use crate::{ApiError, ErrorCode};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -40,6 +39,16 @@ pub struct Info {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub parent_session_id: Option<String>,
+    #[serde(default)]
+    #[schema(required)]
+    pub kind: SessionKind,
+    /// The folder of its project.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub cwd: Option<String>,
+    /// Those that it has asked, the latest last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub user: Option<String>,
@@ -51,7 +60,7 @@ pub struct Info {
 }
 
 impl Info {
-    fn new(hub: &Hub, info: SessionInfo) -> Self {
+    pub(super) fn new(hub: &Hub, info: SessionInfo) -> Self {
         let SessionInfo {
             id,
             version,
@@ -62,6 +71,9 @@ impl Info {
             events,
             damaged,
             labels,
+            kind,
+            cwd,
+            models,
             ..
         } = info;
         let (running, last_seq) = (hub.is_running(&id), events.cast_signed() - 1);
@@ -75,6 +87,9 @@ impl Info {
             version,
             needs_fork: !damaged && !Version(version).is_current(),
             parent_session_id: parent,
+            kind,
+            cwd,
+            models,
             user: labels.user,
             metadata: labels.metadata,
             damaged,
@@ -150,73 +165,6 @@ impl Method for Get {
     }
 }
 
-/// Lists sessions, most recently updated first.
-#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct List {
-    /// The `nextCursor` of the previous page.
-    pub cursor: Option<String>,
-    /// 100 unless given, and at most 1,000.
-    pub limit: Option<usize>,
-    /// Only sessions whose title or id holds this, in any case.
-    pub query: Option<String>,
-    /// Only sessions whose id starts with this, in order of id.
-    pub id_prefix: Option<String>,
-    /// Only this user's sessions.
-    pub user: Option<String>,
-    /// Only sessions that have all of these entries.
-    pub metadata: Option<BTreeMap<String, String>>,
-}
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Listing {
-    pub items: Vec<Info>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(nullable = false)]
-    pub next_cursor: Option<String>,
-}
-
-impl Method for List {
-    const NAME: &str = "session.list";
-    const SCOPE: Scope = Scope::Read;
-    const NEEDS_CALLER: bool = true;
-    type Value = Listing;
-
-    async fn run(self, Context { ops, caller, .. }: Context) -> Result<Listing, ApiError> {
-        let limit = self.limit.unwrap_or(100).clamp(1, limits::LIST_ITEMS);
-        let mut labels = Labels { user: self.user, metadata: self.metadata.unwrap_or_default() };
-        labels.check().map_err(|cause| ErrorCode::BadRequest.because(cause))?;
-        let searches = self.query.is_some() || !labels.metadata.is_empty();
-        let mut id_prefix = self.id_prefix;
-        match caller.token().map(|token| (token.user(), &token.grant.session)) {
-            Some((_, Some(only))) => drop(id_prefix.get_or_insert_with(|| only.id.clone())),
-            Some((user, None)) => drop(labels.user.get_or_insert_with(|| user.to_owned())),
-            None => {}
-        }
-        let list = move |store: &store::Store| {
-            let (cursor, query) =
-                (self.cursor.as_deref(), self.query.unwrap_or_default().to_lowercase());
-            let holds = |text: &String| query.is_empty() || text.to_lowercase().contains(&query);
-            let wanted = |info: &SessionInfo| {
-                caller.reaches_info(Some(info))
-                    && info.labels.includes(&labels)
-                    && info.title.iter().chain([&info.id]).any(holds)
-            };
-            match &id_prefix {
-                Some(prefix) => store.list_starting_with(prefix, cursor, limit, wanted),
-                None => store.list_labelled(&labels, cursor, limit, wanted),
-            }
-        };
-        let store::Listing { sessions, next_cursor } =
-            if searches { ops.store.read(list).await } else { ops.store.blocking(list).await }?;
-        Ok(Listing {
-            items: sessions.into_iter().map(|info| Info::new(&ops.hub, info)).collect(),
-            next_cursor,
-        })
-    }
-}
-
 /// Sets a session's title.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -275,10 +223,12 @@ impl Method for Fork {
 }
 
 /// Deletes a session, first stopping its turn. Its forks keep what they inherited.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Delete {
     pub session_id: String,
+    /// Also delete its forks and subagents, and theirs.
+    pub descendants: Option<bool>,
 }
 
 impl Method for Delete {
@@ -287,6 +237,20 @@ impl Method for Delete {
     type Value = Accepted;
 
     async fn run(self, context: Context) -> Result<Accepted, ApiError> {
+        if self.descendants == Some(true) {
+            let (caller, id) = (context.caller.clone(), self.session_id.clone());
+            let find = move |store: &store::Store| match caller.session(store, &id) {
+                Err(missing @ StoreError::NotFound(_)) => Err(missing),
+                _ => store.descendants(&id, |info| caller.reaches_info(Some(info))),
+            };
+            // Children first, so that a call that was cut short can be made again.
+            for info in context.ops.store.read(find).await?.iter().rev() {
+                match context.submit(&info.id, Action::Delete).await {
+                    Err(error) if error.code != ErrorCode::SessionNotFound => return Err(error),
+                    _ => {}
+                }
+            }
+        }
         context.act(&self.session_id, Action::Delete).await
     }
 }

@@ -15,7 +15,7 @@ use dsh_storage::{Store, StoreError};
 use super::Global;
 use super::terminal::{can_ask, confirm, excerpt, note};
 use crate::client::Client;
-use crate::ops::{Info, List, Method};
+use crate::ops::{Filter, Info, List, Method};
 use crate::{Address, Service};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
@@ -111,6 +111,25 @@ impl Backend {
             Self::Local(service) => Ok(service.call(method).await?),
             Self::Remote(client) => client.call(method).await,
         }
+    }
+
+    /// Gives `take` one page after another, until `limit` sessions have come.
+    pub async fn list(
+        &self,
+        filter: &Filter,
+        limit: Option<usize>,
+        mut take: impl FnMut(Vec<Info>) -> std::io::Result<()>,
+    ) -> anyhow::Result<()> {
+        let (mut cursor, mut left) = (None, limit.unwrap_or(usize::MAX));
+        while left > 0 {
+            let list =
+                List { cursor, limit: Some(left), filter: filter.clone(), ..List::default() };
+            let page = self.call(list).await?;
+            left = if page.next_cursor.is_some() { left - page.items.len() } else { 0 };
+            cursor = page.next_cursor;
+            take(page.items)?;
+        }
+        Ok(())
     }
 
     /// The session that a command is about to change. The start of an id must be confirmed, since

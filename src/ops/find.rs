@@ -1,0 +1,91 @@
+//! Finding sessions.
+
+use dsh_storage::SessionInfo;
+pub use dsh_storage::store::Filter;
+use dsh_storage::store::{self, Wanted};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Context, Info, Method, Scope};
+use crate::{ApiError, limits};
+
+impl Context {
+    /// The caller's sessions that meet a filter. `session_id` must be one that it reaches.
+    pub(super) async fn wanted(
+        &self,
+        mut filter: Filter,
+        mut session_id: Option<String>,
+    ) -> Result<Wanted, ApiError> {
+        filter.check()?;
+        if let Some(id) = session_id.clone() {
+            let caller = self.caller.clone();
+            self.ops.store.blocking(move |store| caller.session(store, &id).map(drop)).await?;
+        }
+        // These only lead to an index. What the caller reaches is checked for each session.
+        match self.caller.token().map(|token| (token.user(), &token.grant.session)) {
+            Some((_, Some(only))) => session_id = Some(only.id.clone()),
+            Some((user, None)) => drop(filter.user.get_or_insert_with(|| user.to_owned())),
+            None => {}
+        }
+        let caller = self.caller.clone();
+        let is_reachable = Box::new(move |info: &SessionInfo| caller.reaches_info(Some(info)));
+        Ok(Wanted { filter, id: session_id, is_reachable })
+    }
+}
+
+/// Lists sessions, most recently updated first.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct List {
+    /// The `nextCursor` of the previous page.
+    pub cursor: Option<String>,
+    /// 100 unless given, and at most 1,000.
+    pub limit: Option<usize>,
+    /// Only sessions whose title or id holds this, in any case.
+    pub query: Option<String>,
+    /// Only sessions whose id starts with this, in order of id.
+    pub id_prefix: Option<String>,
+    #[serde(flatten)]
+    pub filter: Filter,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Listing {
+    pub items: Vec<Info>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub next_cursor: Option<String>,
+}
+
+impl Method for List {
+    const NAME: &str = "session.list";
+    const SCOPE: Scope = Scope::Read;
+    const NEEDS_CALLER: bool = true;
+    type Value = Listing;
+
+    async fn run(self, context: Context) -> Result<Listing, ApiError> {
+        let limit = self.limit.unwrap_or(100).clamp(1, limits::LIST_ITEMS);
+        let by_user = Filter { user: self.filter.user.clone(), ..Filter::default() };
+        let is_quick = self.query.is_none() && self.filter == by_user;
+        let (wanted, ops) = (context.wanted(self.filter, None).await?, context.ops);
+        let list = move |store: &store::Store| {
+            let (cursor, query) =
+                (self.cursor.as_deref(), self.query.unwrap_or_default().to_lowercase());
+            let holds = |text: &String| query.is_empty() || text.to_lowercase().contains(&query);
+            let is_named = |info: &SessionInfo| info.title.iter().chain([&info.id]).any(holds);
+            match &self.id_prefix {
+                Some(prefix) => store.list_starting_with(prefix, cursor, limit, |info| {
+                    wanted.has(info) && is_named(info)
+                }),
+                None => store.list_wanted(&wanted, cursor, limit, is_named),
+            }
+        };
+        let store::Listing { sessions, next_cursor } =
+            if is_quick { ops.store.blocking(list).await } else { ops.store.read(list).await }?;
+        Ok(Listing {
+            items: sessions.into_iter().map(|info| Info::new(&ops.hub, info)).collect(),
+            next_cursor,
+        })
+    }
+}
