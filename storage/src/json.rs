@@ -60,6 +60,47 @@ pub fn well_formed(json: &str) -> Cow<'_, str> {
     mended
 }
 
+/// Undoes JSON's escapes, in text that need not be JSON. A backslash that starts none stays.
+pub fn unescaped(text: &[u8]) -> Cow<'_, [u8]> {
+    let (mut plain, mut copied) = (Vec::new(), 0);
+    for at in memchr::memchr_iter(b'\\', text) {
+        if let Some((character, len)) = (at >= copied).then(|| escape_at(&text[at..])).flatten() {
+            plain.reserve(text.len() - copied);
+            plain.extend_from_slice(&text[copied..at]);
+            plain.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+            copied = at + len;
+        }
+    }
+    if copied == 0 {
+        return text.into();
+    }
+    plain.extend_from_slice(&text[copied..]);
+    plain.into()
+}
+
+/// The character that `text` starts by escaping, and the length of its escape.
+fn escape_at(text: &[u8]) -> Option<(char, usize)> {
+    let unit_at = |at: usize| {
+        let digits = text.get(at..at + 6)?.strip_prefix(br"\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let character = match text.get(1)? {
+        b'u' => {
+            let units = std::iter::once(unit_at(0)?).chain(unit_at(6));
+            let character = char::decode_utf16(units).next()?.unwrap_or('\u{fffd}');
+            return Some((character, 6 * character.len_utf16()));
+        }
+        b'n' => '\n',
+        b't' => '\t',
+        b'r' => '\r',
+        b'b' => '\x08',
+        b'f' => '\x0c',
+        same @ (b'"' | b'\\' | b'/') => char::from(*same),
+        _ => return None,
+    };
+    Some((character, 2))
+}
+
 /// An object whose members can be changed one at a time, leaving the others' text as it was.
 #[derive(Serialize)]
 pub(crate) struct Object(IndexMap<String, Box<RawValue>>);

@@ -86,6 +86,24 @@ impl Rows {
         Ok(())
     }
 
+    /// Each streamed block's text, still escaped, with the position of the row that has its last token.
+    pub fn streamed_blocks(&self) -> impl Iterator<Item = (usize, Vec<u8>)> {
+        let blocks = entries(&self.columns.tokens);
+        let mut last_rows = vec![0; blocks.len()];
+        for (position, row) in self.index.iter().enumerate() {
+            for part in &self.parts[row.parts.clone()] {
+                if let Part::Tokens(tokens) = part {
+                    last_rows[blocks.partition_point(|block| block.end < tokens.end)] = position;
+                }
+            }
+        }
+        last_rows.into_iter().zip(blocks).map(|(position, block)| {
+            let mut joined = Vec::new();
+            text::join(&self.columns.tokens[block], &mut joined);
+            (position, joined)
+        })
+    }
+
     /// Appends the text of one of this segment's rows, without a line ending.
     pub fn render(&self, row: &RowIndex, streams: Streams, out: &mut Vec<u8>) {
         let Columns { skeleton, tokens, strings, gaps, .. } = &self.columns;

@@ -15,6 +15,7 @@ mod pack;
 mod pack_builder;
 mod scan;
 mod segment;
+mod sieve;
 mod text;
 
 pub use column::Effort;
@@ -23,6 +24,7 @@ pub use encode::{Encoded, Encoder};
 pub use pack::Pack;
 pub use pack_builder::PackBuilder;
 pub use segment::{Segment, Sizes};
+pub use sieve::{Sieve, TextTest};
 
 use serde::{Deserialize, Serialize};
 

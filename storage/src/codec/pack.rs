@@ -66,6 +66,30 @@ pub struct Pack {
     boundary_share: OnceLock<f64>,
 }
 
+pub(super) struct OpenMember<'a> {
+    pack: &'a Pack,
+    placed: &'a Placed,
+}
+
+impl<'a> OpenMember<'a> {
+    pub fn lane(&self, lane: Lane) -> &'a [u8] {
+        let (lane, Placed { member, lane_starts, .. }) = (lane as usize, self.placed);
+        &self.pack.lanes[lane][lane_starts[lane]..][..member.lane_lens[lane] as usize]
+    }
+
+    /// Each with its position in the pack, and its end mark.
+    pub fn strings(&self) -> Result<Vec<(usize, &'a [u8])>, Undecodable> {
+        let mut new_strings = self.placed.first_new_string..;
+        let string = |string_use: usize| {
+            let position = string_use.checked_sub(1).or_else(|| new_strings.next())?;
+            let place = self.pack.string_places.get(position)?;
+            Some((position, &self.pack.strings[place.start..=place.end]))
+        };
+        let uses = from_bytes::<Vec<usize>>(self.lane(Lane::StringUses))?;
+        uses.into_iter().map(string).collect::<Option<_>>().ok_or(Undecodable)
+    }
+}
+
 impl Pack {
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Undecodable> {
         let stored: Stored = from_bytes(bytes)?;
@@ -115,18 +139,24 @@ impl Pack {
         Ok(&self.members[position.map_err(|_| Undecodable)?])
     }
 
+    pub(super) fn member(
+        &self,
+        strand: u64,
+        first_seq: u64,
+    ) -> Result<OpenMember<'_>, Undecodable> {
+        Ok(OpenMember { pack: self, placed: self.find(strand, first_seq)? })
+    }
+
+    pub(super) fn string_count(&self) -> usize {
+        self.string_places.len()
+    }
+
     /// A member, as a plain segment.
     pub fn segment(&self, strand: u64, first_seq: u64) -> Result<Segment, Undecodable> {
-        let Placed { member, lane_starts, first_new_string } = self.find(strand, first_seq)?;
-        let lane = |lane: Lane| {
-            let lane = lane as usize;
-            &self.lanes[lane][lane_starts[lane]..][..member.lane_lens[lane] as usize]
-        };
-        let (mut strings, mut new_strings) = (Vec::new(), *first_new_string..);
-        for string_use in from_bytes::<Vec<usize>>(lane(Lane::StringUses))? {
-            let position = string_use.checked_sub(1).or_else(|| new_strings.next());
-            let place = position.and_then(|at| self.string_places.get(at)).ok_or(Undecodable)?;
-            strings.extend_from_slice(&self.strings[place.start..=place.end]);
+        let open = self.member(strand, first_seq)?;
+        let (member, lane, mut strings) = (&open.placed.member, |lane| open.lane(lane), Vec::new());
+        for (_, string) in open.strings()? {
+            strings.extend_from_slice(string);
             if strings.len() > limits::LINE_BYTES.min(member.string_bytes as usize) {
                 return Err(Undecodable);
             }
