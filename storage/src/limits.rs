@@ -49,3 +49,5 @@ pub const TITLE_CHARS: usize = 200;
 pub const LABEL_BYTES: usize = 512;
 pub const METADATA_NAME_BYTES: usize = 64;
 pub const METADATA_ENTRIES: usize = 32;
+/// What a search looks for.
+pub const QUERY_BYTES: usize = 2000;

@@ -107,7 +107,11 @@ impl<'a> Loaded<'a> {
     }
 
     pub fn into_rows(self) -> Result<Rows> {
-        Ok(self.decode(Ok, Pack::segment)?.into_rows()?)
+        Ok(self.into_segment()?.into_rows()?)
+    }
+
+    pub fn into_segment(self) -> Result<Segment> {
+        self.decode(Ok, Pack::segment)
     }
 
     pub fn sizes(self) -> Result<Sizes> {
