@@ -15,12 +15,14 @@ pub(crate) struct SharedStore {
     pub reads: Lane,
     /// For work that reads the whole store.
     scans: Lane,
+    /// The same for what users may ask, which must not wait for a compaction.
+    surveys: Lane,
 }
 
 impl SharedStore {
     pub fn new(store: Store) -> Self {
         let (reads, scans) = (Lane::new(limits::READS_AT_ONCE), Lane::new(limits::SCANS_AT_ONCE));
-        Self { store: store.into(), reads, scans }
+        Self { store: store.into(), reads, scans, surveys: Lane::new(limits::SCANS_AT_ONCE) }
     }
 
     /// Reads a session, in turn with other callers who do.
@@ -39,6 +41,15 @@ impl SharedStore {
     ) -> Result<T, ApiError> {
         let store = self.store.clone();
         Ok(self.scans.run(move || work(&store)).await??)
+    }
+
+    /// Searches or sums many sessions, in turn with other callers who do.
+    pub async fn survey<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let store = self.store.clone();
+        Ok(self.surveys.run(move || work(&store)).await??)
     }
 
     /// Works on the store at once: for what is quick, and for what a turn is waiting on.

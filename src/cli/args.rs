@@ -79,6 +79,8 @@ pub enum Command {
     Playback(Playback),
     /// List sessions, most recently updated first
     List(List),
+    /// Find text in prompts, answers, reasoning and tools' calls and results, newest first
+    Search(Search),
     /// Print a session's transcript
     Show {
         id: String,
@@ -160,6 +162,23 @@ pub struct List {
     /// Put forks and subagents under their parents
     #[arg(long)]
     pub tree: bool,
+    #[command(flatten)]
+    pub filters: Filters,
+}
+
+#[derive(clap::Args)]
+pub struct Search {
+    /// Case does not count
+    pub text: String,
+    /// TEXT is a regular expression
+    #[arg(long)]
+    pub regex: bool,
+    /// Stop after this many
+    #[arg(long, short = 'n')]
+    pub limit: Option<usize>,
+    /// Only in this session
+    #[arg(long, short, value_name = "ID")]
+    pub session: Option<String>,
     #[command(flatten)]
     pub filters: Filters,
 }

@@ -14,6 +14,7 @@ mod playback;
 mod program;
 mod record;
 mod replay;
+mod search;
 mod serve;
 mod show;
 mod signals;
@@ -55,6 +56,7 @@ async fn run(global: &Global, command: Command) -> anyhow::Result<()> {
         Command::Record(args) => record::run(global, args).await,
         Command::Playback(args) => playback::run(args).await,
         Command::List(args) => list::run(global, args, out).await,
+        Command::Search(args) => search::run(global, args, out).await,
         Command::Show { id, all } => show::run(global, &id, all, out).await,
         Command::Stats { id } => stats::run(global, id.as_deref(), out).await,
         Command::Replay(args) => replay::run(global, args, out).await,

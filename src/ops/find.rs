@@ -1,8 +1,8 @@
-//! Finding sessions.
+//! Finding sessions, and text in them.
 
 use dsh_storage::SessionInfo;
 pub use dsh_storage::store::Filter;
-use dsh_storage::store::{self, Wanted};
+use dsh_storage::store::{self, Hits, Pattern, Wanted};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -87,5 +87,41 @@ impl Method for List {
             items: sessions.into_iter().map(|info| Info::new(&ops.hub, info)).collect(),
             next_cursor,
         })
+    }
+}
+
+/// Finds text in prompts, answers, reasoning, and tools' arguments and results. There is one item for
+/// each event that has it, newest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Search {
+    /// Any piece of text, in any case.
+    pub query: String,
+    /// The query is a regular expression, with no look-around or back-references.
+    pub regex: Option<bool>,
+    /// Only in this session, with what it inherited.
+    pub session_id: Option<String>,
+    /// The `nextCursor` of the previous page.
+    pub cursor: Option<String>,
+    /// 50 unless given, and at most 1,000.
+    pub limit: Option<usize>,
+    #[serde(flatten)]
+    pub filter: Filter,
+}
+
+impl Method for Search {
+    const NAME: &str = "session.search";
+    const SCOPE: Scope = Scope::Read;
+    const NEEDS_CALLER: bool = true;
+    type Value = Hits;
+
+    async fn run(self, context: Context) -> Result<Hits, ApiError> {
+        let limit = self.limit.unwrap_or(50).clamp(1, limits::LIST_ITEMS);
+        let wanted = context.wanted(self.filter, self.session_id).await?;
+        let search = move |store: &store::Store| {
+            let pattern = Pattern::new(&self.query, self.regex == Some(true))?;
+            store.search(&pattern, &wanted, self.cursor.as_deref(), limit)
+        };
+        context.ops.store.survey(search).await
     }
 }

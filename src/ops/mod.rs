@@ -106,7 +106,7 @@ macro_rules! methods {
 }
 
 methods! {
-    Create, Configure, Get, List, Rename, Fork, Delete,
+    Create, Configure, Get, List, Search, Rename, Fork, Delete,
     Prompt, Retry, Summarise, Cancel, ToolResult, Approve, Pending, Withdraw,
     History, Replay, SessionStats, GetRequest, OpenRun, CloseRun,
     CreateToken, RevokeTokens, EraseUser, ListUsage,

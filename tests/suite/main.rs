@@ -40,6 +40,7 @@ mod proxy;
 mod recorded;
 mod restarts;
 mod retries;
+mod search;
 mod secrets;
 mod soak;
 mod strict;
