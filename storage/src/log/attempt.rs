@@ -8,6 +8,10 @@ use utoipa::ToSchema;
 use super::Position;
 use crate::model::{FinishReason, Message, Record, Usage, finish_of};
 
+/// Members of the `response` of an answer's replay state.
+pub const ANSWERED_BY: &str = "responseModel";
+pub const REQUEST_ID: &str = "requestId";
+
 /// One call to a provider.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, ToSchema)]
 pub struct Attempt {
@@ -40,12 +44,28 @@ impl Attempt {
     pub fn finish(&self) -> Option<&FinishReason> {
         finish_of(&self.stream)
     }
+
+    /// The model that the provider named in its answer.
+    pub fn answered_by(&self) -> Option<&str> {
+        self.noted_of_response(ANSWERED_BY)
+    }
+
+    /// What the provider calls the request.
+    pub fn request_id(&self) -> Option<&str> {
+        let of_failure = || self.finish()?.failure()?.request_id.as_deref();
+        self.noted_of_response(REQUEST_ID).or_else(of_failure)
+    }
+
+    fn noted_of_response(&self, member: &str) -> Option<&str> {
+        self.message.as_ref()?.source.replay_state.as_ref()?["response"][member].as_str()
+    }
 }
 
 /// How an attempt ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum AttemptOutcome {
+    #[default]
     Answered,
     Stopped,
     Failed,

@@ -15,7 +15,7 @@ pub(crate) mod tolerant;
 mod turn_end;
 mod version;
 
-pub use attempt::{Attempt, AttemptOutcome};
+pub use attempt::{ANSWERED_BY, Attempt, AttemptOutcome, REQUEST_ID};
 pub use data::*;
 pub use event::{Event, EventType, LoggedEvent};
 pub use exchange::{

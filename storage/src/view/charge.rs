@@ -13,7 +13,7 @@ pub fn today() -> u64 {
     day_of(crate::now_ms())
 }
 
-pub(super) fn day_of(time: i64) -> u64 {
+pub fn day_of(time: i64) -> u64 {
     time.max(0).cast_unsigned() / 86_400_000
 }
 

@@ -23,6 +23,11 @@ impl Entry {
         (message.is_prompt() || message.is_retry_mark()).then_some(start)
     }
 
+    /// Whether all up to here was inherited. Older formats give the length of that, and newer ones mark its end.
+    pub(crate) fn ends_inheritance(&self, seed_length: u64) -> bool {
+        self.seq < seed_length || matches!(self.event, Event::EndSeed(end) if end.inherited)
+    }
+
     /// The message, if it is part of what was said. Other replacements change only what the model sees.
     pub fn said(&self) -> Option<&Arc<Message>> {
         self.event.message().filter(|message| self.op == SurfaceOp::Append || message.is_prompt())
