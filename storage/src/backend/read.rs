@@ -66,6 +66,8 @@ pub(crate) trait Read {
     fn scratch(&self, strand: StrandId, number: u64) -> Result<Option<Vec<u8>>>;
     /// The strand's one saved state, if that is of at most `end` events and is sound.
     fn checkpoint(&self, strand: StrandId, end: u64) -> Result<Option<Vec<u8>>>;
+    /// That of the strand's session, if one is stored and is sound.
+    fn tally(&self, strand: StrandId) -> Result<Option<Vec<u8>>>;
 
     fn pack(&self, id: PackId) -> Result<Option<Vec<u8>>>;
     /// Every pack in order of id, with its info unless that is damaged.

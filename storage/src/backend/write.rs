@@ -53,6 +53,8 @@ pub(crate) trait Write: Read {
     /// Any earlier one must have been removed.
     fn put_checkpoint(&mut self, strand: StrandId, events: u64, bytes: &[u8]) -> Result<()>;
     fn remove_checkpoint(&mut self, strand: StrandId) -> Result<()>;
+    /// `None` removes it.
+    fn set_tally(&mut self, strand: StrandId, bytes: Option<&[u8]>) -> Result<()>;
 
     fn put_pack(&mut self, id: PackId, info: &PackInfo, bytes: &[u8]) -> Result<()>;
     fn remove_pack(&mut self, id: PackId) -> Result<()>;

@@ -76,6 +76,7 @@ impl Store {
             }
             let commits = work.par_iter().map(|(group, effort)| self.seal_group(group, *effort));
             commits.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Commit::wait)?;
+            self.refresh_tallies(strands);
         }
         Ok(count)
     }

@@ -28,6 +28,7 @@ mod segments;
 mod session;
 mod staging;
 mod strands;
+mod tallies;
 mod upkeep;
 mod usage;
 mod verify;

@@ -91,6 +91,7 @@ impl Store {
                     Ok(()) => {}
                 }
             }
+            self.refresh_tallies(strands);
         }
     }
 

@@ -161,6 +161,7 @@ impl dyn Write + '_ {
         self.remove_segments(strand, keep..=u64::MAX)?;
         self.clear_scratch(strand)?;
         self.remove_checkpoint(strand)?;
+        self.set_tally(strand, None)?;
         self.release_blobs(strand, keep)?;
         self.remove_fingerprints(strand, keep)?;
         if self.first_unsealed(strand)?.is_some_and(|first| first >= keep) {

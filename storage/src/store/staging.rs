@@ -7,6 +7,7 @@ use super::{Commit, Result, Session, SessionInfo, Store, StoreError};
 use crate::backend::{StoredSession, StrandId, Write};
 use crate::codec::{Effort, Encoder};
 use crate::log::{Header, Row};
+use crate::view::{Tallier, Tally};
 use crate::{ContentId, limits};
 
 /// How much is held in memory before it is written ahead of the final commit.
@@ -28,6 +29,8 @@ pub(crate) struct Staging<'s> {
     info: SessionInfo,
     digest: Digest,
     seed_length: Option<u64>,
+    /// `None` once a row has gone past it. The tally is then made later, from the stored rows.
+    tallier: Option<Tallier>,
     held: Held,
     /// The latest write ahead, if there has been one.
     written: Option<Commit<()>>,
@@ -57,6 +60,7 @@ impl<'s> Staging<'s> {
             encoder: Encoder::default(),
             info: StoredSession::new(header, 0).info,
             seed_length: header.seed_length,
+            tallier: (!dry_run).then(|| Tallier::new(Tally::default(), header.seed_length)),
             digest: Digest::default(),
             held: Held::default(),
             written: None,
@@ -81,6 +85,9 @@ impl<'s> Staging<'s> {
     pub fn push(&mut self, row: &Row<'_>) -> Result<()> {
         self.skip(row);
         self.encoder.push(row)?;
+        self.tallier
+            .take_if(|it| it.next_seq() != row.seq || row.line.len() > limits::LIGHT_LINE_BYTES);
+        self.tallier.iter_mut().for_each(|tallier| tallier.push(row));
         if self.encoder.is_full() {
             self.end_segment()?;
         }
@@ -183,6 +190,8 @@ impl<'s> Staging<'s> {
         }
         let (held, strand) = (std::mem::take(&mut self.held), self.strand.clone()?);
         self.written = None;
+        let tally = self.tallier.take().filter(|it| it.next_seq() == stored.info.events);
+        let (tally, backlog) = (tally.map(|it| it.finish().to_bytes()), self.store.backlog.clone());
         Ok(self.store.backend.submit(Box::new(move |txn| {
             let mut stored = stored.clone();
             let checked = match &extends {
@@ -201,6 +210,10 @@ impl<'s> Staging<'s> {
             stored.info.labels = labels.clone().unwrap_or(stored.info.labels);
             if let Some(settings) = &settings {
                 txn.set_settings(&mut stored, settings)?;
+            }
+            match &tally {
+                Some(tally) => txn.set_tally(strand, Some(tally))?,
+                None => backlog.lock().add_overdue(strand),
             }
             txn.set_staged(strand, false)?;
             txn.install_session(&stored, previous.as_ref().map(|previous| &previous.info))?;

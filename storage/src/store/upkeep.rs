@@ -138,6 +138,7 @@ impl Store {
     pub fn reclaim(&self) -> Result<()> {
         let mut upkeep = self.upkeep.lock();
         upkeep.has_measured = true;
+        self.seal_what_is_due();
         self.pack(&mut upkeep, Purpose::AfterImport)?;
         self.rewrite_if_wasteful(&mut upkeep).map(drop)
     }

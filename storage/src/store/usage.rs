@@ -1,18 +1,14 @@
 //! Where the bytes go.
 
-use std::collections::HashMap;
-
-use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::segments::Loaded;
-use super::{Result, Session, Store, StoreError, strands};
-use crate::backend::Part;
-use crate::codec::Streams;
-use crate::log::EventType;
-use crate::view::{Entry, Event, Reader, Stats, Totals};
+use super::{Result, Session, Store};
+use crate::backend::StrandId;
+use crate::codec::{Sizes, Streams};
+use crate::view::{Entry, Pace, Reader, Samples, Stats, Totals};
 
 /// Stored bytes by what they hold, and the size of the same as JSONL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -32,14 +28,11 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// Returns where the segment ends.
-    fn add_segment(&mut self, loaded: Loaded<'_>) -> Result<u64> {
-        let (end, sizes) = (loaded.seqs.end, loaded.sizes()?);
+    fn add(&mut self, sizes: Sizes) {
         self.text += sizes.text;
         self.token_boundaries += sizes.boundaries;
         self.times += sizes.times;
         self.other_events += sizes.other;
-        Ok(end)
     }
 
     pub fn stored(&self) -> u64 {
@@ -57,15 +50,14 @@ pub struct StoreStats {
     pub damaged_sessions: u64,
     #[serde(flatten)]
     pub totals: Totals,
+    #[serde(flatten)]
+    pub pace: Pace,
     pub storage: Usage,
     /// Indexes, free pages, the unused ends of pages, and the dead members of packs.
     pub database_overhead: u64,
     pub disk_bytes: u64,
     pub file_bytes: u64,
 }
-
-/// The size as JSONL of the events up to the end of each part, which all its branches share.
-type InheritedBytes = Mutex<HashMap<Part, u64>>;
 
 /// A session, read once.
 struct Measured {
@@ -76,13 +68,15 @@ struct Measured {
 impl Session<'_> {
     /// The session's figures, and the size of the segments that it reads, shared or not.
     pub fn stats(&self) -> Result<(Stats, Usage)> {
-        let Measured { stats, jsonl } = self.measure(0)?;
+        let Measured { stats, jsonl } = self.measure()?;
         let mut usage = Usage { jsonl, ..Usage::default() };
         let mut seq = 0;
         while let Some((strand, seqs)) = self.part_at(seq)? {
             let loaded = self.backend.read(|txn| Loaded::at(txn, self.open_packs, strand, seq));
-            let end = loaded.and_then(|loaded| usage.add_segment(loaded));
-            seq = end.map_err(|error| error.at(&self.info().id, Some(seq)))?.min(seqs.end);
+            let sized = loaded.and_then(|loaded| Ok((loaded.seqs.end, loaded.sizes()?)));
+            let (end, sizes) = sized.map_err(|error| error.at(&self.info().id, Some(seq)))?;
+            usage.add(sizes);
+            seq = end.min(seqs.end);
         }
         for id in self.blob_ids(0)? {
             usage.shared += self.backend.read(|txn| txn.blob_len(id))?;
@@ -90,60 +84,15 @@ impl Session<'_> {
         Ok((stats, usage))
     }
 
-    /// Its own totals, and the size of all its JSONL.
-    fn measure_own(&self, known: &InheritedBytes) -> Result<(Totals, u64)> {
-        let start = if self.was_forked_between_steps()? { self.strand_start() } else { 0 };
-        let Measured { stats, jsonl } = self.measure(start)?;
-        let inherited = self.jsonl_of(self.stored.base.filter(|_| start > 0), known)?;
-        Ok((stats.own.unwrap_or(stats.totals), inherited + jsonl))
-    }
-
-    /// Then its own figures do not depend on what it inherited.
-    fn was_forked_between_steps(&self) -> Result<bool> {
-        let after_marker = self.strand_start() + 1;
-        if !self.stored.opens_idle || after_marker >= self.info().events {
-            return Ok(self.stored.opens_idle);
-        }
-        let mut cursor = self.cursor(Streams::Omit);
-        let row = cursor.row(after_marker)?;
-        let closers = [EventType::ToolCall, EventType::ToolResult, EventType::StepEnd];
-        Ok(!closers.into_iter().any(|closer| row.is(closer)))
-    }
-
-    /// The size of the events up to the end of `base`, reading only the parts that are not `known`.
-    fn jsonl_of(&self, mut base: Option<Part>, known: &InheritedBytes) -> Result<u64> {
-        let (mut unknown, mut bytes) = (Vec::new(), 0);
-        while let Some(part) = base {
-            if let Some(known) = known.lock().get(&part) {
-                bytes = *known;
-                break;
-            }
-            base = self.read(None, |txn| strands::inherited(txn, part))?.base;
-            unknown.push((part, base.map_or(0, |earlier| earlier.end)));
-        }
-        for (part, mut seq) in unknown.into_iter().rev() {
-            let mut cursor = self.cursor_of(part, seq);
-            while seq < part.end {
-                let line = cursor.line(seq)?;
-                (seq, bytes) = (line.seqs.end, bytes + line.text.len() as u64 + 1);
-            }
-            known.lock().insert(part, bytes);
-        }
-        Ok(bytes)
-    }
-
-    fn measure(&self, mut seq: u64) -> Result<Measured> {
+    fn measure(&self) -> Result<Measured> {
         let (mut cursor, mut reader) =
             (self.cursor(Streams::Include), Reader::new(Streams::Include));
         let mut jsonl = self.header_line().len() as u64 + 1;
-        // Older formats give the length of what was inherited, and newer ones mark its end.
         let seed_length = self.header()?.seed_length.unwrap_or(0);
-        let mut stats = Stats::default();
+        let (mut stats, mut seq) = (Stats::default(), 0);
         let mut count = |entry: Entry| {
             stats.push(&entry);
-            if entry.seq < seed_length
-                || matches!(entry.event, Event::EndSeed(end) if end.inherited)
-            {
+            if entry.ends_inheritance(seed_length) {
                 stats.inherited = Some(stats.totals.clone());
             }
         };
@@ -159,24 +108,16 @@ impl Session<'_> {
 }
 
 impl Store {
-    /// Reads every session.
     pub fn stats(&self) -> Result<StoreStats> {
-        let ids = self.ids_in_stored_order()?;
-        let known = InheritedBytes::default();
-        let measure = |id: &String| self.session(id)?.measure_own(&known);
-        let mut stats = StoreStats::default();
-        for outcome in ids.par_iter().map(measure).collect::<Vec<_>>() {
-            match outcome {
-                Ok((totals, jsonl)) => {
-                    stats.sessions += 1;
-                    stats.totals += &totals;
-                    stats.storage.jsonl += jsonl;
-                }
-                Err(StoreError::Damaged { .. }) => stats.damaged_sessions += 1,
-                Err(StoreError::NotFound(_)) => {}
-                Err(error) => return Err(error),
-            }
-        }
+        let (mut stats, mut samples) = (StoreStats::default(), Samples::default());
+        let ids = self.ids_starting_with("", usize::MAX)?;
+        stats.damaged_sessions = self.for_each_tally(&ids, |session, tally| {
+            stats.sessions += 1;
+            stats.totals += &tally.totals;
+            stats.storage.jsonl += session.header_line().len() as u64 + 1 + tally.jsonl;
+            tally.timings.iter().for_each(|timing| samples.add(timing));
+        })?;
+        stats.pace = samples.pace();
         let mut segments = Vec::new();
         self.backend.read(|txn| {
             txn.segments(&mut |strand, seq, place| {
@@ -184,11 +125,17 @@ impl Store {
             })
         })?;
         segments.sort_unstable();
-        for (_pack, strand, seq) in segments {
-            // A segment that is damaged, or has just been deleted, counts as overhead.
-            let loaded = self.backend.read(|txn| Loaded::at(txn, &self.open_packs, strand, seq));
-            loaded.and_then(|loaded| stats.storage.add_segment(loaded)).ok();
-        }
+        // A segment that is damaged, or has just been deleted, counts as overhead.
+        let sizes_of = |&(_, strand, seq): &(_, StrandId, u64)| {
+            self.backend
+                .read(|txn| Loaded::at(txn, &self.open_packs, strand, seq))
+                .ok()?
+                .sizes()
+                .ok()
+        };
+        let packs = segments.par_chunk_by(|a, b| a.0.is_some() && a.0 == b.0);
+        let sizes: Vec<_> = packs.flat_map_iter(|pack| pack.iter().filter_map(sizes_of)).collect();
+        sizes.into_iter().for_each(|sizes| stats.storage.add(sizes));
         stats.storage.shared = self.backend.read(|txn| txn.total_blob_len())?;
         let size = self.backend.size()?;
         (stats.disk_bytes, stats.file_bytes) = (size.on_disk, size.len);

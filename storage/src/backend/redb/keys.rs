@@ -45,6 +45,7 @@ pub(super) enum Kind {
     Blob = 0x22,
     Pack = 0x23,
     Checkpoint = 0x24,
+    Tally = 0x25,
 
     Active = 0x40,
     Unsealed = 0x41,

@@ -52,6 +52,10 @@ pub(super) fn checkpoints(strand: StrandId) -> Key {
     Kind::Checkpoint.key().number(strand)
 }
 
+pub(super) fn tally(strand: StrandId) -> Key {
+    Kind::Tally.key().number(strand)
+}
+
 pub(super) fn fingerprinted(fingerprint: u128) -> Key {
     Kind::Fingerprint.key().last(fingerprint.to_be_bytes())
 }

@@ -206,6 +206,10 @@ impl<T: TableSet> Read for T {
         unless_damaged(get_pieces(self, &names::checkpoints(strand).number(events)))
     }
 
+    fn tally(&self, strand: StrandId) -> Result<Option<Vec<u8>>> {
+        unless_damaged(get_pieces(self, &names::tally(strand)))
+    }
+
     fn pack(&self, id: PackId) -> Result<Option<Vec<u8>>> {
         get_pieces(self, &names::pack(id))
     }

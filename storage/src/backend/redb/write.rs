@@ -158,6 +158,11 @@ impl Write for Tables<'_> {
         self.remove_all(names::checkpoints(strand).all())
     }
 
+    fn set_tally(&mut self, strand: StrandId, bytes: Option<&[u8]>) -> Result<()> {
+        self.remove_all(names::tally(strand).all())?;
+        bytes.map_or(Ok(()), |bytes| put_pieces(self, &names::tally(strand), bytes))
+    }
+
     fn put_pack(&mut self, id: PackId, info: &PackInfo, bytes: &[u8]) -> Result<()> {
         self.use_number(id)?;
         self.put(&names::pack_info(id), info)?;
