@@ -1,5 +1,8 @@
 //! Prometheus metrics. No label holds anything from a conversation.
 
+use std::collections::HashSet;
+
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -7,6 +10,9 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 type Labelled<const N: usize> = Family<[(&'static str, &'static str); N], Counter>;
+
+/// Clients choose the names of models, so any beyond this many are counted as `other`.
+const MOST_MODELS: usize = 100;
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -16,6 +22,8 @@ pub(crate) struct Metrics {
     pub chunks: Counter,
     pub catch_ups: Counter,
     pub commit_seconds: Histogram,
+    first_token_seconds: Family<[(&'static str, String); 1], Histogram, fn() -> Histogram>,
+    models: Mutex<HashSet<String>>,
     pub running_turns: Gauge,
     pub sockets: Gauge,
     pub tasks: Gauge,
@@ -52,6 +60,14 @@ impl Default for Metrics {
                 "Time to make events durable",
                 Histogram::new(exponential_buckets(0.0005, 2.0, 14)),
             ),
+            first_token_seconds: add(
+                into,
+                "first_token_seconds",
+                "Time from a request to its first token, by model",
+                Family::new_with_constructor(|| {
+                    Histogram::new(exponential_buckets(0.025, 2.0, 13))
+                }),
+            ),
             running_turns: add(
                 into,
                 "running_turns",
@@ -66,12 +82,26 @@ impl Default for Metrics {
                 "0 while the disk is full or failing",
                 Gauge::default(),
             ),
+            models: Mutex::default(),
             registry,
         }
     }
 }
 
 impl Metrics {
+    pub fn observe_first_token(&self, model: &str, milliseconds: i64) {
+        let is_plain = |c: char| c.is_ascii_graphic() && !matches!(c, '"' | '\\');
+        let name: String =
+            model.chars().take(100).map(|c| if is_plain(c) { c } else { '_' }).collect();
+        let mut models = self.models.lock();
+        let has_room = models.len() < MOST_MODELS || models.contains(&name);
+        let label = if has_room { name } else { "other".to_owned() };
+        models.insert(label.clone());
+        self.first_token_seconds
+            .get_or_create(&[("model", label)])
+            .observe(milliseconds.max(0) as f64 / 1000.0);
+    }
+
     pub fn encode(&self) -> String {
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)

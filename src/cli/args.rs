@@ -8,6 +8,7 @@ use etcetera::BaseStrategy;
 
 use super::filters::Filters;
 use crate::config::{Config, ModelChoice};
+use crate::ops::AttemptKey;
 
 const FOLDER: &str = "dsh-sessions";
 
@@ -89,7 +90,9 @@ pub enum Command {
         all: bool,
     },
     /// Print timing, token and storage figures, of one session or of all
-    Stats { id: Option<String> },
+    Stats(Stats),
+    /// Print one row for each call to a model, for a spreadsheet, DuckDB or pandas
+    Attempts(Attempts),
     /// Play answers token by token, as they arrived
     Replay(Replay),
     /// Write sessions as DeepSeek Harness logs
@@ -181,6 +184,33 @@ pub struct Search {
     pub session: Option<String>,
     #[command(flatten)]
     pub filters: Filters,
+}
+
+#[derive(clap::Args)]
+pub struct Stats {
+    pub id: Option<String>,
+    /// Compare attempts in groups
+    #[arg(long, value_name = "KEY,…", value_delimiter = ',')]
+    pub by: Vec<AttemptKey>,
+    #[command(flatten)]
+    pub filters: Filters,
+}
+
+#[derive(clap::Args)]
+pub struct Attempts {
+    /// Only this session's
+    pub id: Option<String>,
+    /// [default: csv, or jsonl with --json]
+    #[arg(long)]
+    pub format: Option<TableFormat>,
+    #[command(flatten)]
+    pub filters: Filters,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum TableFormat {
+    Csv,
+    Jsonl,
 }
 
 #[derive(clap::Args)]

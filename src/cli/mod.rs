@@ -1,6 +1,7 @@
 //! The `dsh` command.
 
 mod args;
+mod attempts;
 mod backend;
 mod chat;
 mod connection;
@@ -58,7 +59,8 @@ async fn run(global: &Global, command: Command) -> anyhow::Result<()> {
         Command::List(args) => list::run(global, args, out).await,
         Command::Search(args) => search::run(global, args, out).await,
         Command::Show { id, all } => show::run(global, &id, all, out).await,
-        Command::Stats { id } => stats::run(global, id.as_deref(), out).await,
+        Command::Stats(args) => stats::run(global, args, out).await,
+        Command::Attempts(args) => attempts::run(global, args, out).await,
         Command::Replay(args) => replay::run(global, args, out).await,
         Command::Export(args) => export::run(global, args).await,
         Command::Import(args) => import::run(global, args, out).await,

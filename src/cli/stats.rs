@@ -1,37 +1,61 @@
 use std::io;
 
 use dsh_storage::store::Usage;
-use dsh_storage::view::{AttemptStats, Totals};
+use dsh_storage::view::{AttemptStats, Pace, Totals};
+use serde_json::json;
 
-use super::Global;
+use super::args::{Global, Stats};
 use super::backend::{Access, Backend};
-use super::terminal::{Style, Terminal, note, size};
-use crate::ops::{SessionStats, StoreFigures, StoreStats};
+use super::terminal::{Style, Terminal, excerpt, note, size};
+use crate::ops::{
+    AttemptKey, CompareAttempts, Filter, GroupFigures, SessionStats, StoreFigures, StoreStats,
+};
 
-pub async fn run(global: &Global, id: Option<&str>, out: &mut Terminal) -> anyhow::Result<()> {
-    let backend = Backend::open(global, Access::Read).await?;
-    let Some(id) = id else {
-        let StoreFigures(stats) = backend.call(StoreStats {}).await?;
-        if stats.damaged_sessions > 0 {
-            note(format_args!(
-                "{} damaged sessions are left out; `dsh verify` names them",
-                stats.damaged_sessions
-            ));
-        }
-        if out.json {
-            return Ok(out.json_line(&stats)?);
-        }
-        figure(out, "sessions", stats.sessions)?;
-        totals(out, &stats.totals)?;
-        return Ok(storage(out, &stats.storage, Some(stats.database_overhead))?);
+pub async fn run(global: &Global, args: Stats, out: &mut Terminal) -> anyhow::Result<()> {
+    let (filter, backend) = (args.filters.resolve()?, Backend::open(global, Access::Read).await?);
+    let session_id = match args.id {
+        Some(prefix) => Some(backend.find(&prefix).await?.session_id),
+        None => None,
     };
-    let figures = backend
-        .call(SessionStats { session_id: backend.find(id).await?.session_id, from_seq: None })
-        .await?;
+    if !args.by.is_empty() || filter != Filter::default() {
+        let found =
+            backend.call(CompareAttempts { session_id, by: Some(args.by.clone()), filter }).await?;
+        mention_damaged(found.damaged_sessions);
+        return Ok(groups(out, &args.by, &found.items)?);
+    }
+    match session_id {
+        Some(id) => of_session(&backend, id, out).await,
+        None => of_store(&backend, out).await,
+    }
+}
+
+pub fn mention_damaged(sessions: u64) {
+    if sessions > 0 {
+        note(format_args!("{sessions} damaged sessions are left out; `dsh verify` names them"));
+    }
+}
+
+async fn of_store(backend: &Backend, out: &mut Terminal) -> anyhow::Result<()> {
+    let StoreFigures(stats) = backend.call(StoreStats {}).await?;
+    mention_damaged(stats.damaged_sessions);
+    if out.json {
+        return Ok(out.json_line(&stats)?);
+    }
+    figure(out, "sessions", stats.sessions)?;
+    totals(out, &stats.totals, &stats.pace)?;
+    Ok(storage(out, &stats.storage, Some(stats.database_overhead))?)
+}
+
+async fn of_session(
+    backend: &Backend,
+    session_id: String,
+    out: &mut Terminal,
+) -> anyhow::Result<()> {
+    let figures = backend.call(SessionStats { session_id, from_seq: None }).await?;
     if out.json {
         return Ok(out.json_line(&figures)?);
     }
-    totals(out, &figures.stats.totals)?;
+    totals(out, &figures.stats.totals, &figures.pace)?;
     for (heading, share) in [("own", &figures.stats.own), ("inherited", &figures.stats.inherited)] {
         if let Some(share) = share {
             out.styled(Style::Bold, &format!("\n{heading}\n"))?;
@@ -55,19 +79,63 @@ fn duration(ms: Option<u64>) -> String {
     }
 }
 
-fn totals(out: &mut Terminal, totals: &Totals) -> io::Result<()> {
-    let speed = (totals.decode_ms > 0)
-        .then(|| format!("{:.1}", totals.decode_tokens as f64 * 1000.0 / totals.decode_ms as f64));
+fn first_token(pace: &Pace) -> String {
+    [pace.first_token_median_ms, pace.first_token_p95_ms].map(duration).join(", ")
+}
+
+fn speed(pace: &Pace) -> String {
+    let speeds = [pace.tokens_per_second_median, pace.tokens_per_second_p95];
+    speeds.map(|speed| speed.map_or("-".to_owned(), |speed| format!("{speed:.1}"))).join(", ")
+}
+
+fn groups(out: &mut Terminal, by: &[AttemptKey], items: &[GroupFigures]) -> io::Result<()> {
+    if out.json {
+        return items.iter().try_for_each(|item| out.json_line(item));
+    }
+    let keys = Vec::from_iter(by.iter().filter_map(|key| Some(json!(key).as_str()?.to_owned())));
+    let headings = [
+        "attempts",
+        "failures",
+        "stalls",
+        "first token: median, p95",
+        "tokens a second: median, p95",
+        "tokens in",
+        "out",
+    ];
+    let mut rows = vec![Vec::from_iter(keys.iter().cloned().chain(headings.map(str::to_owned)))];
+    for GroupFigures { group, pace, input_tokens, output_tokens, .. } in items {
+        let group = json!(group);
+        let mut row =
+            Vec::from_iter(keys.iter().map(|key| excerpt(group[key].as_str().unwrap_or("-"), 80)));
+        row.extend([pace.attempts, pace.failures, pace.stalls].map(|count| count.to_string()));
+        row.extend([
+            first_token(pace),
+            speed(pace),
+            input_tokens.to_string(),
+            output_tokens.to_string(),
+        ]);
+        rows.push(row);
+    }
+    let width_of =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths = Vec::from_iter((0..rows[0].len()).map(width_of));
+    for row in &rows {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
+            if column < keys.len() { format!("{cell:width$}") } else { format!("{cell:>width$}") }
+        });
+        out.line(Vec::from_iter(cells).join("  "))?;
+    }
+    Ok(())
+}
+
+fn totals(out: &mut Terminal, totals: &Totals, pace: &Pace) -> io::Result<()> {
     figure(out, "turns, steps", format_args!("{}, {}", totals.turns, totals.steps))?;
     figure(out, "model time", duration(Some(totals.llm_ms)))?;
     figure(out, "tool time", duration(Some(totals.tool_ms)))?;
-    figure(out, "mean first token", duration(totals.ttft_ms.checked_div(totals.ttft_steps)))?;
-    figure(
-        out,
-        "mean first visible text",
-        duration(totals.first_text_ms.checked_div(totals.first_text_steps)),
-    )?;
-    figure(out, "tokens a second", speed.as_deref().unwrap_or("-"))?;
+    figure(out, "attempts, failed", format_args!("{}, {}", pace.attempts, pace.failures))?;
+    figure(out, "stalls", pace.stalls)?;
+    figure(out, "first token", format_args!("{} (median, p95)", first_token(pace)))?;
+    figure(out, "tokens a second", format_args!("{} (median, p95)", speed(pace)))?;
     tokens(out, totals)?;
     figure(out, "deltas", totals.deltas)
 }

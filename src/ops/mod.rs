@@ -5,6 +5,7 @@ pub(crate) mod ai_sdk;
 mod answers;
 mod converse;
 mod create;
+mod figures;
 mod find;
 mod markdown;
 mod proxy;
@@ -25,6 +26,7 @@ use utoipa::ToSchema;
 pub use answers::{Answer, Prompted};
 pub use converse::*;
 pub use create::*;
+pub use figures::*;
 pub use find::*;
 pub use proxy::*;
 pub use read::*;
@@ -108,7 +110,7 @@ macro_rules! methods {
 methods! {
     Create, Configure, Get, List, Search, Rename, Fork, Delete,
     Prompt, Retry, Summarise, Cancel, ToolResult, Approve, Pending, Withdraw,
-    History, Replay, SessionStats, GetRequest, OpenRun, CloseRun,
+    History, Replay, SessionStats, ListAttempts, CompareAttempts, GetRequest, OpenRun, CloseRun,
     CreateToken, RevokeTokens, EraseUser, ListUsage,
     ListProviders, LendProvider, StoreStats, Verify, Compact, RenderMarkdown,
 }

@@ -7,7 +7,7 @@ use dsh_storage::codec::Streams;
 use dsh_storage::log::{LoggedEvent, Version, without_exchange};
 use dsh_storage::model::{Message, Record};
 use dsh_storage::store::{PageRequest, Usage};
-use dsh_storage::view::{Stats, upgraded_message};
+use dsh_storage::view::{Pace, Stats, upgraded_message};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -152,6 +152,8 @@ pub struct SessionFigures {
     pub last_seq: i64,
     #[serde(flatten)]
     pub stats: Stats,
+    /// Of the same attempts.
+    pub pace: Pace,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false)]
     pub storage: Option<Usage>,
@@ -173,6 +175,7 @@ impl Method for SessionStats {
             Ok(SessionFigures {
                 session_id: self.session_id,
                 last_seq: session.info().events.cast_signed() - 1,
+                pace: stats.pace(),
                 stats,
                 storage,
             })

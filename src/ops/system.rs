@@ -124,7 +124,7 @@ impl Method for LendProvider {
     }
 }
 
-/// Gives figures for the whole store, which it reads in full.
+/// Gives figures for the whole store.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct StoreStats {}
@@ -139,7 +139,7 @@ impl Method for StoreStats {
     type Value = StoreFigures;
 
     async fn run(self, Context { ops, .. }: Context) -> Result<StoreFigures, ApiError> {
-        ops.store.scan(|store| store.stats()).await.map(StoreFigures)
+        ops.store.survey(|store| store.stats()).await.map(StoreFigures)
     }
 }
 

@@ -95,7 +95,7 @@ impl Day {
     }
 }
 
-fn date_of(day: u64) -> String {
+pub(super) fn date_of(day: u64) -> String {
     let time = Timestamp::from_millisecond(day.cast_signed().saturating_mul(DAY_MS));
     time.unwrap_or_default().to_zoned_datetime(TimeZone::UTC).date().to_string()
 }

@@ -11,7 +11,7 @@ use dsh_storage::log::EventType;
 use dsh_storage::model::Record;
 use dsh_storage::now_ms;
 use dsh_storage::store::{Append, Lease};
-use dsh_storage::view::{Journal, Labels, Settled, State, TurnProgress};
+use dsh_storage::view::{Journal, Labels, Settled, State, TurnProgress, token_times};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -37,6 +37,8 @@ pub struct Recorder {
     is_relayed: bool,
     /// The type and seq of the event, not yet committed, that settles the attempt in flight.
     settled: Option<(EventType, u64)>,
+    /// When the latest attempt's request was made.
+    asked_at: i64,
     /// The title as of the last commit.
     title: Option<String>,
     labels: Labels,
@@ -104,6 +106,7 @@ impl Recorder {
             is_driven: is_active,
             is_relayed: false,
             settled: None,
+            asked_at: 0,
             title: journal.state().title.clone(),
             labels: info.labels,
             progress: resumed.clone(),
@@ -227,6 +230,7 @@ impl Recorder {
         cancel: CancellationToken,
     ) -> Result<AttemptInFlight, ApiError> {
         self.commit(status).await?;
+        self.asked_at = now_ms();
         let (state, tokens) = (self.journal.state(), Arc::<Tokens>::default());
         let (hub, feed) = (self.hub.clone(), self.feed.clone());
         let recording = Recording { hub, feed, tokens: tokens.clone(), at: state.at };
@@ -238,6 +242,12 @@ impl Recorder {
 
     /// Writes the event that ends the attempt in flight, and its entry in the usage ledger.
     pub fn settle(&mut self, attempt: &Settled<'_>) {
+        let request = self.journal.state().request_header.as_ref();
+        if let Some((request, time)) = request.zip(token_times(attempt.stream).next()) {
+            self.hub
+                .metrics
+                .observe_first_token(&request.header.config.model, time - self.asked_at);
+        }
         self.journal.charge_attempt(attempt.stream);
         self.settled = Some((attempt.event_type(), self.journal.settle(attempt)));
     }

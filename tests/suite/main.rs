@@ -16,6 +16,7 @@ mod crashes;
 mod disk;
 mod errors;
 mod faults;
+mod figures;
 mod filters;
 mod fork_figures;
 #[path = "../../storage/tests/suite/generate.rs"]
