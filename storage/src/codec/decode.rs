@@ -35,6 +35,7 @@ enum Part {
     Shared(usize),
     StreamStart,
     StreamEnd,
+    Annex,
 }
 
 /// A decoded segment, from which any row can be rendered on its own.
@@ -106,8 +107,21 @@ impl Rows {
 
     /// Appends the text of one of this segment's rows, without a line ending.
     pub fn render(&self, row: &RowIndex, streams: Streams, out: &mut Vec<u8>) {
+        self.render_parts(&self.parts[row.parts.clone()], streams, out);
+    }
+
+    /// What was kept with the row by [`super::Encoder::push_annex`].
+    pub fn annex(&self, row: &RowIndex) -> Option<String> {
+        let parts = &self.parts[row.parts.clone()];
+        let (start, mut json) =
+            (parts.iter().position(|part| matches!(part, Part::Annex))?, Vec::new());
+        self.render_parts(&parts[start + 1..], Streams::Include, &mut json);
+        String::from_utf8(json).ok()
+    }
+
+    fn render_parts(&self, parts: &[Part], streams: Streams, out: &mut Vec<u8>) {
         let Columns { skeleton, tokens, strings, gaps, .. } = &self.columns;
-        let mut parts = self.parts[row.parts.clone()].iter();
+        let mut parts = parts.iter();
         while let Some(part) = parts.next() {
             match part {
                 Part::Skeleton(range) => out.extend_from_slice(&skeleton[range.clone()]),
@@ -130,6 +144,7 @@ impl Rows {
                     parts.find(|part| matches!(part, Part::StreamEnd));
                 }
                 Part::StreamStart | Part::StreamEnd => {}
+                Part::Annex => break,
             }
         }
     }
@@ -264,6 +279,7 @@ impl<'a> Resolver<'a> {
             }
             Marker::StreamStart => Part::StreamStart,
             Marker::StreamEnd => Part::StreamEnd,
+            Marker::Annex => Part::Annex,
         };
         self.parts.push(part);
         Some(())

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use super::scan::{Cut, scan};
+use super::scan::{Cut, Scan, scan};
 use super::{Columns, ENTRY_END, Effort, MARKER, Marker, Segment, Streams, TOKEN_END, ids, text};
 use crate::ContentId;
 use crate::log::{EventType, LineError, Row, RowClass};
@@ -60,25 +60,38 @@ pub struct Encoder {
 impl Encoder {
     /// Adds the row that follows the previous one.
     pub fn push(&mut self, row: &Row<'_>) -> Result<(), LineError> {
-        let found = scan(row)?;
-        let json = row.line.as_bytes();
+        let mut found = scan(row)?;
         if self.is_empty() {
             self.seqs.start = row.seq;
         }
         self.seqs.end = row.end();
         self.at_step_end = row.is(EventType::StepEnd);
-        self.longest_line = self.longest_line.max(json.len());
-        self.checksum.update(json);
-        for id in found.attachments {
+        for id in found.attachments.drain(..) {
             self.attachments.entry(id).or_insert(row.seq);
         }
-
-        // Tokens go first, since a message precedes the stream that it repeats.
-        let mut entries = self.store_tokens(json, &found.cuts).into_iter();
         self.mark(Marker::Row(row.class));
         if row.class == RowClass::Packed {
             self.columns.counts.push(row.span);
         }
+        self.add(row, found);
+        Ok(())
+    }
+
+    /// Keeps some JSON with the last row, which only [`super::Rows::annex`] gives back.
+    pub fn push_annex(&mut self, json: &str) -> Result<(), LineError> {
+        let annex = Row::of_annex(json, self.seqs.end - 1)?;
+        let found = scan(&annex)?;
+        self.mark(Marker::Annex);
+        self.add(&annex, found);
+        Ok(())
+    }
+
+    fn add(&mut self, row: &Row<'_>, found: Scan) {
+        let json = row.line.as_bytes();
+        self.longest_line = self.longest_line.max(json.len());
+        self.checksum.update(json);
+        // Tokens go first, since a message precedes the stream that it repeats.
+        let mut entries = self.store_tokens(json, &found.cuts).into_iter();
         let (mut copied, mut run_len) = (0, row.span);
         for (range, cut) in found.cuts {
             self.columns.skeleton.extend_from_slice(&json[copied..range.start]);
@@ -103,7 +116,6 @@ impl Encoder {
             }
         }
         self.columns.skeleton.extend_from_slice(&json[copied..]);
-        Ok(())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -134,6 +146,7 @@ impl Encoder {
                 line.clear();
                 rows.render(row, Streams::Include, &mut line);
                 checksum.update(&line);
+                checksum.update(rows.annex(row).unwrap_or_default().as_bytes());
             }
         }
         if checksum.finalize() != self.checksum.finalize() {

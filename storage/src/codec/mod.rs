@@ -69,6 +69,8 @@ enum Marker {
     Id,
     /// The entry this far back in the ids column.
     IdAgain(u32),
+    /// The rest of the row is not part of its line, but JSON that the store keeps with it.
+    Annex,
 }
 
 /// The typed form of one or more rows.

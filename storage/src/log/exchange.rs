@@ -74,6 +74,19 @@ pub struct RequestSent {
     pub base64: Option<String>,
 }
 
+/// A request of our own agent. It is the annex of its attempt's event, so the log stays as upstream knows it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct OwnRequest {
+    #[serde(flatten)]
+    pub sent: RequestSent,
+    /// The seq of the attempt whose request it repeats pieces of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<u64>,
+    /// In the body, an attachment's id between two of these stands for its base64.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mark: Option<String>,
+}
+
 /// The response to the attempt just before it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]

@@ -19,7 +19,7 @@ pub use attempt::{ANSWERED_BY, Attempt, AttemptOutcome, REQUEST_ID};
 pub use data::*;
 pub use event::{Event, EventType, LoggedEvent};
 pub use exchange::{
-    Escaping, Part, Pieces, RequestSent, ResponseReceived, Stencil, without_exchange,
+    Escaping, OwnRequest, Part, Pieces, RequestSent, ResponseReceived, Stencil, without_exchange,
 };
 pub use header::{CURRENT_VERSION, Header, SessionKind, short_id};
 pub use notice::{Adjustment, ImagePlace, Notice};

@@ -159,6 +159,23 @@ impl<'a> Row<'a> {
         Envelope::parse(line)?.into_row(line)
     }
 
+    /// An annex in the guise of a row, for the codec. It holds what a `request/sent` event does.
+    pub(crate) fn of_annex(json: &'a str, seq: u64) -> Result<Self, LineError> {
+        serde_json::from_str::<IgnoredAny>(json)?;
+        let (kind, class) = (EventType::RequestSent.name().into(), RowClass::Other);
+        Ok(Self {
+            line: json,
+            kind,
+            seq,
+            span: 1,
+            time: 0,
+            class,
+            data: json,
+            surface_op: None,
+            ignorable: true,
+        })
+    }
+
     /// Tells a row's type without reading its data.
     pub fn is(&self, event_type: EventType) -> bool {
         self.kind == event_type.name()

@@ -45,6 +45,9 @@ impl Prepared {
             digest.push(&row);
             let mut encoder = Encoder::default();
             encoder.push(&row)?;
+            if let Some((_, annex)) = append.annexes.iter().find(|(of, _)| *of == row.seq) {
+                encoder.push_annex(annex)?;
+            }
             segments.push(encoder.finish(Effort::Plain)?.into());
         }
         append.labels.iter().try_for_each(Labels::check).map_err(StoreError::Invalid)?;

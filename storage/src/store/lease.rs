@@ -9,6 +9,9 @@ use crate::view::repair::CutTurn;
 use crate::view::{Fence, Journal, TurnProgress};
 use crate::{json, now_ms};
 
+/// The number under which the annex of the attempt in flight is saved among its tokens.
+const ANNEX_SAVE: u64 = u64::MAX;
+
 /// A session as its new holder finds it.
 pub struct Lease {
     /// Already holds the end of any turn that the last holder left open, for the first append.
@@ -64,11 +67,14 @@ impl Store {
         if is_active {
             let progress = session.read(None, |txn| txn.turn_progress(id))?;
             let cut = CutTurn::new(progress, &session.saved_in_flight()?);
+            let annex = session.read(None, |txn| txn.scratch(session.stored.strand, ANNEX_SAVE));
+            journal.set_annex(annex.ok().flatten().and_then(|bytes| String::from_utf8(bytes).ok()));
             if may_resume && cut.can_go_on(journal.state(), now_ms()) {
                 resumed = cut.resume(&mut journal);
             } else {
                 cut.close(&mut journal);
             }
+            journal.set_annex(None);
             // A turn from a store of format 1 ran before there was a ledger.
             if session.stored.epoch == 0 {
                 journal.unsaved().charges.clear();
@@ -102,7 +108,16 @@ impl Store {
     /// Saves the chunks that the attempt in flight has gained since the last call. Calls count
     /// from 0 in `number`, and all of it is dropped when the attempt settles.
     pub fn save_in_flight(&self, session_id: &str, number: u64, news: &[Record]) -> Commit<()> {
-        let (id, body) = (session_id.to_owned(), json::to_string(news));
+        self.save(session_id, number, json::to_string(news))
+    }
+
+    /// The same for the annex that the attempt is to have.
+    pub fn save_annex_in_flight(&self, session_id: &str, annex: String) -> Commit<()> {
+        self.save(session_id, ANNEX_SAVE, annex)
+    }
+
+    fn save(&self, session_id: &str, number: u64, body: String) -> Commit<()> {
+        let id = session_id.to_owned();
         self.backend.submit(Box::new(move |txn| {
             let strand = txn.lock_session(&id)?.strand;
             txn.put_scratch(strand, number, body.as_bytes())

@@ -138,8 +138,13 @@ impl<'a> Loaded<'a> {
 
 /// Adds the rows before `end` to another segment.
 pub(super) fn copy_rows(rows: &Rows, end: u64, encoder: &mut Encoder) -> Result<()> {
+    let mut index = rows.index().iter();
     rows.try_for_each_line(0..end, |line| {
-        Row::parse(line).and_then(|row| encoder.push(&row)).map_err(StoreError::damaged)
+        encoder
+            .push(&Row::parse(line).map_err(StoreError::damaged)?)
+            .map_err(StoreError::damaged)?;
+        let annex = index.next().and_then(|row| rows.annex(row));
+        annex.map_or(Ok(()), |annex| encoder.push_annex(&annex)).map_err(StoreError::damaged)
     })
 }
 

@@ -336,7 +336,13 @@ impl Cursor<'_> {
         self.render(seq).map(|(line, _)| line)
     }
 
-    /// The same, parsed.
+    /// What was kept with event `seq` through [`super::Append::annexes`].
+    pub fn annex(&mut self, seq: u64) -> Result<Option<String>> {
+        let row = self.locate(seq)?;
+        Ok(self.current.as_ref().and_then(|(rows, _)| rows.annex(&row)))
+    }
+
+    /// The row that holds event `seq`, parsed.
     pub fn row(&mut self, seq: u64) -> Result<Row<'_>> {
         let (line, session) = self.render(seq)?;
         Row::parse(line.text).map_err(|error| session.damaged(error, Some(seq)))

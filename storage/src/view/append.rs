@@ -12,6 +12,8 @@ pub struct Append {
     pub fence: Option<Fence>,
     /// One JSON event each, with consecutive seqs.
     pub lines: Vec<String>,
+    /// JSON to keep with the event of this seq. Forks inherit it, but no viewer or export is given it.
+    pub annexes: Vec<(u64, String)>,
     /// The bytes of the attachments that the events name.
     pub attachments: Vec<Vec<u8>>,
     /// Replaces the session's settings, which the store keeps as it is given them.
@@ -51,4 +53,11 @@ impl Append {
 pub struct Fence {
     pub(crate) first_strand: u64,
     pub(crate) epoch: u64,
+}
+
+impl Fence {
+    /// Tells the session from every other, past or to come.
+    pub fn session_number(self) -> u64 {
+        self.first_strand
+    }
 }

@@ -23,6 +23,7 @@ pub struct Journal {
     unsaved: Append,
     /// Set while writing events that reuse an earlier time.
     frozen_time: Option<i64>,
+    next_annex: Option<String>,
 }
 
 /// How an attempt ended.
@@ -49,7 +50,12 @@ impl<'a> Settled<'a> {
 
 impl Journal {
     pub fn new(session_id: &str, state: State) -> Self {
-        Self { unsaved: Append::new(session_id, state.next_seq), state, frozen_time: None }
+        Self {
+            unsaved: Append::new(session_id, state.next_seq),
+            state,
+            frozen_time: None,
+            next_annex: None,
+        }
     }
 
     pub fn state(&self) -> &State {
@@ -223,9 +229,17 @@ impl Journal {
         }));
     }
 
+    /// What to keep with the next attempt to be settled.
+    pub fn set_annex(&mut self, annex: Option<String>) {
+        self.next_annex = annex;
+    }
+
     /// Ends an attempt, and returns the seq of its event.
     pub fn settle(&mut self, settled: &Settled<'_>) -> u64 {
         self.unsaved.settles_attempt = true;
+        self.unsaved
+            .annexes
+            .extend(self.next_annex.take().map(|annex| (self.state.next_seq, annex)));
         let attempt = Attempt {
             at: self.state.at,
             message: settled.message.cloned().map(Arc::new),
