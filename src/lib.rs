@@ -17,6 +17,7 @@ mod redact;
 mod files;
 mod images;
 mod lane;
+mod recent;
 mod threads;
 
 mod content;

@@ -54,3 +54,5 @@ pub const SEEDED_MESSAGES: usize = 10_000;
 pub const TOKEN_SECONDS: u64 = 30 * 86_400;
 /// The proxy passes on a longer response, and records this much of its bytes.
 pub const KEPT_RESPONSE_BYTES: usize = 32 << 20;
+/// A request that `session.request` gives back, with its attachments.
+pub const SHOWN_REQUEST_BYTES: usize = 128 << 20;

@@ -125,6 +125,13 @@ impl Redactor {
         self.suspected.read().mask(text, |_| false)
     }
 
+    /// Without its query and its credentials.
+    pub fn url(&self, mut url: Url) -> String {
+        url.set_query(None);
+        url.set_username("").and(url.set_password(None)).ok();
+        self.error(url.as_str())
+    }
+
     pub fn output(&self, text: &str) -> String {
         self.output_sparing(text, |_| false)
     }

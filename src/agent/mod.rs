@@ -5,6 +5,7 @@ mod admission;
 mod checks;
 mod fit;
 mod holder;
+mod logged;
 mod plan;
 mod retry;
 mod rewind;
@@ -18,6 +19,7 @@ mod tenancy;
 mod tests;
 mod tools;
 mod turn;
+mod witness;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -31,6 +33,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use logged::request_of;
 pub use rewind::{Retry, Target};
 pub use settings::{ContextRule, Fallback, Overflow, Settings, SettingsChange};
 pub use tenancy::Tenancy;
@@ -41,10 +44,14 @@ use crate::content::Content;
 use crate::mcp::McpServers;
 use crate::provider::Providers;
 use crate::provider::middleware::Chain;
+use crate::recent::Recent;
 use crate::session::frames::Mode;
 use crate::session::{Hub, Recorder, Status};
 use crate::users::Caller;
 use crate::{ApiError, ErrorCode};
+
+/// Each takes 16 bytes.
+const REMEMBERED_PIECES: u64 = 256 << 10;
 
 /// Something that only a session's holder may do.
 pub enum Action {
@@ -125,6 +132,8 @@ pub(crate) struct Agents {
     mailboxes: Mutex<HashMap<String, mpsc::UnboundedSender<Command>>>,
     holders: TaskTracker,
     running_turns: Arc<Semaphore>,
+    /// Of sessions that have gone idle, by their numbers.
+    last_requests: Recent<u64, witness::LastRequest>,
     /// Whether turns go on across a restart, as only `dsh serve` makes them.
     carries_turns_over: AtomicBool,
     /// The sessions that had work when this process started, until each is first loaded.
@@ -159,6 +168,7 @@ impl Agents {
             mailboxes: Mutex::default(),
             holders: TaskTracker::new(),
             running_turns: Semaphore::new(limits.running_turns.min(Semaphore::MAX_PERMITS)).into(),
+            last_requests: Recent::new(REMEMBERED_PIECES),
             carries_turns_over: AtomicBool::new(false),
             found_active: Mutex::default(),
             busy: TaskTracker::new(),

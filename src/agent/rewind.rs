@@ -6,10 +6,10 @@ use std::sync::Arc;
 use dsh_storage::model::{Message, Role, Source};
 use dsh_storage::view::State;
 
-use super::Receipt;
 use super::admission::rpc_id_is_taken;
 use super::room::task_in;
 use super::runner::Runner;
+use super::{Receipt, Settings};
 use crate::content::Content;
 use crate::users::Caller;
 use crate::{ApiError, ErrorCode};
@@ -28,6 +28,9 @@ pub enum Target {
     Answer(u64),
     /// The step whose attempt at this seq gave no answer.
     FailedAttempt(u64),
+    /// The step that would come next, and no more: its calls are not run. The session takes these
+    /// settings, which have been checked.
+    OneStep(String),
 }
 
 fn replaced(seq: u64) -> ApiError {
@@ -56,6 +59,7 @@ fn start_of(state: &State, target: &Target) -> Result<usize, ApiError> {
     let surface = state.surface();
     match *target {
         Target::LastStep => last_step(state),
+        Target::OneStep(_) => Ok(surface.len()),
         Target::Answer(seq) => state.position_of(seq).ok_or_else(|| replaced(seq)),
         Target::Prompt(seq, _) => {
             let position = state.position_of(seq).filter(|at| surface[*at].1.is_prompt());
@@ -86,6 +90,11 @@ impl Runner<'_> {
         self.admit(caller)?;
         let position = start_of(self.recorder.state(), &target)?;
         let journal = self.recorder.journal();
+        if let Target::OneStep(settings) = &target {
+            (self.settings, self.is_one_step) =
+                (Settings::stored(Some(settings)).unwrap_or_default(), true);
+            journal.unsaved().settings = Some(settings.clone());
+        }
         let mut message = match target {
             Target::Prompt(_, Some(Content { blocks, attachments })) => {
                 journal.unsaved().attachments.extend(attachments);

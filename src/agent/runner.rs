@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::admission::Permits;
 use super::tools::PendingCall;
+use super::witness::LastRequest;
 use super::{Action, Agents, Command, Models, Receipt, Reply, Settings, SettingsChange};
 use crate::session::{Recorder, Status};
 use crate::{ApiError, ErrorCode};
@@ -35,6 +36,9 @@ pub(super) struct Runner<'a> {
     pub awaits_summary: Option<Reply>,
     /// Work taken up after a restart needs none.
     pub permits: Option<Permits>,
+    pub last_request: Option<LastRequest>,
+    /// The open turn ends with its first answer, and runs none of its calls.
+    pub is_one_step: bool,
     commands: &'a mut UnboundedReceiver<Command>,
     /// Of the commands that have been carried out since the last commit.
     unanswered: Vec<(Reply, Receipt)>,
@@ -71,6 +75,8 @@ impl<'a> Runner<'a> {
             deletion: None,
             awaits_summary: None,
             permits: None,
+            last_request: agents.last_requests.take(&recorder.session_number()),
+            is_one_step: false,
             commands,
             unanswered: Vec::new(),
             recorder,
@@ -97,6 +103,14 @@ impl<'a> Runner<'a> {
             self.permits = None;
             self.commit().await?;
             if self.commands.is_empty() || self.deletion.is_some() {
+                // Only now is it sure to be on disk.
+                if let Some(last) = self.last_request.take() {
+                    self.agents.last_requests.put(
+                        self.recorder.session_number(),
+                        last.pieces.len() as u64,
+                        last,
+                    );
+                }
                 return Ok(());
             }
         }
@@ -241,6 +255,7 @@ impl<'a> Runner<'a> {
     pub fn is_resumable(&self) -> bool {
         self.agents.carries_turns_over.load(Ordering::Relaxed)
             && (self.recorder.state().turn_open && !self.is_cancelled && self.deletion.is_none())
+            && !self.is_one_step
             && !self.agents.providers.is_lent_to(self.recorder.session_id())
     }
 

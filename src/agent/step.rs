@@ -7,14 +7,17 @@ use dsh_storage::log::AttemptOutcome;
 use dsh_storage::model::{Failure, FinishReason, Message, Record, assemble};
 use dsh_storage::view::{Settled, TurnEnd};
 use serde::de::IgnoredAny;
+use tokio::sync::oneshot;
 
 use super::fit::{self, Trials};
 use super::plan::Plan;
 use super::room::Squeeze;
 use super::routes::Routes;
 use super::runner::Runner;
+use super::witness::LastRequest;
 use super::{Models, retry};
 use crate::ApiError;
+use crate::exchange::PieceIds;
 use crate::wire::{Request, failure, unknown_word};
 
 const OVERFLOW_ADVICE: &str = "The conversation no longer fits the model's context window. Start a new \
@@ -97,8 +100,9 @@ impl Runner<'_> {
             if self.cancel.is_cancelled() && squeeze.has_begun() {
                 return Ok(Ok(Next::End(self.stopped())));
             }
-            let stream = self.attempt(models, trials.request(plan, self.recorder.state())).await?;
-            let failure = match self.settle(plan, &stream, &mut trials) {
+            let (stream, pieces) =
+                self.attempt(models, trials.request(plan, self.recorder.state())).await?;
+            let failure = match self.settle(plan, &stream, pieces, &mut trials) {
                 Ok(next) => return Ok(Ok(next)),
                 Err(failure) => failure,
             };
@@ -124,21 +128,24 @@ impl Runner<'_> {
         }
     }
 
+    /// Also gives the pieces of its request, if that is to be kept with it.
     async fn attempt(
         &mut self,
         models: &Arc<Models>,
         request: Request,
-    ) -> Result<Vec<Record>, ApiError> {
+    ) -> Result<(Vec<Record>, Option<PieceIds>), ApiError> {
         let (models, _busy) = (models.clone(), self.agents.busy.token());
-        let opening = async move { models.chain.open(request).await };
+        let (witness, sent) = oneshot::channel();
+        let opening = async move { models.chain.open(request, Some(witness)).await };
         self.progress.is_attempting = true;
         let (status, allowed) = (self.status(), self.agents.timeouts.attempt);
         let started = self.recorder.record(status, opening, allowed, self.cancel.clone()).await;
         let mut attempt = self.answer_commands(started)?;
+        let describing = self.describe_request(sent);
         let outcome = self.serving(attempt.finished()).await;
         self.progress.is_attempting = false;
         match outcome {
-            Ok(stream) => stream,
+            Ok(stream) => Ok((stream?, describing.finish().await)),
             // The attempt must have stopped before viewers are told that it is abandoned.
             Err(error) => {
                 self.cancel.cancel();
@@ -152,6 +159,7 @@ impl Runner<'_> {
         &mut self,
         plan: &Plan,
         stream: &[Record],
+        pieces: Option<PieceIds>,
         trials: &mut Trials,
     ) -> Result<Next, Failure> {
         // Assembling from the records gives the same message as doing so live, at no cost a token.
@@ -202,7 +210,15 @@ impl Runner<'_> {
                 fit::write_notice(journal, "NOT_JSON", told.to_owned(), None);
             }
         }
-        self.recorder.settle(&Settled { message: message.as_ref(), interrupted, usage, stream });
+        let seq = self.recorder.settle(&Settled {
+            message: message.as_ref(),
+            interrupted,
+            usage,
+            stream,
+        });
+        if let Some(pieces) = pieces {
+            self.last_request = Some(LastRequest { seq, pieces: pieces.into() });
+        }
         let outcome = AttemptOutcome::of(message.is_some(), was_stopped).name();
         self.agents.hub.metrics.attempts.get_or_create(&[("outcome", outcome)]).inc();
         next

@@ -233,6 +233,13 @@ impl Runner<'_> {
         }
     }
 
+    pub fn leave_calls_unrun(&mut self) {
+        for open in self.recorder.state().open_calls.clone() {
+            let told = "The tool was not run, since only this one step was asked for.";
+            self.write_result(&open.call.id, Err(Fault("TOOL_CANCELLED", told.to_owned())));
+        }
+    }
+
     fn waiting_call(
         &mut self,
         caller: &Caller,

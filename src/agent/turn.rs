@@ -75,7 +75,7 @@ impl Runner<'_> {
         self.agents.hub.metrics.turns.get_or_create(&[("reason", reason)]).inc();
         self.abandon_calls();
         self.recorder.journal().end_turn(end);
-        self.progress = TurnProgress::default();
+        (self.progress, self.is_one_step) = (TurnProgress::default(), false);
     }
 
     async fn steps(
@@ -98,6 +98,10 @@ impl Runner<'_> {
             if !state.step_answered {
                 self.begin_step(routes.current(), !std::mem::replace(&mut is_plan_logged, true));
                 match self.call_model(models, routes).await? {
+                    Next::RunTools if self.is_one_step => {
+                        self.leave_calls_unrun();
+                        return Ok(TurnEnd::Completed);
+                    }
                     Next::RunTools => {}
                     Next::End(TurnEnd::Completed)
                         if !self.recorder.state().inbox(Inbox::NextStep).is_empty() => {}

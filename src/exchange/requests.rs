@@ -79,9 +79,14 @@ impl SentRequests {
     pub fn follow(&mut self, entry: &Entry) {
         self.messages.extend(entry.event.message().map(|message| (entry.seq, message.clone())));
         if let Event::RequestSent(sent) = &entry.event {
-            let previous = self.pieces.take().unwrap_or_default();
-            self.pieces = self.rebuild(sent, &previous);
+            self.add(sent);
         }
+    }
+
+    /// Takes `sent` as the request that follows the latest.
+    pub fn add(&mut self, sent: &RequestSent) {
+        let previous = self.pieces.take().unwrap_or_default();
+        self.pieces = self.rebuild(sent, &previous);
     }
 
     pub fn latest_body(&self) -> Option<Vec<u8>> {

@@ -1,8 +1,8 @@
 //! The bytes of a request. A history may hold hundreds of megabytes of images and PDFs, so its JSON
-//! is made with a marker for each, and each is read from the store only as its turn to be sent comes.
+//! is made with a mark for each, and each is read from the store only as its turn to be sent comes.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
@@ -21,6 +21,9 @@ const PIECE_BYTES: usize = 48 << 10;
 /// An image this small is no more than its connection's buffers.
 const UNCOUNTED_BYTES: usize = 256 << 10;
 const READS_AT_ONCE: usize = 2;
+
+/// It is random and is shown to no one, so no text of a history can hold it.
+pub static ATTACHMENT_MARK: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().to_string());
 
 /// The store's images and files.
 pub(crate) struct AttachmentSource {
@@ -57,6 +60,8 @@ enum Section {
 }
 
 pub(super) struct Body {
+    /// With each attachment as its id between two marks.
+    pub json: Bytes,
     sections: Vec<Section>,
     source: Arc<AttachmentSource>,
 }
@@ -150,8 +155,7 @@ impl Body {
         let found = source.survey(&request).await?;
         // A long history takes milliseconds to encode, which other streams must not wait for.
         let encoding = tokio::task::spawn_blocking(move || {
-            // It is random, so no text of the history can hold it.
-            let marker = uuid::Uuid::new_v4().to_string();
+            let marker = &*ATTACHMENT_MARK;
             let attached = |id| {
                 Some(match found.get(&id)? {
                     Found::Text(text) => Attached::Text(text.clone()),
@@ -163,7 +167,8 @@ impl Body {
             };
             let json = encode(protocol, dialect, &request, &attached).to_string();
             if found.is_empty() {
-                return vec![Section::Json(json.into())];
+                let json = Bytes::from(json);
+                return (vec![Section::Json(json.clone())], json);
             }
             let section = |(position, text): (usize, &str)| match ContentId::parse(text)
                 .and_then(|id| found.get(&id))
@@ -171,11 +176,11 @@ impl Body {
                 Some(Found::Binary(stored)) if position % 2 == 1 => Section::Binary(*stored),
                 _ => Section::Json(Bytes::copy_from_slice(text.as_bytes())),
             };
-            json.split(&marker).enumerate().map(section).collect()
+            (json.split(marker).enumerate().map(section).collect(), json.into())
         });
-        let sections =
+        let (sections, json) =
             encoding.await.map_err(|error| Failure::new(failure::UNKNOWN, error.to_string()))?;
-        Ok(Self { sections, source })
+        Ok(Self { json, sections, source })
     }
 
     /// Some providers refuse a request that does not state this.
@@ -188,7 +193,7 @@ impl Body {
     }
 
     pub fn into_http(self, memory: ImageMemory) -> reqwest::Body {
-        let Self { sections, source } = self;
+        let Self { sections, source, .. } = self;
         // Unlike a stream, plain bytes can be sent again if a pooled connection proves closed.
         if let [Section::Json(json)] = &sections[..] {
             return json.clone().into();

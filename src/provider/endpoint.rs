@@ -5,8 +5,9 @@ use std::error::Error;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use dsh_storage::model::Failure;
-use futures_util::TryStreamExt;
+use dsh_storage::log::REQUEST_ID;
+use dsh_storage::model::{Chunk, Failure};
+use futures_util::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use reqwest::header::{
     ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue,
@@ -57,18 +58,10 @@ impl Endpoint {
         credentials: Credentials,
         redactor: Arc<Redactor>,
     ) -> Self {
-        let (mut url, base) = (base_url.clone(), base_url.path().trim_end_matches('/'));
-        url.set_path(&match protocol {
-            Protocol::Chat => format!("{base}/chat/completions"),
-            Protocol::Responses => format!("{base}/responses"),
-            Protocol::Messages => {
-                format!("{}/v1/messages", base.strip_suffix("/v1").unwrap_or(base))
-            }
-        });
         Self {
             protocol,
             base_url: base_url.clone(),
-            url,
+            url: protocol.url(base_url),
             credentials,
             redactor,
             image_memory: ImageMemory::default(),
@@ -106,7 +99,35 @@ impl Endpoint {
             annotate(&mut failure);
             return Err(failure);
         }
-        Ok(decode(self.protocol, model, response.bytes_stream().map_err(transport), idle, annotate))
+        let note_request_id = self.request_id_noter(response.headers());
+        let body = response.bytes_stream().map_err(transport);
+        Ok(decode(self.protocol, model, body, idle, annotate).map(note_request_id).boxed())
+    }
+
+    /// Where requests go, without what may be a credential.
+    pub(crate) fn shown_url(&self) -> String {
+        self.redactor.url(self.url.clone())
+    }
+
+    fn request_id(&self, headers: &HeaderMap) -> Option<String> {
+        let id = REQUEST_ID_HEADERS.into_iter().find_map(|name| headers.get(name)?.to_str().ok());
+        id.filter(|id| !id.is_empty()).map(|id| redact(id, &self.redactor))
+    }
+
+    /// Adds what the provider calls the request to the end of an answer.
+    pub(crate) fn request_id_noter(
+        &self,
+        headers: &HeaderMap,
+    ) -> impl FnMut(Chunk) -> Chunk + Send + use<> {
+        let mut id = self.request_id(headers);
+        move |mut chunk| {
+            if let Chunk::Finish { replay_state: Some(state), .. } = &mut chunk
+                && let Some(id) = id.take()
+            {
+                state["response"][REQUEST_ID] = id.into();
+            }
+            chunk
+        }
     }
 
     /// Built on first use and off this thread, as it loads the system's certificates.
@@ -169,17 +190,13 @@ impl Endpoint {
     /// Adds what the headers say to a failure, and takes secrets out of it.
     pub(crate) fn annotator(&self, headers: &HeaderMap) -> impl Fn(&mut Failure) + Send + use<> {
         let text = |name: &str| headers.get(name)?.to_str().ok();
-        let request_id = REQUEST_ID_HEADERS
-            .into_iter()
-            .find_map(text)
-            .filter(|id| !id.is_empty())
-            .map(str::to_owned);
+        let request_id = self.request_id(headers);
         let retry_after =
             retry_after_ms(text("retry-after-ms"), text("retry-after"), SystemTime::now());
         let redactor = self.redactor.clone();
         move |failure| {
             failure.message = redact(&failure.message, &redactor);
-            failure.request_id = request_id.as_deref().map(|id| redact(id, &redactor));
+            failure.request_id.clone_from(&request_id);
             if let Some(delay) = retry_after {
                 failure.provider_retry_after_ms = Some(delay.into());
             }

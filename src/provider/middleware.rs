@@ -10,8 +10,9 @@ use dsh_storage::Store;
 use dsh_storage::model::{Chunk, Failure};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
+use parking_lot::Mutex;
 
-use super::{AttachmentSource, Providers, Request, failure};
+use super::{AttachmentSource, Providers, Request, Witness, failure};
 use crate::wire::ChunkStream;
 
 /// A link in the chain. It may change the request, wrap the stream, or answer by itself.
@@ -28,6 +29,8 @@ pub trait Middleware: Send + Sync + 'static {
 pub struct Next<'a> {
     chain: &'a Chain,
     links: &'a [Box<dyn Middleware>],
+    /// The first call to reach a provider takes it.
+    witness: &'a Mutex<Option<Witness>>,
 }
 
 impl Next<'_> {
@@ -38,7 +41,7 @@ impl Next<'_> {
         }
         let Chain { providers, images, idle, .. } = self.chain;
         let provider = providers.get_for(&request.session_id, &request.provider)?;
-        Ok(provider.stream(request, images.clone(), *idle))
+        Ok(provider.stream(request, images.clone(), *idle, self.witness.lock().take()))
     }
 }
 
@@ -62,11 +65,13 @@ impl Chain {
     }
 
     /// The stream always ends with exactly one `finish`.
-    pub async fn open(&self, request: Request) -> ChunkStream {
+    pub async fn open(&self, request: Request, witness: Option<Witness>) -> ChunkStream {
+        let witness = &Mutex::new(witness);
         let panicked = |_| Failure::new(failure::UNKNOWN, "a middleware or adapter panicked");
-        let opened = AssertUnwindSafe(Next { chain: self, links: &self.links }.run(request))
-            .catch_unwind()
-            .await;
+        let opened =
+            AssertUnwindSafe(Next { chain: self, links: &self.links, witness }.run(request))
+                .catch_unwind()
+                .await;
         let chunks = opened.map_err(panicked).flatten().unwrap_or_else(failed);
         let mut unfinished = Some(AssertUnwindSafe(chunks).catch_unwind());
         let finishing = stream::poll_fn(move |context| {

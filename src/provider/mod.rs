@@ -9,9 +9,13 @@ mod registry;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use dsh_storage::Store;
 use dsh_storage::model::{Failure, expand};
 use futures_util::{StreamExt, stream};
+use tokio::sync::oneshot;
 
+pub(crate) use body::ATTACHMENT_MARK;
 use body::AttachmentSource;
 pub use endpoint::Endpoint;
 pub(crate) use endpoint::transport;
@@ -24,6 +28,27 @@ pub use crate::wire::{
     Attached, Dialect, Encoded, Protocol, Request, ResponseFormat, ToolChoice, ToolMode, ToolSpec,
     decode, encode, failure,
 };
+
+/// A request on its way to a provider.
+pub(crate) struct Sent {
+    pub protocol: Protocol,
+    pub url: String,
+    /// With each attachment as its id between two of [`ATTACHMENT_MARK`].
+    pub json: Bytes,
+}
+
+/// Is told of the request that an attempt sends, after all middleware.
+pub(crate) type Witness = oneshot::Sender<Sent>;
+
+/// What [`Sent::json`] would be.
+pub(crate) async fn encode_marked(
+    protocol: Protocol,
+    dialect: Dialect,
+    request: Request,
+    store: Arc<Store>,
+) -> Result<Bytes, Failure> {
+    Ok(body::Body::new(protocol, dialect, request, AttachmentSource::new(store).into()).await?.json)
+}
 
 #[derive(Debug)]
 pub struct Provider {
@@ -73,6 +98,7 @@ impl Provider {
         request: Request,
         images: Arc<AttachmentSource>,
         idle: Duration,
+        witness: Option<Witness>,
     ) -> ChunkStream {
         let open = async move {
             if let Some(recordings) = &self.recordings {
@@ -95,6 +121,10 @@ impl Provider {
             };
             self.check_key()?;
             let body = body::Body::new(endpoint.protocol, self.dialect, request, images).await?;
+            if let Some(witness) = witness {
+                let (protocol, url) = (endpoint.protocol, endpoint.shown_url());
+                witness.send(Sent { protocol, url, json: body.json.clone() }).ok();
+            }
             endpoint.stream(body, &model, idle).await
         };
         stream::once(open).flat_map(|opened| opened.unwrap_or_else(middleware::failed)).boxed()

@@ -3,7 +3,6 @@
 
 mod access;
 mod hints;
-mod recent;
 mod record;
 mod relay;
 mod runs;
@@ -26,9 +25,12 @@ use secrets::Secrets;
 use crate::agent::{Agents, shutting_down};
 use crate::playback::{Recordings, refusal};
 use crate::provider::Providers;
+use crate::recent::Recent;
 use crate::session::Hub;
 use crate::wire::Protocol;
 use crate::{ApiError, ErrorCode};
+
+const REMEMBERED_TOKENS: u64 = 8 << 20;
 
 pub(crate) struct Proxy {
     hub: Arc<Hub>,
@@ -40,7 +42,8 @@ pub(crate) struct Proxy {
     endings: relay::Endings,
     /// Taken to make the session that a header names, since two requests may bring it at once.
     naming: tokio::sync::Mutex<()>,
-    recent: recent::Recent,
+    /// By session. With one, the next request reads nothing of the log, and writes only what is new.
+    recent: Recent<String, seat::Remembered>,
 }
 
 pub fn refused(error: &ApiError) -> Response {
@@ -63,7 +66,7 @@ impl Proxy {
             runs: Default::default(),
             endings: Default::default(),
             naming: Default::default(),
-            recent: Default::default(),
+            recent: Recent::new(REMEMBERED_TOKENS),
         }
     }
 

@@ -67,10 +67,7 @@ impl Proxy {
         let _once_the_seat_is_free = stored.clone().drop_guard();
         let seat = self.seat(&sender, &thread).await?;
 
-        let mut url = call.outgoing.request.url().clone();
-        url.set_query(None);
-        url.set_username("").and(url.set_password(None)).ok();
-        let url = self.providers.redactor().error(url.as_str());
+        let url = self.providers.redactor().url(call.outgoing.request.url().clone());
         let sent = RequestSent {
             protocol: call.protocol.name().to_owned(),
             url,

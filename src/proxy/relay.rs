@@ -188,7 +188,8 @@ impl Relay {
         if !is_stream {
             (self.on_ending)();
         }
-        let annotate = endpoint.annotator(&headers);
+        let (annotate, note_request_id) =
+            (endpoint.annotator(&headers), endpoint.request_id_noter(&headers));
         self.kept.lock().head = Some((status.as_u16(), headers.clone()));
         let ((client, mut unread), (decoder, mut undecoded)) =
             (mpsc::channel(UNREAD_PIECES), mpsc::unbounded_channel());
@@ -200,7 +201,7 @@ impl Relay {
         });
         let copy = stream::poll_fn(move |context| undecoded.poll_recv(context));
         if is_stream {
-            return decode(protocol, &model, copy, allowed, annotate);
+            return decode(protocol, &model, copy, allowed, annotate).map(note_request_id).boxed();
         }
         let mut failure = match whole(copy).await {
             Ok(body) if status.is_success() => {
@@ -212,7 +213,9 @@ impl Relay {
                     .unwrap_or_default()
                     .into_iter()
                     .map(|event| Ok(event.bytes.into()));
-                return decode(protocol, &model, stream::iter(events), allowed, annotate);
+                return decode(protocol, &model, stream::iter(events), allowed, annotate)
+                    .map(note_request_id)
+                    .boxed();
             }
             Ok(body) => failure::classify(
                 Some(status.as_u16()),

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use dsh_storage::limits::SESSION_ID_BYTES;
 use dsh_storage::log::{Header, short_id};
-use dsh_storage::view::{Append, Labels};
+use dsh_storage::view::{Append, Journal, Labels, estimate};
 use dsh_storage::{StoreError, now_ms};
 
 use super::Proxy;
 use super::access::Sender;
-use super::recent::Remembered;
 use super::thread::{Matches, Place, Thread};
 use crate::agent::Tenancy;
 use crate::exchange::{PieceIds, chained};
@@ -24,6 +23,13 @@ pub(super) struct Seat {
     pub known: Known,
     /// The log's last request, if that is remembered.
     pub last_request: Option<PieceIds>,
+}
+
+/// A session that has just had a request.
+pub(super) struct Remembered {
+    journal: Journal,
+    /// Of that request.
+    pieces: PieceIds,
 }
 
 /// How much of the request's history the session has.
@@ -111,7 +117,11 @@ impl Proxy {
             (recorder.session_id().to_owned(), recorder.journal().unsaved().is_empty());
         let journal = recorder.take_journal();
         if let Some(pieces) = last_request.filter(|_| is_saved) {
-            self.recent.put(id, Remembered { journal, pieces });
+            self.recent.put(
+                id,
+                estimate::of_surface(journal.state().surface()),
+                Remembered { journal, pieces },
+            );
         }
         drop(tenancy);
     }

@@ -11,14 +11,14 @@ use dsh_storage::log::EventType;
 use dsh_storage::model::Record;
 use dsh_storage::now_ms;
 use dsh_storage::store::{Append, Lease};
-use dsh_storage::view::{Journal, Labels, Settled, State, TurnProgress, token_times};
+use dsh_storage::view::{Fence, Journal, Labels, Settled, State, TurnProgress, token_times};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Hub;
 use super::feed::{Feed, Saved};
 use super::frames::{Waiting, WaitingCall, waiting_prompts};
-use super::recording::Recording;
+use super::recording::{Annex, Recording};
 use super::tokens::Tokens;
 use crate::ApiError;
 use crate::wire::{ChunkStream, LoggedIds};
@@ -31,6 +31,7 @@ pub struct Recorder {
     feed: Arc<Feed>,
     journal: Journal,
     version: u8,
+    session_number: u64,
     /// Whether this service runs the session's prompts. An imported log stays exactly as it came,
     /// open turn and all, until it is prompted.
     is_driven: bool,
@@ -39,6 +40,8 @@ pub struct Recorder {
     settled: Option<(EventType, u64)>,
     /// When the latest attempt's request was made.
     asked_at: i64,
+    /// The annex of the attempt in flight, once that is known.
+    annex: Annex,
     /// The title as of the last commit.
     title: Option<String>,
     labels: Labels,
@@ -95,7 +98,7 @@ impl Recorder {
 
     fn of(
         hub: &Arc<Hub>,
-        Lease { journal, resumed, is_active, info, settings }: Lease,
+        Lease { mut journal, resumed, is_active, info, settings }: Lease,
     ) -> (Self, Found) {
         let feed = hub.feed(&info.id);
         feed.claim(info.events);
@@ -103,10 +106,12 @@ impl Recorder {
             hub: hub.clone(),
             feed,
             version: info.version,
+            session_number: journal.unsaved().fence.map_or(0, Fence::session_number),
             is_driven: is_active,
             is_relayed: false,
             settled: None,
             asked_at: 0,
+            annex: Annex::default(),
             title: journal.state().title.clone(),
             labels: info.labels,
             progress: resumed.clone(),
@@ -127,6 +132,11 @@ impl Recorder {
 
     pub fn session_id(&self) -> &str {
         self.feed.session_id()
+    }
+
+    /// Unlike its id, no other session ever has it.
+    pub fn session_number(&self) -> u64 {
+        self.session_number
     }
 
     /// The format of the session's log.
@@ -230,18 +240,29 @@ impl Recorder {
         cancel: CancellationToken,
     ) -> Result<AttemptInFlight, ApiError> {
         self.commit(status).await?;
-        self.asked_at = now_ms();
+        (self.asked_at, self.annex) = (now_ms(), Annex::default());
         let (state, tokens) = (self.journal.state(), Arc::<Tokens>::default());
         let (hub, feed) = (self.hub.clone(), self.feed.clone());
-        let recording = Recording { hub, feed, tokens: tokens.clone(), at: state.at };
+        let recording = Recording {
+            hub,
+            feed,
+            tokens: tokens.clone(),
+            annex: self.annex.clone(),
+            at: state.at,
+        };
         let running =
             recording.run(opening, LoggedIds::new(state.call_ids().clone()), allowed, cancel);
         let runtime = self.hub.runtimes.near(self.feed.viewer_runtime());
         Ok(AttemptInFlight { task: AbortOnDropHandle::new(runtime.spawn(running)), tokens })
     }
 
-    /// Writes the event that ends the attempt in flight, and its entry in the usage ledger.
-    pub fn settle(&mut self, attempt: &Settled<'_>) {
+    /// For setting what is to be kept with the attempt in flight. It outlasts a crash as its tokens do.
+    pub fn annex(&self) -> Annex {
+        self.annex.clone()
+    }
+
+    /// Writes the event that ends the attempt in flight, and its entry in the usage ledger. Gives its seq.
+    pub fn settle(&mut self, attempt: &Settled<'_>) -> u64 {
         let request = self.journal.state().request_header.as_ref();
         if let Some((request, time)) = request.zip(token_times(attempt.stream).next()) {
             self.hub
@@ -249,7 +270,10 @@ impl Recorder {
                 .observe_first_token(&request.header.config.model, time - self.asked_at);
         }
         self.journal.charge_attempt(attempt.stream);
-        self.settled = Some((attempt.event_type(), self.journal.settle(attempt)));
+        self.journal.set_annex(std::mem::take(&mut self.annex).get().cloned());
+        let seq = self.journal.settle(attempt);
+        self.settled = Some((attempt.event_type(), seq));
+        seq
     }
 }
 

@@ -2,7 +2,7 @@
 //! saves them now and then. No token waits for the disk or for a viewer.
 
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -26,11 +26,14 @@ const SAVE_EVERY: Duration = Duration::from_millis(700);
 const BATCH_CHUNKS: usize = 256;
 const BATCH_BYTES: usize = 64 << 10;
 
+pub type Annex = Arc<OnceLock<String>>;
+
 /// Where an attempt's chunks go.
 pub(super) struct Recording {
     pub hub: Arc<Hub>,
     pub feed: Arc<Feed>,
     pub tokens: Arc<Tokens>,
+    pub annex: Annex,
     pub at: Position,
 }
 
@@ -82,10 +85,15 @@ impl Recording {
 
     /// Returns only if a save fails.
     async fn keep_saving(&self) -> ApiError {
-        let (mut saves, mut saved_chunks) = (0, 0);
+        let (mut saves, mut saved_chunks, mut is_annex_saved) = (0, 0, false);
         loop {
             let into_period = self.hub.started.elapsed().as_nanos() % SAVE_EVERY.as_nanos();
             tokio::time::sleep(SAVE_EVERY - Duration::from_nanos(into_period as u64)).await;
+            if let Some(annex) = self.annex.get().filter(|_| !is_annex_saved) {
+                is_annex_saved = true;
+                // It shares a commit with the tokens, which report a failure.
+                drop(self.hub.store.save_annex_in_flight(self.feed.session_id(), annex.clone()));
+            }
             let (news, chunks) = self.tokens.since(saved_chunks);
             if news.is_empty() {
                 continue;

@@ -5,9 +5,11 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use dsh_storage::log::ANSWERED_BY;
 use dsh_storage::model::{Chunk, Failure, FinishReason, Usage};
 use eventsource_stream::{EventStreamError, Eventsource};
 use futures_util::{Stream, StreamExt, stream};
+use serde::Deserialize;
 use serde_json::Value;
 use tokio::task::coop;
 
@@ -54,11 +56,13 @@ pub fn decode(
     };
     let mut events = Some(Guard::new(Box::pin(body), idle).eventsource());
     let (mut out, mut unseen_bytes) = (Out::new(), 0);
+    let mut named_model = NamedModel::default();
     let chunks = stream::poll_fn(move |context| {
         while let (true, Some(source)) = (out.is_empty(), &mut events) {
             let turn = ready!(coop::poll_proceed(context));
             let outcome = match ready!(source.poll_next_unpin(context)) {
                 Some(Ok(event)) => {
+                    named_model.look_in(&event.data);
                     let outcome = take_event(&mut *decoder, &event.event, &event.data, &mut out);
                     // An event that yields no chunk escapes the attempt's own limit, and its pauses
                     // for other streams. Yet it may be kept, and it takes time.
@@ -82,6 +86,9 @@ pub fn decode(
             out.push_back(match outcome {
                 Ok(Finish { reason, mut replay_state }) => {
                     cut_below(&mut replay_state, MOST_REPLAY_DEPTH);
+                    if let Some(model) = named_model.found.take() {
+                        replay_state["response"][ANSWERED_BY] = model.into();
+                    }
                     Chunk::Finish { reason, replay_state: Some(replay_state.into()) }
                 }
                 Err(mut failure) => {
@@ -93,6 +100,32 @@ pub fn decode(
         Poll::Ready(out.pop_front())
     });
     chunks.boxed()
+}
+
+/// The model that the provider names, which each protocol does in one of its first events.
+#[derive(Default)]
+struct NamedModel {
+    found: Option<String>,
+    events_seen: usize,
+}
+
+impl NamedModel {
+    fn look_in(&mut self, data: &str) {
+        const MOST_EVENTS: usize = 3;
+        #[derive(Deserialize)]
+        struct Names {
+            model: Option<String>,
+            #[serde(alias = "response")]
+            message: Option<Box<Names>>,
+        }
+        self.events_seen += 1;
+        if self.found.is_none() && self.events_seen <= MOST_EVENTS {
+            let named = serde_json::from_str(data)
+                .ok()
+                .and_then(|it: Names| it.model.or_else(|| it.message?.model));
+            self.found = named.filter(|name| (1..=256).contains(&name.len()));
+        }
+    }
 }
 
 /// Deals with what means the same in every protocol: errors, and keep-alives that come as events.

@@ -131,6 +131,12 @@ impl Pattern {
 }
 
 impl Preset {
+    /// The one that a log's provider stands for, with its name. Upstream has `deepseek-official`.
+    pub fn named_in_log(provider: &str) -> Option<(&'static str, &'static Self)> {
+        let name = provider.strip_suffix("-official").unwrap_or(provider);
+        Self::all().get_key_value(name).map(|(name, preset)| (&name[..], preset))
+    }
+
     pub fn all() -> &'static BTreeMap<String, Self> {
         &KNOWN.preset
     }

@@ -25,6 +25,7 @@ use std::sync::Arc;
 use dsh_storage::ContentId;
 use dsh_storage::model::{Chunk, Message};
 use futures_util::stream::BoxStream;
+use reqwest::Url;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
@@ -72,6 +73,28 @@ impl Protocol {
             Self::Messages => "/messages",
             Self::Chat => "/chat/completions",
             Self::Responses => "/responses",
+        }
+    }
+
+    /// Where its requests are posted at a provider.
+    pub(crate) fn url(self, base_url: &Url) -> Url {
+        let (mut url, base) = (base_url.clone(), base_url.path().trim_end_matches('/'));
+        url.set_path(&match self {
+            Self::Chat | Self::Responses => format!("{base}{}", self.path()),
+            Self::Messages => {
+                format!("{}/v1{}", base.strip_suffix("/v1").unwrap_or(base), self.path())
+            }
+        });
+        url
+    }
+
+    /// The protocol on which an answer came.
+    pub(crate) fn of_replay_state(state: &Value) -> Option<Self> {
+        match state["response"]["kind"].as_str()? {
+            messages::REPLAY_KIND => Some(Self::Messages),
+            chat::REPLAY_KIND => Some(Self::Chat),
+            responses::REPLAY_KIND => Some(Self::Responses),
+            _ => None,
         }
     }
 

@@ -182,7 +182,7 @@ impl Runner<'_> {
         let call = async move {
             let mut records = Accumulator::default();
             let reading = async {
-                let (mut chunks, mut bytes) = (models.chain.open(request).await, 0);
+                let (mut chunks, mut bytes) = (models.chain.open(request, None).await, 0);
                 while let Some(chunk) = chunks.next().await {
                     bytes += chunk.delta().map_or(0, |delta| delta.text.len()) + size_of::<Chunk>();
                     if bytes > limits::ATTEMPT_BYTES {
