@@ -93,6 +93,10 @@ pub enum Command {
     Stats(Stats),
     /// Print one row for each call to a model, for a spreadsheet, DuckDB or pandas
     Attempts(Attempts),
+    /// Print the body of an attempt's request, as it was sent
+    Request(Request),
+    /// Run one step again in a fork, with the same model or another
+    Rerun(Rerun),
     /// Play answers token by token, as they arrived
     Replay(Replay),
     /// Write sessions as DeepSeek Harness logs
@@ -228,6 +232,27 @@ pub struct Delete {
     pub descendants: bool,
     #[command(flatten)]
     pub filters: Filters,
+}
+
+#[derive(clap::Args)]
+pub struct Request {
+    pub id: String,
+    /// As `dsh attempts ID` lists it [default: the last attempt]
+    #[arg(long, value_name = "N")]
+    pub seq: Option<u64>,
+    /// Print a command that sends it again, with the key in $API_KEY
+    #[arg(long)]
+    pub curl: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Rerun {
+    pub id: String,
+    /// As `dsh attempts ID` lists it [default: the last attempt]
+    #[arg(long, value_name = "N")]
+    pub seq: Option<u64>,
+    #[command(flatten)]
+    pub model: ModelChoice,
 }
 
 #[derive(clap::Args)]

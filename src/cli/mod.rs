@@ -15,6 +15,8 @@ mod playback;
 mod program;
 mod record;
 mod replay;
+mod request;
+mod rerun;
 mod search;
 mod serve;
 mod show;
@@ -61,6 +63,8 @@ async fn run(global: &Global, command: Command) -> anyhow::Result<()> {
         Command::Show { id, all } => show::run(global, &id, all, out).await,
         Command::Stats(args) => stats::run(global, args, out).await,
         Command::Attempts(args) => attempts::run(global, args, out).await,
+        Command::Request(args) => request::run(global, args, out).await,
+        Command::Rerun(args) => rerun::run(global, args, out).await,
         Command::Replay(args) => replay::run(global, args, out).await,
         Command::Export(args) => export::run(global, args).await,
         Command::Import(args) => import::run(global, args, out).await,

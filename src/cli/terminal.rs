@@ -121,7 +121,7 @@ impl Terminal {
     }
 
     pub fn json_line(&mut self, value: &(impl Serialize + ?Sized)) -> io::Result<()> {
-        self.line(dsh_storage::json::to_string(value).replace('\r', " "))
+        self.line(dsh_storage::json::to_string(value).replace(['\r', '\n'], " "))
     }
 
     /// Prints `value` with `--json`, and otherwise `text`.

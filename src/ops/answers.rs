@@ -124,12 +124,21 @@ impl Answer {
 impl Context {
     /// Carries out an action that sets a turn going and, with `wait`, sees that turn through.
     pub(super) async fn prompt(
-        mut self,
+        self,
         session_id: String,
         action: Action,
         wait: Option<bool>,
     ) -> Result<Prompted, ApiError> {
         let receipt = self.submit(&session_id, action).await?;
+        self.see_through(session_id, receipt, wait).await
+    }
+
+    pub(super) async fn see_through(
+        mut self,
+        session_id: String,
+        receipt: Receipt,
+        wait: Option<bool>,
+    ) -> Result<Prompted, ApiError> {
         self.payload_memory = None;
         let prompt_id = receipt.prompt_id.clone();
         let answer = if wait == Some(true) {

@@ -10,6 +10,8 @@ mod find;
 mod markdown;
 mod proxy;
 mod read;
+mod request;
+mod rerun;
 mod retention;
 mod sessions;
 mod system;
@@ -30,6 +32,8 @@ pub use figures::*;
 pub use find::*;
 pub use proxy::*;
 pub use read::*;
+pub use request::*;
+pub use rerun::*;
 pub use sessions::*;
 pub use system::*;
 pub use transfer::Imported;
@@ -109,7 +113,7 @@ macro_rules! methods {
 
 methods! {
     Create, Configure, Get, List, Search, Rename, Fork, Delete,
-    Prompt, Retry, Summarise, Cancel, ToolResult, Approve, Pending, Withdraw,
+    Prompt, Retry, Rerun, Summarise, Cancel, ToolResult, Approve, Pending, Withdraw,
     History, Replay, SessionStats, ListAttempts, CompareAttempts, GetRequest, OpenRun, CloseRun,
     CreateToken, RevokeTokens, EraseUser, ListUsage,
     ListProviders, LendProvider, StoreStats, Verify, Compact, RenderMarkdown,

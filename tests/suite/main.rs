@@ -39,6 +39,7 @@ mod providers;
 mod proxies;
 mod proxy;
 mod recorded;
+mod requests;
 mod restarts;
 mod retries;
 mod search;

@@ -15,7 +15,7 @@ use dsh_storage::{Store, StoreError};
 use super::Global;
 use super::terminal::{can_ask, confirm, excerpt, note};
 use crate::client::Client;
-use crate::ops::{Filter, Info, List, Method};
+use crate::ops::{Filter, Info, List, Method, SessionStats};
 use crate::{Address, Service};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
@@ -145,6 +145,21 @@ impl Backend {
         note(id_and_title(&session));
         ensure!(confirm(format!("{verb} this session?")).await?, "nothing was changed");
         Ok(session)
+    }
+
+    /// The session's whole id, and `seq` or else that of its last attempt.
+    pub async fn find_attempt(
+        &self,
+        prefix: &str,
+        seq: Option<u64>,
+    ) -> anyhow::Result<(String, u64)> {
+        let session_id = self.find(prefix).await?.session_id;
+        if let Some(seq) = seq {
+            return Ok((session_id, seq));
+        }
+        let figures = self.call(SessionStats { session_id, from_seq: Some(0) }).await?;
+        let last = figures.stats.attempts.last().context("that session has no attempt")?;
+        Ok((figures.session_id, last.seq))
     }
 
     /// For commands that only read it: the session with this id, or the only one whose id starts with it.

@@ -14,6 +14,7 @@ use anyhow::{Context, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rustyline::error::ReadlineError;
 
+pub use self::model::lasting_choice;
 use super::args::{Chat, Global};
 use super::backend::Backend;
 use super::connection::Connection;

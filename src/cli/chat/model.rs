@@ -28,6 +28,29 @@ pub async fn settings(
     Ok(change)
 }
 
+/// The provider and the model that the command line names, for a call that cannot be lent a default.
+pub async fn lasting_choice(
+    client: &Client,
+    config: &Config,
+    choice: &ModelChoice,
+    is_own_server: bool,
+) -> anyhow::Result<(Option<String>, Option<String>)> {
+    if choice.provider.is_none() && choice.base_url.is_none() {
+        return Ok((None, choice.model.clone()));
+    }
+    let name = config.default_provider();
+    let served = if is_own_server {
+        Some(name.to_owned())
+    } else {
+        provider_name(client, config, choice).await?
+    };
+    let provider = match served {
+        Some(provider) => provider,
+        None => lend(client, config, name, None).await?,
+    };
+    Ok((Some(provider), config.model.clone()))
+}
+
 /// What the server calls the chosen provider, having been lent it if need be.
 async fn provider_name(
     client: &Client,
