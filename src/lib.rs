@@ -19,8 +19,10 @@ mod images;
 mod lane;
 mod recent;
 mod threads;
+mod web_files;
 
 mod content;
+mod passage;
 mod shared_store;
 mod wire;
 

@@ -9,11 +9,11 @@ use super::args::{self, Global};
 use super::backend::Backend;
 use super::chat::lasting_choice;
 use super::connection::Connection;
-use super::show::ending;
 use super::signals::stop_signal;
 use super::terminal::{Terminal, note};
 use crate::config::Config;
 use crate::ops::{History, Rerun};
+use crate::passage::ending;
 
 pub async fn run(global: &Global, args: args::Rerun, out: &mut Terminal) -> anyhow::Result<()> {
     let config = global.config(&args.model)?;

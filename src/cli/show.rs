@@ -2,17 +2,17 @@
 //! without what a retry took back.
 
 use dsh_storage::codec::Streams;
-use dsh_storage::log::{Row, SurfaceOp};
-use dsh_storage::model::{Block, Message, Role};
-use dsh_storage::view::{Entry, Event, Reader, Transcript, TurnEnd};
+use dsh_storage::log::Row;
+use dsh_storage::model::{Block, Message};
+use dsh_storage::view::{Entry, Reader, Transcript};
 use serde_json::json;
 
 use super::Global;
 use super::backend::{Access, Backend};
 use super::terminal::{Style, Terminal, excerpt};
 use crate::ops::History;
+use crate::passage::{Passage, is_background, mention, speaker};
 
-/// Prompts and injected context can run to pages, and are not the conversation.
 const CONTEXT_CHARS: usize = 200;
 
 pub async fn run(global: &Global, id: &str, all: bool, out: &mut Terminal) -> anyhow::Result<()> {
@@ -50,26 +50,11 @@ pub async fn run(global: &Global, id: &str, all: bool, out: &mut Terminal) -> an
 }
 
 fn print(entry: &Entry, out: &mut Terminal) -> std::io::Result<()> {
-    let seq = entry.seq;
-    let is_appended = entry.op == SurfaceOp::Append;
-    if let Some(message) = entry.said().filter(|message| !message.is_retry_mark()) {
-        return print_message(entry, message, out);
+    match Passage::of(entry) {
+        Some(Passage::Message(message)) => print_message(entry, message, out),
+        Some(Passage::Remark(remark)) => print_remark(entry, &remark, out),
+        None => Ok(()),
     }
-    let remark = match &entry.event {
-        Event::AssistantAttempt(_) if is_appended => {
-            format!("an attempt gave no answer; replay it with --seq {seq}")
-        }
-        Event::Notice(notice) => notice.message.clone(),
-        Event::Unreadable { kind } => {
-            format!("event {seq} ({kind}) cannot be read here; an export has it")
-        }
-        Event::TurnEnd(ended) => match ending(&ended.reason) {
-            Some(ending) => ending,
-            None => return Ok(()),
-        },
-        _ => return Ok(()),
-    };
-    print_remark(entry, &remark, out)
 }
 
 fn print_remark(entry: &Entry, remark: &str, out: &mut Terminal) -> std::io::Result<()> {
@@ -80,46 +65,25 @@ fn print_remark(entry: &Entry, remark: &str, out: &mut Terminal) -> std::io::Res
     }
 }
 
-/// A turn's end in plain words, unless it simply completed.
-pub fn ending(reason: &TurnEnd) -> Option<String> {
-    Some(match reason {
-        TurnEnd::Completed => return None,
-        TurnEnd::Error(failure) => format!("{}: {}", failure.code, failure.message),
-        TurnEnd::MaxTokens => "the answer was cut off at the output cap".to_owned(),
-        TurnEnd::Cancelled => "stopped".to_owned(),
-        TurnEnd::Interrupted => "interrupted before it finished".to_owned(),
-        TurnEnd::Forked | TurnEnd::Other(_) => format!("the turn ended: {}", reason.kind()),
-    })
-}
-
 fn print_message(entry: &Entry, message: &Message, out: &mut Terminal) -> std::io::Result<()> {
     if out.json {
         return out.json_line(&json!({"seq": entry.seq, "time": entry.time, "role": message.role, "message": message}));
     }
-    let (label, is_context) = match message.role {
-        _ if message.content.is_empty() => return Ok(()),
-        Role::User if message.is_prompt() => ("user", false),
-        Role::Assistant => ("assistant", false),
-        Role::Tool if message.is_error == Some(true) => ("tool error", false),
-        Role::Tool => ("tool", false),
-        Role::System => ("system", true),
-        Role::User | Role::Developer => ("context", true),
-    };
-    out.styled(Style::Bold, label)?;
+    if message.content.is_empty() {
+        return Ok(());
+    }
+    out.styled(Style::Bold, speaker(message))?;
     out.styled(Style::Dim, &format!(" #{}\n", entry.seq))?;
     for block in &message.content {
         match block {
-            Block::Text { text } if is_context => {
+            Block::Text { text } if is_background(message) => {
                 out.styled(Style::Dim, &excerpt(text, CONTEXT_CHARS))?
             }
             Block::Text { text } => out.text(text)?,
             Block::Reasoning { text } => out.styled(Style::Dim, &format!("(thinking) {text}"))?,
             Block::ToolCall(call) => out.text(&format!("→ {} {}", call.name, call.arguments))?,
             Block::Image { attachment, .. } | Block::File { attachment } => {
-                out.text(&format!(
-                    "[attachment {}]",
-                    attachment.name.as_ref().unwrap_or(&attachment.attachment_id)
-                ))?;
+                out.text(&format!("[{}]", mention(attachment)))?;
             }
             Block::ToolResult { .. } | Block::Other(_) => {
                 out.styled(Style::Dim, &excerpt(&json!(block).to_string(), CONTEXT_CHARS))?

@@ -1,23 +1,18 @@
-//! The web page, embedded in the binary. Its files hold no secret, and so need no token.
+//! The web page. Its files hold no secret, and so need no token.
 
 use axum::Router;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use rust_embed::{Embed, EmbeddedFile};
+use rust_embed::EmbeddedFile;
 
-#[derive(Embed)]
-#[folder = "src/web"]
-#[include = "*.{html,css,js,svg}"]
-struct Files;
-
-const INDEX: &str = "index.html";
+use crate::web_files::{INDEX, WebFiles};
 
 fn file_at(path: &str) -> Option<EmbeddedFile> {
     match path.strip_prefix('/')? {
-        "" => Files::get(INDEX),
+        "" => WebFiles::get(INDEX),
         INDEX => None,
-        name => Files::get(name),
+        name => WebFiles::get(name),
     }
 }
 
@@ -27,7 +22,7 @@ pub(super) fn has_file_at(path: &str) -> bool {
 
 pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     let mut router = Router::new().route("/", get(serve));
-    for name in Files::iter().filter(|name| name != INDEX) {
+    for name in WebFiles::iter().filter(|name| name != INDEX) {
         router = router.route(&format!("/{name}"), get(serve));
     }
     router

@@ -14,10 +14,10 @@ use tokio::time::{Instant, sleep_until};
 
 use super::calls::{Calls, Decision};
 use super::printer::Printer;
-use crate::cli::show::ending;
 use crate::cli::terminal::{Terminal, excerpt, note};
 use crate::client::{Client, Frame, StreamFrame};
 use crate::ops::{Approve, Cancel, ContentPart, Prompt, ToolResult, Waiting, Withdraw};
+use crate::passage::ending;
 use crate::session::frames::Settlement;
 
 const SHOWN_CHARS: usize = 200;
