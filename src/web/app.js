@@ -4,7 +4,7 @@ import { Chat } from "./chat.js";
 import { Composer } from "./composer.js";
 import { find, link, notify, reporting } from "./dom.js";
 import { Figures } from "./figures.js";
-import { setTitle, showControls } from "./header.js";
+import { setTitle } from "./header.js";
 import { acceptImports } from "./imports.js";
 import { ServiceError, call } from "./rpc.js";
 import { Session } from "./session.js";
@@ -12,8 +12,7 @@ import { SettingsPanel } from "./settings.js";
 import { Sidebar } from "./sidebar.js";
 import { Socket } from "./socket.js";
 import { Trajectory } from "./trajectory.js";
-
-/** Sessions of an older format are continued through a fork. */
+import { place, showView } from "./views.js";
 
 /** @type {{session: Session, figures: Figures, trajectory: Trajectory, details: Promise<Info>} | undefined} */
 let open;
@@ -81,6 +80,7 @@ async function explainClosedSocket() {
   offline.hidden = isSignedOut;
 }
 
+/** Sessions of an older format are continued through a fork. */
 async function writableSession() {
   const current = open;
   if (current && !(await current.details).needsFork) return current.session.id;
@@ -138,9 +138,7 @@ function openSession(id) {
 
 /** @param {Map<string, HTMLElement>} carried prompts that belong to the session about to be shown */
 function route(carried = new Map()) {
-  const parameters = new URLSearchParams(location.hash.slice(1));
-  const id = parameters.get("session") ?? undefined;
-  const isTrajectory = id !== undefined && parameters.get("view") === "trajectory";
+  const { id, isTrajectory, seq } = place();
   if (id === undefined || id !== open?.session.id) {
     for (const part of [chat, open?.session, open?.figures, open?.trajectory]) part?.close();
     unsent = carried;
@@ -152,12 +150,8 @@ function route(carried = new Map()) {
     find("div", "unsent").append(...unsent.values());
     sidebar.select(id);
   }
-  showControls(id, isTrajectory);
-  find("section", "chat").hidden = find("form", "composer").hidden = isTrajectory;
-  find("section", "trajectory").hidden = !isTrajectory;
-  open?.trajectory.select(
-    isTrajectory && parameters.has("seq") ? Number(parameters.get("seq")) : undefined,
-  );
+  showView(id, isTrajectory);
+  open?.trajectory.select(seq);
   if (!isTrajectory) composer.focus();
 }
 

@@ -65,6 +65,10 @@ export class Chat {
     if (this.#following) scroller.scrollTop = scroller.scrollHeight;
   }
 
+  stayAtStart() {
+    this.#following = false;
+  }
+
   follow() {
     this.#following = true;
     this.repaint();

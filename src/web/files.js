@@ -2,8 +2,7 @@
 // URL that a user could copy.
 
 import { h } from "./dom.js";
-import { post } from "./rpc.js";
-import { authorization } from "./token.js";
+import { attachment, fileUrl } from "./rpc.js";
 
 /** An object URL keeps its bytes in memory until it is revoked. */
 const objectUrls = new FinalizationRegistry(URL.revokeObjectURL);
@@ -15,10 +14,7 @@ const objectUrls = new FinalizationRegistry(URL.revokeObjectURL);
  * @param {string} [name] by default, the one that the service gives it
  */
 export async function download(route, parameters, name = "") {
-  const url = `/api/${route}?${new URLSearchParams(parameters)}`;
-  const reply = await post(`ticket?${new URLSearchParams({ url })}`, "");
-  const { ticket } = /** @type {{ticket: string}} */ (reply);
-  h("a", { href: `api/${route}?ticket=${ticket}`, download: name }).click();
+  h("a", { href: await fileUrl(route, parameters), download: name }).click();
 }
 
 /**
@@ -46,10 +42,6 @@ export function attachedImage({ attachmentId = "", name, width, height }) {
  * @param {string} id
  */
 async function load(image, id) {
-  const response = await fetch(`api/attachment?${new URLSearchParams({ id })}`, {
-    headers: authorization(),
-  });
-  if (!response.ok) throw new Error(`image ${id} was refused with status ${response.status}`);
-  image.src = URL.createObjectURL(await response.blob());
+  image.src = URL.createObjectURL(await attachment(id));
   objectUrls.register(image, image.src);
 }

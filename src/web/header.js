@@ -45,7 +45,7 @@ export function showControls(sessionId, isTrajectory) {
     href: link(sessionId, { view: "trajectory" }),
     ariaCurrent: isTrajectory ? "page" : null,
   });
-  for (const format of ["jsonl", "zip"])
+  for (const format of ["jsonl", "zip", "md", "html"])
     find("button", `export-${format}`).onclick = reporting(() =>
       download("session.export", { sessionId, format }),
     );

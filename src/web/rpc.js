@@ -47,3 +47,24 @@ export async function call(method, payload, rpcId = newId()) {
   const body = JSON.stringify({ type: "client-request", rpcId, method, payload });
   return /** @type {Values[Method]} */ (await post(method, body, rpcId));
 }
+
+/**
+ * A URL that gives a file for a moment, with no token in it.
+ * @param {string} route
+ * @param {Record<string, string>} parameters
+ */
+export async function fileUrl(route, parameters) {
+  const url = `/api/${route}?${new URLSearchParams(parameters)}`;
+  const reply = await post(`ticket?${new URLSearchParams({ url })}`, "");
+  const { ticket } = /** @type {{ticket: string}} */ (reply);
+  return `api/${route}?ticket=${ticket}`;
+}
+
+/** @param {string} id */
+export async function attachment(id) {
+  const response = await fetch(`api/attachment?${new URLSearchParams({ id })}`, {
+    headers: authorization(),
+  });
+  if (!response.ok) throw new Error(`image ${id} was refused with status ${response.status}`);
+  return response.blob();
+}

@@ -30,7 +30,7 @@ export class Session {
 
   /**
    * @param {string} id
-   * @param {import("./socket.js").Socket} socket
+   * @param {Pick<import("./socket.js").Socket, "send">} socket
    * @param {{onChange(): void, onEvent(event: LogEvent): void, onTrouble(message: string): void}} listener
    */
   constructor(id, socket, listener) {
