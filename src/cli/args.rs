@@ -99,7 +99,7 @@ pub enum Command {
     Rerun(Rerun),
     /// Play answers token by token, as they arrived
     Replay(Replay),
-    /// Write sessions as DeepSeek Harness logs
+    /// Write sessions as DeepSeek Harness logs, or as Markdown or HTML
     Export(Export),
     /// Read logs, bundles, ZIP archives and directories, up to a whole DeepSeek Harness home
     Import(Import),
@@ -307,17 +307,22 @@ pub struct Export {
     pub output: Option<PathBuf>,
     /// [default: inferred from PATH, or else jsonl]
     #[arg(long)]
-    pub format: Option<ExportFormat>,
+    pub format: Option<Output>,
     /// Include forks and subagents [default: true for zip]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub subagents: Option<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum ExportFormat {
+pub enum Output {
     Jsonl,
     Zstd,
     Zip,
+    /// A transcript, which cannot be imported
+    #[value(alias = "markdown")]
+    Md,
+    /// One page with the transcript and the token inspector, which cannot be imported
+    Html,
     /// Into a DeepSeek Harness home
     Dir,
 }

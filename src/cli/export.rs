@@ -3,26 +3,25 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use dsh_storage::interchange::{
-    Draft, ExportError, Exporter, Format, Home, Item, Reason, Selection,
-};
+use dsh_storage::interchange::{Draft, ExportError, Exporter, Home, Item, Reason, Selection};
 use tokio::task::block_in_place;
 
-use super::args::{Export, ExportFormat, Global};
+use super::args::{Export, Global, Output};
 use super::backend::{Access, Backend};
 use super::terminal::{note, printable};
+use crate::ops::{ExportFormat, Layout};
 
 /// Extensions that promise something that no export is. Any name not listed is left to the user:
 /// backups are called `monday`, `dsh.2027-01-01` and `all.jsonl.bak`.
 const OTHER_FORMATS: &[&str] = &[
-    "7z", "arrow", "avro", "br", "bz2", "csv", "db", "doc", "docx", "gz", "htm", "html", "json",
-    "lz4", "markdown", "md", "ods", "odt", "parquet", "pdf", "rar", "redb", "rtf", "sql", "sqlite",
-    "sqlite3", "tar", "tgz", "toml", "tsv", "xls", "xlsx", "xml", "xz", "yaml", "yml",
+    "7z", "arrow", "avro", "br", "bz2", "csv", "db", "doc", "docx", "gz", "json", "lz4", "htm",
+    "html", "markdown", "md", "ods", "odt", "parquet", "pdf", "rar", "redb", "rtf", "sql",
+    "sqlite", "sqlite3", "tar", "tgz", "toml", "tsv", "xls", "xlsx", "xml", "xz", "yaml", "yml",
 ];
 
 enum Destination {
-    Stdout(Format),
-    File(PathBuf, Format),
+    Stdout(ExportFormat),
+    File(PathBuf, ExportFormat),
     Home(PathBuf),
 }
 
@@ -34,17 +33,17 @@ pub async fn run(global: &Global, args: Export) -> anyhow::Result<()> {
     let format = match (args.format, &output) {
         (Some(format), _) => format,
         (None, Some(path)) => infer_format(path)?,
-        (None, None) => ExportFormat::Jsonl,
+        (None, None) => Output::Jsonl,
     };
     let destination = Destination::new(output, format)?;
     let backend = Backend::open(global, Access::Read).await?;
-    let descendants = args.subagents.unwrap_or(format == ExportFormat::Zip);
+    let descendants = args.subagents.unwrap_or(format == Output::Zip);
     let mut selection = Selection { ids: Vec::new(), all: args.all, descendants };
     for id in &args.ids {
         selection.ids.push(backend.find(id).await?.session_id);
     }
     // A server does not write where its clients say, so every format is made here.
-    block_in_place(|| destination.save(&mut backend.read_sessions(&selection)?, &selection))
+    block_in_place(|| destination.save(&backend, &selection))
 }
 
 /// For a command that exports when it has done, and must know beforehand that the name will do.
@@ -52,12 +51,16 @@ pub fn saver(
     path: PathBuf,
 ) -> anyhow::Result<impl FnOnce(&Backend, Vec<String>) -> anyhow::Result<()>> {
     let format = infer_format(&path)?;
+    ensure!(
+        !matches!(format, Output::Md | Output::Html),
+        "a recording is a log; end its name in .jsonl"
+    );
     let folder = std::path::absolute(&path)?.parent().map(Path::to_owned).unwrap_or_default();
     ensure!(folder.is_dir(), "cannot write {}: its folder does not exist", path.display());
     let destination = Destination::new(Some(path), format)?;
     Ok(move |backend: &Backend, ids| {
         let selection = Selection { ids, all: false, descendants: false };
-        block_in_place(|| destination.save(&mut backend.read_sessions(&selection)?, &selection))
+        block_in_place(|| destination.save(backend, &selection))
     })
 }
 
@@ -65,18 +68,20 @@ fn extension_of(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }
 
-fn infer_format(path: &Path) -> anyhow::Result<ExportFormat> {
+fn infer_format(path: &Path) -> anyhow::Result<Output> {
     if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
-        return Ok(ExportFormat::Dir);
+        return Ok(Output::Dir);
     }
     let (format, content) = match extension_of(path).as_str() {
-        "zip" => return Ok(ExportFormat::Zip),
-        "zstd" | "zst" => (ExportFormat::Zstd, extension_of(&path.with_extension(""))),
-        other => (ExportFormat::Jsonl, other.to_owned()),
+        "zip" => return Ok(Output::Zip),
+        "md" | "markdown" => return Ok(Output::Md),
+        "html" | "htm" => return Ok(Output::Html),
+        "zstd" | "zst" => (Output::Zstd, extension_of(&path.with_extension(""))),
+        other => (Output::Jsonl, other.to_owned()),
     };
     ensure!(
         !OTHER_FORMATS.contains(&content.as_str()),
-        "an export is not a .{content} file; end the name in .jsonl, .jsonl.zstd or .zip, \
+        "an export is not a .{content} file; end the name in .jsonl, .jsonl.zstd, .zip, .md or .html, \
          or give --format to keep the name {}",
         path.display()
     );
@@ -84,14 +89,16 @@ fn infer_format(path: &Path) -> anyhow::Result<ExportFormat> {
 }
 
 impl Destination {
-    fn new(output: Option<PathBuf>, format: ExportFormat) -> anyhow::Result<Self> {
+    fn new(output: Option<PathBuf>, format: Output) -> anyhow::Result<Self> {
         let format = match format {
-            ExportFormat::Dir => {
+            Output::Dir => {
                 return output.map(Self::Home).context("--format dir needs -o with a directory");
             }
-            ExportFormat::Jsonl => Format::Jsonl,
-            ExportFormat::Zstd => Format::Zstd,
-            ExportFormat::Zip => Format::Zip,
+            Output::Jsonl => ExportFormat::Jsonl,
+            Output::Zstd => ExportFormat::Zstd,
+            Output::Zip => ExportFormat::Zip,
+            Output::Md => ExportFormat::Md,
+            Output::Html => ExportFormat::Html,
         };
         Ok(match output {
             Some(path) => Self::File(path, format),
@@ -99,30 +106,32 @@ impl Destination {
         })
     }
 
-    fn save(self, items: Items<'_>, selection: &Selection) -> anyhow::Result<()> {
+    fn save(self, backend: &Backend, selection: &Selection) -> anyhow::Result<()> {
         let damaged = match self {
-            Self::Home(path) => return write_home(items, selection, &path),
+            Self::Home(path) => {
+                return write_home(&mut backend.read_sessions(selection)?, selection, &path);
+            }
             // A device or a pipe must be written to, not replaced.
             Self::File(path, format) if path.metadata().is_ok_and(|found| !found.is_file()) => {
-                write(items, selection, format, File::create(path)?)?
+                write(backend, selection, format, File::create(path)?)?
             }
             Self::File(path, format) => {
                 let cannot_write = || format!("cannot write {}", path.display());
                 let target = path.canonicalize().or_else(|_| std::path::absolute(&path))?;
                 let mut file =
                     Draft::new_in(target.parent().unwrap_or(&target)).with_context(cannot_write)?;
-                let damaged = write(items, selection, format, &mut file)?;
+                let damaged = write(backend, selection, format, &mut file)?;
                 file.replace(&target).with_context(cannot_write)?;
                 damaged
             }
             Self::Stdout(format) if io::stdout().is_terminal() => {
                 ensure!(
-                    format == Format::Jsonl,
+                    !matches!(format, ExportFormat::Zstd | ExportFormat::Zip),
                     "this format is binary; give -o PATH, or redirect the output"
                 );
-                write(items, selection, format, Escaping(Vec::new()))?
+                write(backend, selection, format, Escaping(Vec::new()))?
             }
-            Self::Stdout(format) => write(items, selection, format, io::stdout())?,
+            Self::Stdout(format) => write(backend, selection, format, io::stdout())?,
         };
         ensure!(
             damaged == 0,
@@ -134,11 +143,16 @@ impl Destination {
 
 /// Returns how many sessions were left out as damaged. One that was asked for by id cannot be.
 fn write(
-    items: Items<'_>,
+    backend: &Backend,
     selection: &Selection,
-    format: Format,
-    out: impl Write,
+    format: ExportFormat,
+    mut out: impl Write,
 ) -> anyhow::Result<usize> {
+    let format = match format.layout() {
+        Layout::Logs(format) => format,
+        Layout::Readable(format) => return backend.share(selection, format, &mut out).map(|()| 0),
+    };
+    let items = backend.read_sessions(selection)?;
     let (mut exporter, mut damaged) = (Exporter::new(format, out)?, 0);
     for item in items {
         let item = item?;

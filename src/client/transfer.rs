@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
 use super::{Client, value_of};
-use crate::ops::{Accepted, Imported};
+use crate::ops::{Accepted, ExportFormat, Imported};
 use crate::{ApiError, ErrorCode};
 
 impl Client {
@@ -24,11 +24,20 @@ impl Client {
         &self,
         selection: &Selection,
     ) -> anyhow::Result<impl Iterator<Item = Result<Item, ExportError>> + use<>> {
-        let broke_off = |error| io::Error::other(format!("the export broke off: {error}"));
         let body =
-            Handle::current().block_on(self.export(selection))?.bytes_stream().map_err(broke_off);
-        let body = BufReader::with_capacity(64 << 10, SyncIoBridge::new(StreamReader::new(body)));
+            BufReader::with_capacity(64 << 10, self.download(selection, ExportFormat::Jsonl)?);
         Ok(ExportedBundle::new(body)?)
+    }
+
+    /// It blocks, as does the reader.
+    pub(crate) fn download(
+        &self,
+        selection: &Selection,
+        format: ExportFormat,
+    ) -> anyhow::Result<impl Read + use<>> {
+        let broke_off = |error| io::Error::other(format!("the export broke off: {error}"));
+        let response = Handle::current().block_on(self.export(selection, format))?;
+        Ok(SyncIoBridge::new(StreamReader::new(response.bytes_stream().map_err(broke_off))))
     }
 
     /// Imports one input, and then supplies the attachments that it names from `home`, an upstream home.
@@ -66,14 +75,18 @@ impl Client {
         Ok(outcomes)
     }
 
-    /// The response, whose body is a JSONL bundle. A session that cannot be read does not fail it,
-    /// but is named in it.
-    async fn export(&self, selection: &Selection) -> anyhow::Result<Response> {
+    /// A session that cannot be read does not fail a bundle, but is named in it.
+    async fn export(
+        &self,
+        selection: &Selection,
+        format: ExportFormat,
+    ) -> anyhow::Result<Response> {
         let ids: Vec<_> = selection.ids.iter().map(|id| ("sessionId", id)).collect();
         let request = self
             .http
             .get(format!("{}/api/session.export", self.address.url))
             .query(&ids)
+            .query(&[("format", format)])
             .query(&[("skipDamaged", true)]);
         let response = self
             .send(request.query(&[("all", selection.all), ("subagents", selection.descendants)]))

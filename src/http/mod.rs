@@ -100,10 +100,10 @@ fn api_routes() -> OpenApiRouter<Arc<Api>> {
         .routes(routes!(events::follow_session))
         .routes(routes!(ai_sdk::chat))
         .routes(routes!(ai_sdk::resume))
+        .routes(routes!(transfer::export))
         .routes(routes!(status::health));
     let for_the_operator = OpenApiRouter::default()
         .routes(routes!(transfer::supply_attachment))
-        .routes(routes!(transfer::export))
         .routes(routes!(transfer::import))
         .routes(routes!(access::tickets::issue))
         .routes(routes!(status::metrics))

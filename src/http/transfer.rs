@@ -9,7 +9,7 @@ use axum::extract::State;
 use axum::http::{Uri, Version, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use dsh_storage::interchange::{self, EarlierParent, Fate, Format, ImportOptions, Selection};
+use dsh_storage::interchange::{self, EarlierParent, Fate, ImportOptions, Selection};
 use dsh_storage::limits::ATTACHMENT_BYTES;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
@@ -22,8 +22,8 @@ use utoipa::IntoParams;
 use super::openapi::{Binary, Success};
 use super::rpc::respond;
 use super::{Api, Shared, query};
-use crate::ops::{Accepted, Imported};
-use crate::users::Caller;
+use crate::ops::{Accepted, ExportFormat, Imported, Layout};
+use crate::users::{Caller, Scope};
 use crate::{ApiError, ErrorCode, images, limits};
 
 /// A transfer holds a thread, so one whose client has stalled this long is dropped.
@@ -66,14 +66,14 @@ impl ExportedSessions {
 struct ExportQuery {
     all: bool,
     #[param(inline)]
-    format: Format,
+    format: ExportFormat,
     /// Add the sessions' descendants, which is the default for `zip`.
     subagents: Option<bool>,
     /// The client will look for `left-out` lines, so damage need not fail the download.
     skip_damaged: bool,
 }
 
-/// Streams sessions as jsonl, zstd or zip.
+/// Streams sessions as logs, in jsonl, zstd or zip, or for reading, in md or html. A user's token may have only those two.
 #[utoipa::path(
     get,
     path = "/api/session.export",
@@ -83,18 +83,24 @@ struct ExportQuery {
         (inline(Binary) = "application/x-ndjson"),
         (inline(Binary) = "application/zstd"),
         (inline(Binary) = "application/zip"),
+        (inline(Binary) = "text/markdown"),
+        (inline(Binary) = "text/html"),
         // It is never sent, but openapi-python-client knows no other media type for a download.
         (inline(Binary) = "application/octet-stream"),
     ))),
 )]
 pub(super) async fn export(
     State(api): Shared,
+    Extension(caller): Extension<Caller>,
     uri: Uri,
     version: Version,
 ) -> Result<Response, ApiError> {
     let known = [query::names::<ExportedSessions>(), query::names::<ExportQuery>()].concat();
     query::refuse_unknown(&uri, &known)?;
     let ExportQuery { all, format, subagents, skip_damaged } = query::parse(&uri)?;
+    if matches!(format.layout(), Layout::Logs(_)) {
+        caller.check(Scope::Operator)?;
+    }
     let ids = ExportedSessions::named_in(&uri)?.session_id;
     if ids.is_empty() != all {
         return Err(ErrorCode::BadRequest.because("give either sessionId or all=true"));
@@ -103,16 +109,27 @@ pub(super) async fn export(
         let cause = "all=true needs HTTP/1.1: in HTTP/1.0 a backup that broke off would look whole";
         return Err(ErrorCode::BadRequest.because(cause));
     }
+    // Users take at most half of the slots, so that they cannot keep a backup from starting.
     let slot = api.transfer_slot()?;
+    if caller.token().is_some() && api.transfer_slots.available_permits() < limits::TRANSFERS / 2 {
+        return Err(ErrorCode::LimitReached.because("too many exports are under way"));
+    }
     let name =
         ids.first().map_or_else(|| "dsh-sessions".to_owned(), |id| interchange::zip_name(id));
-    let selection = Selection { ids, all, descendants: subagents.unwrap_or(format == Format::Zip) };
+    let selection =
+        Selection { ids, all, descendants: subagents.unwrap_or(format == ExportFormat::Zip) };
 
     let (sender, mut pieces) = mpsc::channel(4);
     tokio::task::spawn_blocking(move || {
         let mut body = BodyWriter(sender, Handle::current());
-        let out = io::BufWriter::with_capacity(64 << 10, &mut body);
-        let ending = api.ops.export(&selection, format, skip_damaged, out);
+        let mut out = io::BufWriter::with_capacity(64 << 10, &mut body);
+        let ending = match format.layout() {
+            Layout::Logs(format) => api.ops.export(&selection, format, skip_damaged, &mut out),
+            Layout::Readable(format) => {
+                api.ops.share(&caller, &selection, format, &mut out).map_err(Into::into)
+            }
+        };
+        drop(out);
         body.send(ending.map(|()| None)).ok();
         drop(slot);
     });
@@ -121,11 +138,7 @@ pub(super) async fn export(
         Some(first) => streamed_body(first, pieces),
         None => Body::empty(),
     };
-    let (extension, media_type) = match format {
-        Format::Jsonl => ("jsonl", "application/x-ndjson"),
-        Format::Zstd => ("jsonl.zstd", "application/zstd"),
-        Format::Zip => ("zip", "application/zip"),
-    };
+    let (extension, media_type) = format.extension_and_media_type();
     let disposition = format!("attachment; filename=\"{name}.{extension}\"");
     Ok(([(header::CONTENT_TYPE, media_type), (header::CONTENT_DISPOSITION, &disposition)], body)
         .into_response())

@@ -14,6 +14,7 @@ mod request;
 mod rerun;
 mod retention;
 mod sessions;
+mod share;
 mod system;
 mod transfer;
 mod usage;
@@ -35,8 +36,10 @@ pub use read::*;
 pub use request::*;
 pub use rerun::*;
 pub use sessions::*;
+pub(crate) use share::{Readable, ShareError};
 pub use system::*;
 pub use transfer::Imported;
+pub(crate) use transfer::{ExportFormat, Layout};
 pub use usage::*;
 pub use users::*;
 

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use dsh_storage::StoreError;
 use dsh_storage::codec::Streams;
 use dsh_storage::log::{LoggedEvent, Version, without_exchange};
 use dsh_storage::model::{Message, Record};
 use dsh_storage::store::{PageRequest, Usage};
 use dsh_storage::view::{Pace, Stats, upgraded_message};
+use dsh_storage::{Session, StoreError};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -53,6 +53,14 @@ pub struct HistoryItem {
     pub message: Option<Arc<Message>>,
 }
 
+impl HistoryItem {
+    pub(super) fn new(session: &Session<'_>, event: &str) -> Result<Self, StoreError> {
+        let message = upgraded_message(Version(session.info().version), event);
+        let event = RawValue::from_string(without_exchange(event).into_owned());
+        Ok(Self { event: event.map_err(|error| StoreError::Invalid(error.to_string()))?, message })
+    }
+}
+
 impl Method for History {
     const NAME: &str = "session.history";
     const SCOPE: Scope = Scope::Read;
@@ -78,18 +86,9 @@ impl Method for History {
                     streams,
                 })?,
             };
-            let item = |event: String| {
-                let message = upgraded_message(Version(session.info().version), &event);
-                RawValue::from_string(without_exchange(&event).into_owned())
-                    .map(|event| HistoryItem { event, message })
-            };
+            let item = |event: &String| HistoryItem::new(&session, event);
             Ok(HistoryPage {
-                events: page
-                    .events
-                    .into_iter()
-                    .map(item)
-                    .collect::<Result<_, _>>()
-                    .map_err(|error| StoreError::Invalid(error.to_string()))?,
+                events: page.events.iter().map(item).collect::<Result<_, _>>()?,
                 has_more: if self.after_seq.is_some() {
                     page.seqs.end < end
                 } else {
@@ -159,6 +158,13 @@ pub struct SessionFigures {
     pub storage: Option<Usage>,
 }
 
+impl SessionFigures {
+    pub(super) fn new(session: &Session<'_>, stats: Stats, storage: Option<Usage>) -> Self {
+        let (session_id, events) = (session.info().id.clone(), session.info().events);
+        Self { session_id, last_seq: events.cast_signed() - 1, pace: stats.pace(), stats, storage }
+    }
+}
+
 impl Method for SessionStats {
     const NAME: &str = "session.stats";
     const SCOPE: Scope = Scope::Read;
@@ -172,13 +178,7 @@ impl Method for SessionStats {
                 Some(seq) => (session.stats_from(seq)?, None),
                 None => session.stats().map(|(stats, usage)| (stats, Some(usage)))?,
             };
-            Ok(SessionFigures {
-                session_id: self.session_id,
-                last_seq: session.info().events.cast_signed() - 1,
-                pace: stats.pace(),
-                stats,
-                storage,
-            })
+            Ok(SessionFigures::new(&session, stats, storage))
         });
         figures.await
     }

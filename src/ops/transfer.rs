@@ -13,12 +13,61 @@ use dsh_storage::{ContentId, Store, StoreError, json};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::share::Readable;
 use super::{Accepted, Operations};
 use crate::users::Caller;
 use crate::{ApiError, ErrorCode};
 
 /// The reply to an import lists outcomes until it is this large, and counts the rest.
 const LISTED_BYTES: usize = 2 << 20;
+
+/// The kinds of file that sessions are exported as.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ExportFormat {
+    #[default]
+    Jsonl,
+    Zstd,
+    Zip,
+    Md,
+    Html,
+}
+
+pub(crate) enum Layout {
+    Logs(Format),
+    Readable(Readable),
+}
+
+impl From<Readable> for ExportFormat {
+    fn from(format: Readable) -> Self {
+        match format {
+            Readable::Markdown => Self::Md,
+            Readable::Html => Self::Html,
+        }
+    }
+}
+
+impl ExportFormat {
+    pub fn layout(self) -> Layout {
+        match self {
+            Self::Jsonl => Layout::Logs(Format::Jsonl),
+            Self::Zstd => Layout::Logs(Format::Zstd),
+            Self::Zip => Layout::Logs(Format::Zip),
+            Self::Md => Layout::Readable(Readable::Markdown),
+            Self::Html => Layout::Readable(Readable::Html),
+        }
+    }
+
+    pub fn extension_and_media_type(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Jsonl => ("jsonl", "application/x-ndjson"),
+            Self::Zstd => ("jsonl.zstd", "application/zstd"),
+            Self::Zip => ("zip", "application/zip"),
+            Self::Md => ("md", "text/markdown; charset=utf-8"),
+            Self::Html => ("html", "text/html; charset=utf-8"),
+        }
+    }
+}
 
 impl Operations {
     /// Each of the sessions in turn, or why it is left out.

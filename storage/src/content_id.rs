@@ -8,6 +8,11 @@ use sha2::{Digest, Sha256};
 pub struct ContentId(pub(crate) [u8; 32]);
 
 impl ContentId {
+    /// The SHA-256 itself.
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+
     pub fn of(content: &[u8]) -> Self {
         Self(Sha256::digest(content).into())
     }

@@ -11,6 +11,11 @@ import { createInterface } from "node:readline";
 import { setTimeout } from "node:timers/promises";
 import { chromium } from "playwright-core";
 
+export const PIXEL = Buffer.from(
+  "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==",
+  "base64",
+);
+
 export function launchBrowser() {
   const executablePath =
     process.env.DSH_CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"]).toString().trim();

@@ -6,12 +6,7 @@ import { createServer } from "node:http";
 import { after, before, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { Service, launchBrowser, shows } from "./harness.js";
-
-const PIXEL = Buffer.from(
-  "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==",
-  "base64",
-);
+import { PIXEL, Service, launchBrowser, shows } from "./harness.js";
 
 let browser;
 before(async () => (browser = await launchBrowser()));

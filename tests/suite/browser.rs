@@ -40,6 +40,12 @@ fn the_page_works_in_chromium() {
 }
 
 #[test]
+#[ignore = "needs npm ci and Chromium"]
+fn an_exported_page_works_with_no_server() {
+    assert!(node("tests/browser/shared.test.js").status().unwrap().success());
+}
+
+#[test]
 #[ignore = "needs npm ci"]
 fn the_ai_sdks_chat_works_unmodified() {
     assert!(node("tests/browser/ai-sdk.test.js").status().unwrap().success());

@@ -44,6 +44,7 @@ mod restarts;
 mod retries;
 mod search;
 mod secrets;
+mod sharing;
 mod soak;
 mod strict;
 mod summaries;

@@ -4,6 +4,7 @@
 mod imports;
 mod migration;
 
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,7 +16,8 @@ use dsh_storage::{Store, StoreError};
 use super::Global;
 use super::terminal::{can_ask, confirm, excerpt, note};
 use crate::client::Client;
-use crate::ops::{Filter, Info, List, Method, SessionStats};
+use crate::ops::{Filter, Info, List, Method, Readable, SessionStats, ShareError};
+use crate::users::Caller;
 use crate::{Address, Service};
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);
@@ -106,6 +108,26 @@ impl Backend {
         })
     }
 
+    /// It blocks.
+    pub fn share(
+        &self,
+        selection: &Selection,
+        format: Readable,
+        out: &mut dyn Write,
+    ) -> anyhow::Result<()> {
+        let service = match self {
+            Self::Local(service) => service,
+            Self::Remote(client) => {
+                return Ok(io::copy(&mut client.download(selection, format.into())?, out).map(drop)?);
+            }
+        };
+        match service.ops.share(&Caller::Operator, selection, format, &mut BufWriter::new(out)) {
+            // So that a closed pipe is known for what it is.
+            Err(ShareError::Output(error)) => Err(error.into()),
+            outcome => Ok(outcome?),
+        }
+    }
+
     pub async fn call<M: Method>(&self, method: M) -> anyhow::Result<M::Value> {
         match self {
             Self::Local(service) => Ok(service.call(method).await?),
@@ -118,7 +140,7 @@ impl Backend {
         &self,
         filter: &Filter,
         limit: Option<usize>,
-        mut take: impl FnMut(Vec<Info>) -> std::io::Result<()>,
+        mut take: impl FnMut(Vec<Info>) -> io::Result<()>,
     ) -> anyhow::Result<()> {
         let (mut cursor, mut left) = (None, limit.unwrap_or(usize::MAX));
         while left > 0 {
