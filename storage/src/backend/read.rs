@@ -82,6 +82,10 @@ pub(crate) trait Read {
     /// The rows of one user or, for `None`, the open ones of nobody.
     fn ledger_of(&self, user: Option<&str>, days: RangeInclusive<u64>) -> Result<Vec<LedgerRow>>;
 
+    fn has_tombstone(&self, fingerprint: u128) -> Result<bool>;
+    /// What a file was like when it was last synced, unless that is damaged.
+    fn stamp(&self, file: u64) -> Result<Option<u64>>;
+
     fn grant(&self, key: &GrantKey) -> Result<Option<Vec<u8>>>;
 
     fn blob(&self, id: ContentId) -> Result<Option<Vec<u8>>>;

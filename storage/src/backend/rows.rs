@@ -21,6 +21,8 @@ pub struct SessionInfo {
     /// The project's folder.
     pub cwd: Option<String>,
     pub title: Option<String>,
+    /// The title was given here, and a sync has since put upstream's events where it was logged.
+    pub has_unlogged_title: bool,
     /// Those that it has asked, the latest last.
     pub models: Vec<String>,
     pub created_at: i64,
@@ -63,6 +65,8 @@ pub(crate) struct StoredSession {
     pub base: Option<Part>,
     /// It was forked here, so its strand opens by ending whatever its base left open or waiting.
     pub opens_idle: bool,
+    /// Some of it came by import, so a sync could bring it back once it is deleted.
+    pub was_imported: bool,
     pub settings: Option<ContentId>,
     /// That of the latest lease under which it has been written.
     pub epoch: u64,
@@ -88,6 +92,7 @@ impl StoredSession {
             strand,
             base: None,
             opens_idle: false,
+            was_imported: false,
             settings: None,
             epoch: 0,
         }

@@ -67,6 +67,9 @@ pub(crate) trait Write: Read {
     /// `previous` is the row that it replaces.
     fn put_ledger_row(&mut self, row: &LedgerRow, previous: Option<&LedgerRow>) -> Result<()>;
 
+    fn put_tombstone(&mut self, fingerprint: u128) -> Result<()>;
+    fn put_stamp(&mut self, file: u64, stamp: u64) -> Result<()>;
+
     fn put_grant(&mut self, key: &GrantKey, bytes: &[u8]) -> Result<()>;
     fn remove_grants(&mut self, user: &str) -> Result<()>;
     fn remove_expired_grants(&mut self, now: i64) -> Result<()>;

@@ -72,6 +72,7 @@ impl Digest {
             let unmarked = title.strip_suffix(mark).unwrap_or(title);
             unmarked.chars().take(limits::TITLE_CHARS - mark.len()).collect::<String>() + mark
         });
+        info.has_unlogged_title &= self.title.is_none();
         self.models.iter().for_each(|model| note_model(&mut info.models, model));
         if self.has_proxied_request && info.kind == SessionKind::Chat {
             info.kind = SessionKind::Recorded;

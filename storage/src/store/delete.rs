@@ -1,5 +1,6 @@
 //! Deleting a session, down to the last event and blob that only it needs.
 
+use super::synced::tombstone_of;
 use super::{Commit, Result, SessionInfo, Store, StoreError};
 use crate::backend::{Part, Read, StrandId};
 
@@ -32,6 +33,9 @@ impl Store {
             }
             has_run = true;
             txn.note_deletion(stored.as_ref().map(|stored| stored.first_strand))?;
+            if let Some(stored) = stored.as_ref().filter(|stored| stored.was_imported) {
+                txn.put_tombstone(tombstone_of(&id, stored.info.created_at))?;
+            }
             txn.remove_session(&id, stored.as_ref().map(|stored| &stored.info))?;
             txn.set_active(&id, false)?;
             own.map_or(Ok(()), |(strand, base)| txn.release_strand(strand, base))

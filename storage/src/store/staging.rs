@@ -2,12 +2,13 @@
 
 use super::blobs::Blob;
 use super::catalog::Digest;
+use super::publication::{Held, Publication};
 use super::segments::NewSegment;
-use super::{Commit, Result, Session, SessionInfo, Store, StoreError};
-use crate::backend::{StoredSession, StrandId, Write};
+use super::{Commit, Result, Session, SessionInfo, Store};
+use crate::backend::{StoredSession, StrandId};
 use crate::codec::{Effort, Encoder};
 use crate::log::{Header, Row};
-use crate::view::{Tallier, Tally};
+use crate::view::{Labels, Tallier, Tally};
 use crate::{ContentId, limits};
 
 /// How much is held in memory before it is written ahead of the final commit.
@@ -35,20 +36,6 @@ pub(crate) struct Staging<'s> {
     /// The latest write ahead, if there has been one.
     written: Option<Commit<()>>,
     dry_run: bool,
-}
-
-#[derive(Default)]
-struct Held {
-    segments: Vec<NewSegment>,
-    attachments: Vec<Blob>,
-    bytes: usize,
-}
-
-impl Held {
-    fn write(&self, txn: &mut dyn Write, strand: StrandId) -> Result<()> {
-        self.segments.iter().try_for_each(|segment| txn.add_segment(strand, segment))?;
-        self.attachments.iter().try_for_each(|blob| txn.add_blob(blob))
-    }
 }
 
 impl<'s> Staging<'s> {
@@ -143,7 +130,7 @@ impl<'s> Staging<'s> {
     pub fn supplement(
         mut self,
         session: &Session<'_>,
-        Extras { settings, labels }: Extras,
+        Extras { settings, labels, .. }: Extras,
     ) -> Result<Commit<()>> {
         self.wait_for_writes()?;
         let (held, strand) = (std::mem::take(&mut self.held), self.strand.clone()?);
@@ -170,7 +157,7 @@ impl<'s> Staging<'s> {
         mut self,
         header: &Header,
         base: Option<Base<'_>>,
-        Extras { settings, labels }: Extras,
+        Extras { settings, labels, title }: Extras,
     ) -> Result<Commit<()>> {
         self.end_segment()?;
         self.wait_for_writes()?;
@@ -182,70 +169,31 @@ impl<'s> Staging<'s> {
         // The header may have been given another id or parent meanwhile.
         let SessionInfo { id, parent, arrived_at, .. } = stored.info;
         stored.info = SessionInfo { id, parent, arrived_at, ..std::mem::take(&mut self.info) };
-        let settings = settings.map(|settings| Blob::new(settings.as_bytes()));
+        if let Some(title) = title.filter(|title| Some(title) != stored.info.title.as_ref()) {
+            (stored.info.title, stored.info.has_unlogged_title) = (Some(title), true);
+        }
+        stored.was_imported = true;
         let mut extends = None;
         if let Some(Base { session, events }) = base {
             stored.base = session.base_at(events)?;
             extends = (session.info().id == header.id).then(|| session.stored.clone());
         }
-        let (held, strand) = (std::mem::take(&mut self.held), self.strand.clone()?);
-        self.written = None;
+        // A log that is followed as it grows must not become a chain of tiny strands.
+        let only_appends =
+            |seen: &StoredSession| stored.base.is_some_and(|base| base.end == seen.info.events);
         let tally = self.tallier.take().filter(|it| it.next_seq() == stored.info.events);
-        let (tally, backlog) = (tally.map(|it| it.finish().to_bytes()), self.store.backlog.clone());
-        Ok(self.store.backend.submit(Box::new(move |txn| {
-            let mut stored = stored.clone();
-            let checked = match &extends {
-                Some(seen) => txn.check_unchanged(seen).map(Some),
-                None => txn.check_new_session(&stored).map(|()| None),
-            };
-            let Ok(previous) = checked else {
-                return txn.drop_staged(strand).and(checked.map(drop));
-            };
-            held.write(txn, strand)?;
-            if let Some(previous) = &previous {
-                stored.first_strand = previous.first_strand;
-                stored.epoch = previous.epoch;
-                stored.info.labels = previous.info.labels.clone();
-            }
-            stored.info.labels = labels.clone().unwrap_or(stored.info.labels);
-            if let Some(settings) = &settings {
-                txn.set_settings(&mut stored, settings)?;
-            }
-            match &tally {
-                Some(tally) => txn.set_tally(strand, Some(tally))?,
-                None => backlog.lock().add_overdue(strand),
-            }
-            txn.set_staged(strand, false)?;
-            txn.install_session(&stored, previous.as_ref().map(|previous| &previous.info))?;
-            let Some(previous) = previous else { return Ok(()) };
-            txn.release_settings(&previous)?;
-            txn.release_strand(previous.strand, previous.base)
-        })))
-    }
-}
-
-impl dyn Write + '_ {
-    /// Removes what an import has written ahead.
-    pub(super) fn drop_staged(&mut self, strand: StrandId) -> Result<()> {
-        if self.next_segment_start(strand, 0)?.is_some() {
-            self.note_deletion(None)?;
-        }
-        self.cut_strand(strand, 0)
-    }
-
-    /// The session as it is stored now, provided that it is idle and is still as it was `seen`.
-    fn check_unchanged(&mut self, seen: &StoredSession) -> Result<StoredSession> {
-        let id = &seen.info.id;
-        let now = self.lock_session(id)?;
-        let unchanged = now.strand == seen.strand
-            && now.info.events == seen.info.events
-            && now.settings == seen.settings;
-        if unchanged && !self.is_active(id)? {
-            return Ok(now);
-        }
-        Err(StoreError::Conflict(format!(
-            "session {id:?} is in use; import it again once it is idle"
-        )))
+        let publication = Publication {
+            is_in_place: self.written.take().is_none()
+                && extends.as_ref().is_some_and(only_appends),
+            held: std::mem::take(&mut self.held),
+            settings: settings.map(|settings| Blob::new(settings.as_bytes())),
+            tally: tally.map(|tallier| tallier.finish().to_bytes()),
+            backlog: self.store.backlog.clone(),
+            stored,
+            extends,
+            labels,
+        };
+        Ok(self.store.backend.submit(Box::new(move |txn| publication.write(txn))))
     }
 }
 
@@ -263,5 +211,7 @@ impl Drop for Staging<'_> {
 #[derive(Default)]
 pub(crate) struct Extras {
     pub settings: Option<String>,
-    pub labels: Option<crate::view::Labels>,
+    pub labels: Option<Labels>,
+    /// It stands over those in the log.
+    pub title: Option<String>,
 }

@@ -40,6 +40,7 @@ pub(super) enum Kind {
     Ledger = 0x15,
     LedgerOfUser = 0x16,
     Grant = 0x17,
+    Tombstone = 0x18,
     Segment = 0x20,
     Scratch = 0x21,
     Blob = 0x22,
@@ -58,6 +59,7 @@ pub(super) enum Kind {
     Metadata = 0x48,
     Fingerprint = 0x49,
     FingerprintOfStrand = 0x4a,
+    Stamp = 0x4b,
 }
 
 impl Kind {

@@ -99,3 +99,11 @@ pub(super) fn grants(user: &str) -> Key {
 pub(super) fn grant(key: &GrantKey) -> Key {
     grants(&key.user).time(key.expires_at).hash(key.digest)
 }
+
+pub(super) fn tombstone(fingerprint: u128) -> Key {
+    Kind::Tombstone.key().last(fingerprint.to_be_bytes())
+}
+
+pub(super) fn stamp(file: u64) -> Key {
+    Kind::Stamp.key().number(file)
+}

@@ -257,6 +257,14 @@ impl<T: TableSet> Read for T {
         places.into_iter().filter_map(|(day, id)| self.ledger_row(day, id).transpose()).collect()
     }
 
+    fn has_tombstone(&self, fingerprint: u128) -> Result<bool> {
+        self.has(&names::tombstone(fingerprint))
+    }
+
+    fn stamp(&self, file: u64) -> Result<Option<u64>> {
+        unless_damaged(self.value(&names::stamp(file)))
+    }
+
     fn grant(&self, key: &GrantKey) -> Result<Option<Vec<u8>>> {
         get_pieces(self, &names::grant(key))
     }

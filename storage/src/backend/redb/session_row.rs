@@ -26,6 +26,7 @@ pub(super) struct SessionRow {
     kind: SessionKind,
     cwd: Option<String>,
     title: Option<String>,
+    has_unlogged_title: bool,
     models: Vec<String>,
     created_at: i64,
     updated_after: i64,
@@ -38,6 +39,7 @@ pub(super) struct SessionRow {
     strands_later: u64,
     base: Option<Part>,
     opens_idle: bool,
+    was_imported: bool,
     settings: Option<ContentId>,
     epoch: u64,
 }
@@ -63,6 +65,7 @@ impl SessionRow {
             kind: info.kind,
             cwd: info.cwd.clone(),
             title: info.title.clone(),
+            has_unlogged_title: info.has_unlogged_title,
             models: info.models.clone(),
             created_at: info.created_at,
             updated_after: info.updated_at.wrapping_sub(info.created_at),
@@ -75,6 +78,7 @@ impl SessionRow {
             strands_later: session.strand.wrapping_sub(session.first_strand),
             base: session.base,
             opens_idle: session.opens_idle,
+            was_imported: session.was_imported,
             settings: session.settings,
             epoch: session.epoch,
         }
@@ -88,6 +92,7 @@ impl SessionRow {
             kind: self.kind,
             cwd: self.cwd.clone(),
             title: self.title.clone(),
+            has_unlogged_title: self.has_unlogged_title,
             models: self.models.clone(),
             created_at: self.created_at,
             updated_at: self.created_at.wrapping_add(self.updated_after),
@@ -110,6 +115,7 @@ impl SessionRow {
             strand: self.first_strand.wrapping_add(self.strands_later),
             base: self.base,
             opens_idle: self.opens_idle,
+            was_imported: self.was_imported,
             settings: self.settings,
             epoch: self.epoch,
         }

@@ -207,6 +207,14 @@ impl Write for Tables<'_> {
         self.put(&names::ledger(row.charge.day).number(row.id), row)
     }
 
+    fn put_tombstone(&mut self, fingerprint: u128) -> Result<()> {
+        self.set(&names::tombstone(fingerprint), true)
+    }
+
+    fn put_stamp(&mut self, file: u64, stamp: u64) -> Result<()> {
+        self.put(&names::stamp(file), &stamp)
+    }
+
     fn put_grant(&mut self, key: &GrantKey, bytes: &[u8]) -> Result<()> {
         put_pieces(self, &names::grant(key), bytes)
     }

@@ -120,7 +120,7 @@ impl<'a> Copier<'a> {
         self.in_flight.push(staging.publish(
             &header,
             base,
-            crate::store::Extras { settings, labels: None },
+            crate::store::Extras { settings, ..Default::default() },
         )?);
         self.in_flight.push(state.restore(store));
 
