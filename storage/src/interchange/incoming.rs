@@ -2,6 +2,7 @@
 
 use super::attachments::{self, Named};
 use super::reports::Notes;
+use super::sync::{Copies, EndBeforeTitles, title_in};
 use super::{FailureCode, Fate, ImportOptions, Outcome, Problem, Status, extras, heavy, settings};
 use crate::codec::Streams;
 use crate::log::{Envelope, Header, LineError, Row, RowClass, Version, short_id};
@@ -59,6 +60,20 @@ pub(super) struct Incoming<'s> {
     /// What has been changed in its header.
     changes: Vec<String>,
     torn: bool,
+    /// Set in a sync.
+    copies: Option<Copies>,
+    /// Set once the log is to take the place of some of the stored session's events.
+    replaces: Option<EndBeforeTitles>,
+    /// The log has the title that the stored session has.
+    has_stored_title: bool,
+    last_time: i64,
+}
+
+/// What a log's header says of the need to read on.
+pub(super) enum Verdict {
+    Read,
+    /// A sync has nothing to take from it.
+    PassOver,
 }
 
 impl<'s> Incoming<'s> {
@@ -82,11 +97,24 @@ impl<'s> Incoming<'s> {
             repairs,
             changes: Vec::new(),
             torn: false,
+            copies: None,
+            replaces: None,
+            has_stored_title: false,
+            last_time: i64::MIN,
         }
     }
 
     /// Finds the stored session that the log may repeat. It must be called before any line is added.
-    pub fn compare_header(&mut self, parent_fate: &Fate) -> Result<(), Refusal> {
+    pub fn compare_header(&mut self, parent_fate: &Fate, source: &str) -> Result<Verdict, Refusal> {
+        if self.options.sync {
+            let Some(copies) = Copies::find(self.store, &self.header, source)? else {
+                return Ok(Verdict::PassOver);
+            };
+            if copies.id() != self.header.id {
+                self.header = self.header.with_id(&copies.id())?;
+            }
+            self.copies = Some(copies);
+        }
         if let Fate::Renamed(parent) = parent_fate {
             self.header = self.header.with_parent(parent)?;
             self.changes.push(format!("follows its parent to the new id {parent:?}"));
@@ -101,7 +129,13 @@ impl<'s> Incoming<'s> {
             session,
             matched: 0,
         });
-        if let Some(stored) = self.stored()
+        if let Some(stored) = self.other_generation() {
+            if stored.info().version > self.header.version {
+                return Ok(Verdict::PassOver);
+            }
+            self.replaces = Some(EndBeforeTitles::of(stored)?);
+            self.relative.iter_mut().for_each(|relative| relative.cursor = None);
+        } else if let Some(stored) = self.stored()
             && stored.header_line() != self.header.line()
         {
             self.diverge(match (stored.info().version, self.header.version) {
@@ -120,7 +154,20 @@ impl<'s> Incoming<'s> {
             self.differs_from = Some(self.original_id().to_owned());
             return Err(refusal);
         }
-        Ok(())
+        Ok(Verdict::Read)
+    }
+
+    /// In a sync, the stored session if it is this log in another format.
+    fn other_generation(&self) -> Option<&Session<'s>> {
+        let Header { version, created_at, .. } = self.header;
+        let is_other =
+            |it: &&Session<'s>| it.info().created_at == created_at && it.info().version != version;
+        self.stored().filter(|_| self.options.sync).filter(is_other)
+    }
+
+    pub fn passed_over(&self, source: &str) -> Outcome {
+        let blank = Outcome::failed(source, Some(&self.header.id), "");
+        Outcome { status: Status::Unchanged, code: None, error: None, ..blank }
     }
 
     /// The id that the log came with.
@@ -150,15 +197,19 @@ impl<'s> Incoming<'s> {
     }
 
     fn diverge(&mut self, place: String) -> Result<(), Refusal> {
-        self.differs_from = Some(self.header.id.clone());
-        if !self.options.new_id {
-            return Err(Refusal::Differs(place));
-        }
+        let id = match &mut self.copies {
+            // Its children stay where earlier syncs have put them.
+            Some(copies) => copies.next_id(),
+            None => {
+                self.differs_from = Some(self.header.id.clone());
+                self.options.new_id.then(short_id).ok_or_else(|| Refusal::Differs(place.clone()))?
+            }
+        };
         self.changes.push(format!(
             "took a new id, since it differs from session {:?} {place}",
             self.header.id
         ));
-        self.header = self.header.with_id(&short_id())?;
+        self.header = self.header.with_id(&id)?;
         Ok(())
     }
 
@@ -193,7 +244,11 @@ impl<'s> Incoming<'s> {
         if row.class == RowClass::Packed && !Version(self.header.version).has_chunk_events() {
             return Err(LineError::from("packed rows belong to formats v0 and v1").into());
         }
-        self.next_seq = row.end();
+        (self.next_seq, self.last_time) = (row.end(), row.time);
+        if let Some(stored) = self.stored().filter(|_| self.options.sync) {
+            self.has_stored_title |=
+                title_in(row).is_some_and(|it| Some(it) == stored.info().title);
+        }
         self.named.add_from(row.line);
         if self.named.0.len() > limits::ATTACHMENTS_PER_LOG {
             return Err(Refusal::TooManyAttachments);
@@ -231,7 +286,11 @@ impl<'s> Incoming<'s> {
         };
         *comparing = None;
         if let Some(seq) = differs_at.filter(|_| is_same_session) {
-            self.diverge(format!("at seq {seq}"))?;
+            let end = self.options.sync.then(|| EndBeforeTitles::of(session)).transpose()?;
+            self.replaces = end.filter(|end| end.events <= seq);
+            if self.replaces.is_none() {
+                self.diverge(format!("at seq {seq}"))?;
+            }
         }
         Ok(false)
     }
@@ -255,6 +314,12 @@ impl<'s> Incoming<'s> {
         notes: &mut Notes,
     ) -> Result<(Outcome, Commit<()>), Refusal> {
         let missing_attachments = self.attach_from_beside(find)?;
+        if self.other_generation().is_some()
+            && self.replaces.take_if(|end| self.last_time < end.time).is_some()
+        {
+            self.diverge("in being shorter, and of another format".to_owned())?;
+        }
+        self.keep_what_was_set_here()?;
         self.changes.drain(..).for_each(|change| notes.push(change));
         if self.torn {
             notes.push(format!(
@@ -264,10 +329,11 @@ impl<'s> Incoming<'s> {
         }
         let settings = self.extras.settings.as_deref();
         let (status, commit) = match self.stored().cloned() {
-            Some(stored) if stored.info().events >= self.next_seq => {
+            Some(stored) if stored.info().events >= self.next_seq && self.replaces.is_none() => {
                 let missing = Extras {
                     settings: self.settings_missing_from(&stored, notes)?,
                     labels: self.labels_missing_from(&stored, notes),
+                    title: None,
                 };
                 (Status::Unchanged, self.staging.supplement(&stored, missing)?)
             }
@@ -279,7 +345,11 @@ impl<'s> Incoming<'s> {
                         "the longer log's settings replace those of the stored session".into(),
                     );
                 }
-                let status = if stored.is_some() { Status::Extended } else { Status::Imported };
+                let status = match (stored, &self.replaces) {
+                    (None, _) => Status::Imported,
+                    (Some(_), None) => Status::Extended,
+                    (Some(_), Some(_)) => Status::Replaced,
+                };
                 let relative = self.relative.as_ref();
                 let base =
                     relative.map(|base| Base { session: &base.session, events: base.matched });
@@ -299,6 +369,21 @@ impl<'s> Incoming<'s> {
             unlisted: None,
         };
         Ok((outcome, commit))
+    }
+
+    /// A longer log does not undo a rename or, in a sync, a change of settings.
+    fn keep_what_was_set_here(&mut self) -> Result<(), StoreError> {
+        let Some(stored) = self.stored().cloned() else { return Ok(()) };
+        let info = stored.info();
+        let loses_title = self.replaces.as_ref().is_some_and(|end| end.events < info.events)
+            && !self.has_stored_title;
+        if (loses_title || info.has_unlogged_title) && self.extras.title.is_none() {
+            self.extras.title.clone_from(&info.title);
+        }
+        if self.options.sync && self.extras.settings.is_none() {
+            self.extras.settings = settings::unlogged(&stored)?;
+        }
+        Ok(())
     }
 
     /// Looks for the attachments that did not follow the log, and returns those not found.

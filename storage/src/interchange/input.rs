@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::attachments::find_in_home;
 use super::home::EXTRAS_NAME;
-use super::incoming::{Incoming, Refusal};
+use super::incoming::{Incoming, Refusal, Verdict};
 use super::lineage::Lineage;
 use super::lines::{Container, Line, Lines, sniff};
 use super::reports::{Reports, clip};
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::log::{Envelope, Header, LineError};
 use crate::view::LedgerRow;
-use crate::{Store, limits};
+use crate::{Commit, Store, limits};
 
 /// The file, or the entry of an archive, that a log is in.
 #[derive(Clone)]
@@ -255,11 +255,14 @@ impl<'a, 's> Input<'a, 's> {
             self.reports.confirm_session(parent);
         }
         let mut log = Box::new(Incoming::new(self.store, self.options, header, notes));
-        if let Err(refusal) = log.compare_header(&parent_fate) {
-            self.refuse(origin, &log, Problem::from(refusal).at_line(line.number));
-            return Ok(Reading::Skipping);
+        match log.compare_header(&parent_fate, &origin.label) {
+            Ok(Verdict::Read) => return Ok(Reading::Log(log)),
+            Ok(Verdict::PassOver) => {
+                self.reports.succeed(log.passed_over(&origin.label), Commit::ready(Ok(())), 0)
+            }
+            Err(refusal) => self.refuse(origin, &log, Problem::from(refusal).at_line(line.number)),
         }
-        Ok(Reading::Log(log))
+        Ok(Reading::Skipping)
     }
 
     fn continue_log(

@@ -25,6 +25,7 @@ mod selection;
 mod settings;
 mod sources;
 mod spool;
+mod sync;
 mod waiting;
 mod weight;
 mod window;
@@ -47,7 +48,7 @@ pub use problem::FailureCode;
 pub use rescue::rescue_store;
 pub use selection::Selection;
 pub use settings::fits_in_a_log;
-pub use sources::{Conflicts, Source, discover};
+pub use sources::{Conflicts, Source, discover, find_logs, in_order};
 pub use zip_writer::zip_name;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -59,6 +60,8 @@ pub struct ImportOptions {
     pub salvage: bool,
     /// Give a new id to a log that differs from the stored session of the same id.
     pub new_id: bool,
+    /// Bring in only what is new: a deleted session stays so, and one that has changed here is no failure.
+    pub sync: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
@@ -68,7 +71,9 @@ pub enum Status {
     Imported,
     /// The log was a longer version of a stored session.
     Extended,
-    /// The store already held all of it.
+    /// In a sync, the log took the place of an older format, or of a rename's event.
+    Replaced,
+    /// The store already held all of it or, in a sync, had done so until it was deleted.
     Unchanged,
     Failed,
 }

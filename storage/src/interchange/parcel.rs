@@ -42,7 +42,9 @@ impl Parcel {
         let session = store.session(id)?;
         let (mut parcel, mut named) = (Self::new(session.header()?)?, Named::default());
         let labels = Some(session.info().labels.clone());
-        parcel.extras = Extras { settings: settings::unlogged(&session)?, labels }.to_lines();
+        let title = session.info().title.clone().filter(|_| session.info().has_unlogged_title);
+        parcel.extras =
+            Extras { settings: settings::unlogged(&session)?, labels, title }.to_lines();
         let (mut cursor, mut seq) = (session.cursor(Streams::Include), 0);
         while seq < session.info().events {
             let line = cursor.line(seq)?;

@@ -68,7 +68,7 @@ fn write_session(
         report(format!("events {} to {} are lost", seqs.start, seqs.end - 1));
     }
     out.write_all(
-        Extras { labels: Some(session.labels.clone()), settings: None }.to_lines().as_bytes(),
+        Extras { labels: Some(session.labels.clone()), ..Extras::default() }.to_lines().as_bytes(),
     )?;
     match session.settings.map(|id| rescue.blob(id)) {
         Some(Some(text)) => write_settings(&text, out)?,

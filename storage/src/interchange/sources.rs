@@ -98,23 +98,43 @@ pub fn discover(paths: &[PathBuf]) -> (Vec<Source>, Vec<Outcome>) {
     let (mut files, mut failures) = (Vec::new(), Vec::new());
     for path in paths {
         if path.is_dir() {
-            files.extend(search(path, &mut failures));
+            let logs = find_logs(path, &mut failures);
+            if logs.is_empty() {
+                let cause = "there are no session logs in this directory";
+                failures.push(Outcome::failed(&path.display().to_string(), None, cause));
+            }
+            files.extend(oldest_first(logs));
         } else {
             files.push(Found::new(path.clone()));
         }
     }
-    let parents = find_parents(&files);
+    (parents_before_forks(&files), failures)
+}
+
+/// Some of the files that [`find_logs`] gave, in the order in which to import them.
+pub fn in_order(logs: Vec<PathBuf>) -> Vec<Source> {
+    parents_before_forks(&oldest_first(logs))
+}
+
+fn oldest_first(paths: Vec<PathBuf>) -> Vec<Found> {
+    let mut files: Vec<_> = paths.into_par_iter().map(Found::new).collect();
+    files.sort_by_key(Found::created_at);
+    files
+}
+
+fn parents_before_forks(files: &[Found]) -> Vec<Source> {
+    let parents = find_parents(files);
     let sources = files.iter().zip(&parents).map(|(file, parent)| Source {
         path: file.path.clone(),
         home: home_of(&file.path),
         parent_id: file.parent_id().cloned(),
         parent_path: parent.map(|parent| files[parent].path.clone()),
     });
-    (parents_first(sources.collect(), &parents), failures)
+    parents_first(sources.collect(), &parents)
 }
 
-/// The logs under a directory, oldest first.
-fn search(dir: &Path, failures: &mut Vec<Outcome>) -> Vec<Found> {
+/// The logs under a directory. It opens only the files whose names do not tell.
+pub fn find_logs(dir: &Path, failures: &mut Vec<Outcome>) -> Vec<PathBuf> {
     let (name, mut paths) = (dir.display().to_string(), Vec::new());
     let walk = WalkDir::new(dir).follow_links(true).sort_by_file_name();
     for entry in walk.into_iter().filter_entry(is_searched) {
@@ -127,12 +147,7 @@ fn search(dir: &Path, failures: &mut Vec<Outcome>) -> Vec<Found> {
     let mut paths = newest_generations(paths, |path| path);
     let is_its_store = |path: &Path| path.parent() == Some(dir) && is_store_file(path);
     paths.retain(|path| is_named_like_a_log(path) || is_its_store(path) || peek(path).is_some());
-    if paths.is_empty() {
-        failures.push(Outcome::failed(&name, None, "there are no session logs in this directory"));
-    }
-    let mut files: Vec<_> = paths.into_par_iter().map(Found::new).collect();
-    files.sort_by_key(Found::created_at);
-    files
+    paths
 }
 
 /// The position of each file's parent. Of several files with the parent's id, it is the nearest in
