@@ -103,6 +103,8 @@ pub enum Command {
     Export(Export),
     /// Read logs, bundles, ZIP archives and directories, up to a whole DeepSeek Harness home
     Import(Import),
+    /// Bring in what is new in logs that DeepSeek Harness is writing; deleted sessions stay deleted
+    Sync(Sync),
     /// Start a new session from this one's history, and print its id
     Fork {
         id: String,
@@ -341,4 +343,14 @@ pub struct Import {
     /// Give a new id to a log that differs from the stored session of the same id
     #[arg(long)]
     pub new_id: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Sync {
+    /// Logs or directories, such as ~/.dsh
+    #[arg(required = true)]
+    pub paths: Vec<PathBuf>,
+    /// Go on following them until stopped
+    #[arg(long)]
+    pub watch: bool,
 }

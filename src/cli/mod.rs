@@ -22,6 +22,7 @@ mod serve;
 mod show;
 mod signals;
 mod stats;
+mod sync;
 mod terminal;
 mod verify;
 
@@ -68,6 +69,7 @@ async fn run(global: &Global, command: Command) -> anyhow::Result<()> {
         Command::Replay(args) => replay::run(global, args, out).await,
         Command::Export(args) => export::run(global, args).await,
         Command::Import(args) => import::run(global, args, out).await,
+        Command::Sync(args) => sync::run(global, args, out).await,
         Command::Fork { id, at_seq } => manage::fork(global, &id, at_seq, out).await,
         Command::Rename { id, title } => manage::rename(global, &id, title).await,
         Command::Delete(args) => delete::run(global, args, out).await,

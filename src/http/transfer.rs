@@ -200,6 +200,8 @@ struct ImportQuery {
     salvage: bool,
     /// Give a new id to a log that differs from the stored session of the same id.
     new_id: bool,
+    /// Bring in only what is new, as `dsh sync` does. Give a file the same `name` each time.
+    sync: bool,
     /// The `differsFrom` of an earlier outcome, whose children are in this body.
     differing_parent: Option<String>,
     /// The id that it took, unless it was refused.
@@ -217,9 +219,9 @@ struct ImportQuery {
 )]
 pub(super) async fn import(State(api): Shared, uri: Uri, body: Body) -> Result<Response, ApiError> {
     query::refuse_unknown(&uri, &query::names::<ImportQuery>())?;
-    let ImportQuery { name, dry_run, salvage, new_id, differing_parent, new_parent_id } =
+    let ImportQuery { name, dry_run, salvage, new_id, sync, differing_parent, new_parent_id } =
         query::parse(&uri)?;
-    let options = ImportOptions { dry_run, salvage, new_id };
+    let options = ImportOptions { dry_run, salvage, new_id, sync };
     let parent = match (differing_parent, new_parent_id) {
         (Some(id), Some(new_id)) => Some(EarlierParent { id, fate: Fate::Renamed(new_id) }),
         (Some(id), None) => Some(EarlierParent { id, fate: Fate::Refused }),

@@ -15,6 +15,7 @@ mod rerun;
 mod retention;
 mod sessions;
 mod share;
+mod sync;
 mod system;
 mod transfer;
 mod usage;
@@ -37,6 +38,7 @@ pub use request::*;
 pub use rerun::*;
 pub use sessions::*;
 pub(crate) use share::{Readable, ShareError};
+pub use sync::*;
 pub use system::*;
 pub use transfer::Imported;
 pub(crate) use transfer::{ExportFormat, Layout};
@@ -119,5 +121,5 @@ methods! {
     Prompt, Retry, Rerun, Summarise, Cancel, ToolResult, Approve, Pending, Withdraw,
     History, Replay, SessionStats, ListAttempts, CompareAttempts, GetRequest, OpenRun, CloseRun,
     CreateToken, RevokeTokens, EraseUser, ListUsage,
-    ListProviders, LendProvider, StoreStats, Verify, Compact, RenderMarkdown,
+    ListProviders, LendProvider, StoreStats, Verify, Compact, CheckStamps, NoteStamps, RenderMarkdown,
 }

@@ -127,6 +127,7 @@ impl Operations {
                 _ if options.dry_run => {}
                 (Status::Imported, Some(id)) => self.hub.session_added(id),
                 (Status::Extended, Some(id)) => self.hub.session_updated(id, true),
+                (Status::Replaced, Some(id)) => self.hub.session_replaced(id),
                 _ => {}
             }
             report(outcome);

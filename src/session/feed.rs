@@ -42,6 +42,8 @@ pub(super) enum Item {
     /// The store has events that were never sent.
     Resynchronise,
     Closed,
+    /// Some of its events are no longer the ones that were sent.
+    Replaced,
     /// Takes a place in the backlog on behalf of a large item.
     Padding,
 }
@@ -235,6 +237,10 @@ impl Feed {
 
     pub(super) fn resynchronise(&self) {
         self.state.lock().send(|| Item::Resynchronise);
+    }
+
+    pub(super) fn end_subscriptions(&self) {
+        self.state.lock().send(|| Item::Replaced);
     }
 
     /// Awaits the session's deletion and, if that succeeds, ends every subscription to it.

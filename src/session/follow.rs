@@ -153,6 +153,10 @@ impl Follower {
                 Ok(Item::Event { seq, .. }) => self.stored_until = seq + 1,
                 Ok(Item::Padding) => {}
                 Ok(Item::Closed) => return Err(Ending::Removed),
+                Ok(Item::Replaced) => {
+                    let cause = "a sync has replaced some of this session's events; load it again";
+                    return Err(Ending::Failed(crate::ErrorCode::Conflict.because(cause)));
+                }
                 Ok(Item::Resynchronise) => self.stage = Stage::Behind,
                 Err(_) => {
                     self.hub.metrics.catch_ups.inc();

@@ -150,6 +150,12 @@ impl Hub {
         self.tell(session_id, &ListFrame::Updated { session_id });
     }
 
+    /// A sync has put other events under seqs that viewers may have seen.
+    pub fn session_replaced(self: &Arc<Self>, session_id: &str) {
+        self.feed(session_id).end_subscriptions();
+        self.tell(session_id, &ListFrame::Updated { session_id });
+    }
+
     fn calls_changed(&self, session_id: &str, calls: &[WaitingCall]) {
         self.list_frames.send(self.news_of_calls(session_id, calls)).ok();
     }

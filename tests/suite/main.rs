@@ -49,6 +49,7 @@ mod soak;
 mod strict;
 mod summaries;
 mod support;
+mod sync;
 mod threading;
 mod tls;
 mod tools;

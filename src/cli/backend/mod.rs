@@ -118,7 +118,9 @@ impl Backend {
         let service = match self {
             Self::Local(service) => service,
             Self::Remote(client) => {
-                return Ok(io::copy(&mut client.download(selection, format.into())?, out).map(drop)?);
+                return Ok(
+                    io::copy(&mut client.download(selection, format.into())?, out).map(drop)?
+                );
             }
         };
         match service.ops.share(&Caller::Operator, selection, format, &mut BufWriter::new(out)) {

@@ -21,8 +21,12 @@ use rescue::rescued;
 const REPORT_EVERY: Duration = Duration::from_secs(5);
 
 pub async fn run(global: &Global, args: Import, out: &mut Terminal) -> anyhow::Result<()> {
-    let options =
-        ImportOptions { dry_run: args.dry_run, salvage: args.salvage, new_id: args.new_id };
+    let options = ImportOptions {
+        dry_run: args.dry_run,
+        salvage: args.salvage,
+        new_id: args.new_id,
+        sync: false,
+    };
     let (sources, failures) = discover(&args.paths);
     let total = sources
         .iter()
@@ -31,7 +35,7 @@ pub async fn run(global: &Global, args: Import, out: &mut Terminal) -> anyhow::R
         .sum();
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec}")?;
     let bar = ProgressBar::new(total).with_style(style);
-    let mut report = Report { out, bar: bar.clone(), counts: [0; 4], dry_run: args.dry_run };
+    let mut report = Report { out, bar: bar.clone(), counts: [0; 5], dry_run: args.dry_run };
     failures.into_iter().for_each(|failure| report.add(&failure));
 
     let opened = |source: &Source| {
@@ -71,6 +75,31 @@ pub async fn run(global: &Global, args: Import, out: &mut Terminal) -> anyhow::R
     report.finish()
 }
 
+pub(super) fn print(outcome: &Outcome, dry_run: bool, out: &mut Terminal) {
+    let Outcome { source, events, .. } = outcome;
+    let id = outcome.session_id.as_deref().unwrap_or_default();
+    let verb = match (outcome.status, dry_run) {
+        (Status::Imported, false) => "imported",
+        (Status::Imported, true) => "would import",
+        (Status::Extended, false) => "extended",
+        (Status::Extended, true) => "would extend",
+        (Status::Replaced, _) => "updated",
+        (Status::Unchanged | Status::Failed, _) => "unchanged",
+    };
+    // A closed pipe must not stop an import half way.
+    if out.json || (outcome.error.is_none() && outcome.unlisted.is_none()) {
+        out.result(outcome, format_args!("{verb} {id} ({events} events)"))
+            .and_then(|()| out.flush())
+            .ok();
+    }
+    let missing =
+        outcome.missing_attachments.iter().map(|id| format!("attachment {id} was not found"));
+    let error = outcome.error.as_ref().map(|error| format!("{error}{}", advice(outcome.code)));
+    for text in outcome.notes.iter().cloned().chain(missing).chain(error) {
+        note(format_args!("{source}: {text}"));
+    }
+}
+
 fn advice(code: Option<FailureCode>) -> &'static str {
     match code {
         Some(FailureCode::Damaged) => " (--salvage keeps what can be kept)",
@@ -101,49 +130,19 @@ struct Report<'a> {
     out: &'a mut Terminal,
     bar: ProgressBar,
     /// By [`Status`].
-    counts: [u64; 4],
+    counts: [u64; 5],
     dry_run: bool,
 }
 
 impl Report<'_> {
     fn add(&mut self, outcome: &Outcome) {
         self.counts[outcome.status as usize] += outcome.unlisted.unwrap_or(1);
-        let Outcome { source, events, .. } = outcome;
-        let id = outcome.session_id.as_deref().unwrap_or_default();
-        let verb = match (outcome.status, self.dry_run) {
-            (Status::Imported, false) => "imported",
-            (Status::Imported, true) => "would import",
-            (Status::Extended, false) => "extended",
-            (Status::Extended, true) => "would extend",
-            _ => "unchanged",
-        };
-        self.bar.suspend(|| {
-            // A closed pipe must not stop an import half way.
-            if self.out.json || (outcome.error.is_none() && outcome.unlisted.is_none()) {
-                self.out
-                    .result(outcome, format_args!("{verb} {id} ({events} events)"))
-                    .and_then(|()| self.out.flush())
-                    .ok();
-            }
-            let missing = outcome
-                .missing_attachments
-                .iter()
-                .map(|id| format!("attachment {id} was not found"));
-            outcome
-                .notes
-                .iter()
-                .cloned()
-                .chain(missing)
-                .chain(
-                    outcome.error.as_ref().map(|error| format!("{error}{}", advice(outcome.code))),
-                )
-                .for_each(|text| note(format_args!("{source}: {text}")));
-        });
+        self.bar.suspend(|| print(outcome, self.dry_run, self.out));
     }
 
     fn finish(self) -> anyhow::Result<()> {
         self.bar.finish_and_clear();
-        let [imported, extended, unchanged, failed] = self.counts;
+        let [imported, extended, _, unchanged, failed] = self.counts;
         let suffix = if self.dry_run { " (dry run: nothing was stored)" } else { "" };
         let summary = format!(
             "{imported} imported, {extended} extended, {unchanged} unchanged, {failed} failed{suffix}"
