@@ -10,6 +10,8 @@ use anyhow::Context;
 use clap::Parser;
 use dsh::provider::{Dialect, Protocol, Request, ToolSpec, encode};
 use dsh::storage::Store;
+use dsh::storage::codec::Effort;
+use dsh::storage::interchange::{Format, export};
 use dsh::storage::model::{Message, Role};
 use serde_json::{Value, json};
 use shared::process::{self, Running};
@@ -59,14 +61,17 @@ async fn main() -> anyhow::Result<()> {
     let provider = Running::start(provider).await?;
     let played = format!("{}/proxy/played/v1", provider.origin());
 
-    println!("| protocol | own, bytes | proxied, bytes | ratio | direct, ms | proxied, ms |");
-    println!("|---|--:|--:|--:|--:|--:|");
+    println!(
+        "| protocol | own, bytes | proxied, bytes | ratio | direct, ms | proxied, ms | an own request, bytes |"
+    );
+    println!("|---|--:|--:|--:|--:|--:|--:|");
     for protocol in Protocol::ALL {
         let (name, direct_ms) = (protocol.name(), conversation.resend(protocol, &played).await?);
         let (own_dir, proxy_dir) = (path(&format!("own-{name}")), path(&format!("proxy-{name}")));
         let own = serve(&own_dir, protocol, &played).await?;
         conversation.hold(&own).await?;
         let own_bytes = conversation.compacted_size(own, &own_dir).await?;
+        let request_bytes = bytes_of_requests(&own_dir)? / args.steps as u64;
         let proxy = serve(&proxy_dir, protocol, &played).await?;
         let proxied_ms =
             conversation.resend(protocol, &format!("{}/proxy/custom/v1", proxy.origin())).await?;
@@ -74,7 +79,7 @@ async fn main() -> anyhow::Result<()> {
         let [ratio, direct_ms, proxied_ms] =
             [proxied_bytes as f64 / own_bytes as f64, direct_ms, proxied_ms].map(rounded);
         println!(
-            "| {name} | {own_bytes} | {proxied_bytes} | {ratio} | {direct_ms} | {proxied_ms} |"
+            "| {name} | {own_bytes} | {proxied_bytes} | {ratio} | {direct_ms} | {proxied_ms} | {request_bytes} |"
         );
     }
 
@@ -86,6 +91,18 @@ async fn serve(dir: &Path, protocol: Protocol, base_url: &str) -> anyhow::Result
     command.args(["--base-url", base_url, "--protocol", protocol.name()]);
     command.env("DSH_TOKEN", TOKEN).env("DSH_API_KEY", TOKEN);
     Running::start(command).await
+}
+
+/// An export leaves our own requests out, so they take what importing it saves.
+fn bytes_of_requests(dir: &Path) -> anyhow::Result<u64> {
+    let (with, mut log) = (Store::open_for_reading(dir)?, Vec::new());
+    export(&with, &["s".to_owned()], Format::Jsonl, &mut log)?;
+    let without = Store::open(&dir.with_extension("imported"))?;
+    shared::import(&without, [String::from_utf8(log)?]);
+    without.compact(Effort::Strong)?;
+    let [with, without] =
+        [with.stats()?.storage, without.stats()?.storage].map(|it| it.stored() - it.shared);
+    Ok(with.saturating_sub(without))
 }
 
 fn tools() -> Value {

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use shared::process::{self, Running};
 use shared::workload::Workload;
 use shared::{median_of, milliseconds, rounded};
+use tokio::process::Command;
 
 #[derive(Parser)]
 struct Args {
@@ -30,6 +31,12 @@ struct Args {
 }
 
 const SMALL_SESSIONS: usize = 100;
+const USERS: usize = 1000;
+/// So many logs are in each project's folder, and one of those is synced.
+const LOGS_PER_PROJECT: usize = 2000;
+/// The second is in no text, though its letters are.
+const COMMON_AND_ABSENT: [&str; 2] = ["ne", "tonalised"];
+const FIRST_ATTEMPT: u64 = 9;
 const RUNS: usize = 5;
 
 type Figures = Vec<(String, f64)>;
@@ -43,7 +50,14 @@ async fn main() -> anyhow::Result<()> {
         eprintln!("building the {name} store");
         let mut workload = Workload::new(args.seed);
         let long = workload.log("long", 2000, 500);
-        let short = (0..sessions).map(|number| workload.log(&format!("short-{number}"), 2, 500));
+        let home = dir.with_extension("home");
+        std::fs::remove_dir_all(&home).ok();
+        let short = (0..sessions).map(|number| {
+            let log = workload.log(&format!("short-{number}"), 2, 500);
+            write_as_upstream(&home, number, &log).expect("the disk has room");
+            let labels = json!({"type": "labels", "user": format!("user-{}", number % USERS)});
+            format!("{log}{labels}\n")
+        });
         let store = Store::open(&dir)?;
         shared::import(&store, [long].into_iter().chain(short));
         store.reclaim()?;
@@ -51,6 +65,7 @@ async fn main() -> anyhow::Result<()> {
         let mut figures = vec![("size, MB".to_owned(), shared::disk_bytes(&dir)? as f64 / 1e6)];
         methods(&dir, &mut figures).await?;
         commands(&dir, &mut workload, &mut figures).await?;
+        beside_upstreams_files(&dir, &home, &mut figures).await?;
         compaction(&dir, &mut figures).await?;
         columns.push(figures);
     }
@@ -64,6 +79,39 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Each log is one zstd frame, which favours the peer: upstream writes hundreds.
+fn write_as_upstream(home: &Path, number: usize, log: &str) -> std::io::Result<()> {
+    let folder = home.join(format!("sessions/--{}--/short-{number}", number / LOGS_PER_PROJECT));
+    std::fs::create_dir_all(&folder)?;
+    std::fs::write(folder.join("session.v4.jsonl.zstd"), zstd::bulk::compress(log.as_bytes(), 3)?)
+}
+
+async fn time_of(mut command: Command, expected_code: i32) -> anyhow::Result<f64> {
+    let run = async {
+        let status = command.stdout(Stdio::null()).stderr(Stdio::null()).status().await?;
+        ensure!(status.code() == Some(expected_code), "{command:?} failed");
+        Ok(())
+    };
+    milliseconds(run).await
+}
+
+/// It needs `rg` and `zstd`.
+async fn beside_upstreams_files(
+    dir: &Path,
+    home: &Path,
+    figures: &mut Figures,
+) -> anyhow::Result<()> {
+    let mut ripgrep = Command::new("rg");
+    ripgrep.args(["-z", "-i", "-F", "--no-ignore", COMMON_AND_ABSENT[1]]).arg(home);
+    figures
+        .push(("`rg -z` over upstream's files, no match".to_owned(), time_of(ripgrep, 1).await?));
+    let project = home.join("sessions/--0--").display().to_string();
+    let sync = async || time_of(process::dsh(dir, &["sync", &project]), 0).await;
+    figures.push(("`dsh sync` of up to 2,000 logs that were imported".to_owned(), sync().await?));
+    figures.push(("the same again".to_owned(), median_of(RUNS, sync).await?));
+    Ok(())
+}
+
 async fn commands(
     dir: &Path,
     workload: &mut Workload,
@@ -72,7 +120,18 @@ async fn commands(
     let log = dir.with_extension("jsonl");
     std::fs::write(&log, workload.log("imported", 60, 900))?;
     let import = format!("import {}", log.display());
+    let [common, absent] = COMMON_AND_ABSENT;
+    let searches = [format!("search {common} -n 50"), format!("search {absent}")];
     let repeatable = [
+        &searches[0],
+        &searches[1],
+        "list --user user-7 --tree",
+        "delete --user user-7 --dry-run",
+        "request long",
+        "export long --format md",
+        "export long --format html",
+        "stats",
+        "stats --by model,day",
         "list -n 20",
         "show short-7",
         "show long",
@@ -86,26 +145,15 @@ async fn commands(
         "fork short-7",
         "fork long",
     ];
-    let once = [&import, "delete --yes imported", "list", "export --all", "stats", "verify"];
+    let once = [&import, "delete --yes imported", "list", "export --all", "attempts", "verify"];
     for (command, runs) in repeatable
         .map(|command| (command, RUNS))
         .into_iter()
         .chain(once.map(|command| (command, 1)))
     {
-        let run = async || {
-            let status = process::dsh(dir, &command.split(' ').collect::<Vec<_>>())
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .status()
-                .await?;
-            ensure!(status.success(), "dsh {command} failed");
-            Ok(())
-        };
+        let run = async || time_of(process::dsh(dir, &Vec::from_iter(command.split(' '))), 0).await;
         let name = if command == import { "import FILE" } else { command };
-        figures.push((
-            format!("`dsh {name}`"),
-            median_of(runs, async || milliseconds(run()).await).await?,
-        ));
+        figures.push((format!("`dsh {name}`"), median_of(runs, run).await?));
     }
     Ok(())
 }
@@ -161,13 +209,28 @@ async fn methods(dir: &Path, figures: &mut Figures) -> anyhow::Result<()> {
         payload
     };
     let (prompt, none) = (json!({"content": [{"type": "text", "text": "Go on."}]}), || json!({}));
+    let [common, absent] = COMMON_AND_ABSENT;
     let cases = [
         ("session.create", "", none()),
         ("session.list", "", none()),
         ("session.list", ", a query with no match", json!({"query": "no such title"})),
+        ("session.list", ", a model with no match", json!({"model": "none"})),
+        ("session.search", ", a common word", json!({"query": common})),
+        ("session.search", ", one user, no match", json!({"query": absent, "user": "user-7"})),
+        ("session.search", ", no match", json!({"query": absent})),
+        (
+            "session.search",
+            ", a regex with no match",
+            json!({"query": r"\w+-\d{4}\b", "regex": true}),
+        ),
+        ("session.search", ", long, a common word", of("long", json!({"query": common}))),
+        ("attempt.list", "", none()),
+        ("attempt.stats", ", by user", json!({"by": ["user"]})),
+        ("session.request", ", long", of("long", json!({"seq": FIRST_ATTEMPT}))),
+        ("session.rerun", ", long", of("long", json!({"seq": FIRST_ATTEMPT, "model": "other"}))),
         ("session.history", ", short", of("short-8", none())),
         ("session.history", ", long", of("long", none())),
-        ("session.replay", ", long", of("long", json!({"seq": 7}))),
+        ("session.replay", ", long", of("long", json!({"seq": FIRST_ATTEMPT}))),
         ("session.stats", ", long", of("long", none())),
         ("session.get", ", long", of("long", none())),
         ("session.pending", ", long", of("long", none())),
