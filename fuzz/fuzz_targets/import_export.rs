@@ -18,7 +18,8 @@ fn import(input: &[u8], options: ImportOptions) -> Vec<Outcome> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let salvaged = import(input, ImportOptions { salvage: true, dry_run: true, new_id: true });
+    let salvaged =
+        import(input, ImportOptions { sync: false, salvage: true, dry_run: true, new_id: true });
     assert!(
         salvaged.iter().all(|outcome| outcome.session_id.is_none() || outcome.error.is_none()),
         "{salvaged:?}"
