@@ -10,6 +10,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 type Labelled<const N: usize> = Family<[(&'static str, &'static str); N], Counter>;
+type HistogramsByModel = Family<[(&'static str, String); 1], Histogram, fn() -> Histogram>;
 
 /// Clients choose the names of models, so any beyond this many are counted as `other`.
 const MOST_MODELS: usize = 100;
@@ -22,7 +23,7 @@ pub(crate) struct Metrics {
     pub chunks: Counter,
     pub catch_ups: Counter,
     pub commit_seconds: Histogram,
-    first_token_seconds: Family<[(&'static str, String); 1], Histogram, fn() -> Histogram>,
+    first_token_seconds: HistogramsByModel,
     models: Mutex<HashSet<String>>,
     pub running_turns: Gauge,
     pub sockets: Gauge,
