@@ -1,6 +1,6 @@
 //! One exchange in its session's log: the request before it is sent, and then what came of it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,7 +9,7 @@ use dsh_storage::model::{Chunk, FinishReason, Message, Record, assemble, finish_
 use dsh_storage::view::{Journal, Settled, TurnEnd};
 use futures_util::{FutureExt, StreamExt};
 use memchr::memmem;
-use regex::bytes::Regex;
+use serde::Deserialize;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
@@ -252,14 +252,22 @@ impl Exchange {
     }
 }
 
-/// A later request may name the response, or one of its items, in place of sending it.
+/// A later request may name the response, or end with the name of its last item, in place of sending it.
 fn ids_in(body: &[u8]) -> Vec<String> {
-    const MOST: usize = 64;
-    static ID: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"(?-u)"id": ?"([\w.:=+/-]+)""#).expect("it is valid"));
-    let last_event = memmem::rfind(body, b"\ndata: {").map_or(body, |start| &body[start..]);
-    ID.captures_iter(last_event)
-        .take(MOST)
-        .map(|found| String::from_utf8_lossy(&found[1]).into_owned())
-        .collect()
+    #[derive(Deserialize)]
+    struct Named {
+        id: Option<String>,
+        output: Option<Vec<Named>>,
+        response: Option<Box<Named>>,
+    }
+    let last_event =
+        memmem::rfind(body, b"\ndata: {").map_or(body, |at| &body[at + "\ndata: ".len()..]);
+    let Some(Ok(named)) =
+        serde_json::Deserializer::from_slice(last_event).into_iter::<Named>().next()
+    else {
+        return Vec::new();
+    };
+    let Named { id, output, .. } =
+        if let Some(response) = named.response { *response } else { named };
+    id.into_iter().chain(output.and_then(|mut items| items.pop()?.id)).collect()
 }

@@ -150,3 +150,25 @@ async fn a_session_that_a_request_passes_over_still_stores_only_what_is_new() {
     let second = of_type(&events, "request/sent")[1].to_string();
     assert!(second.contains("Two.") && !second.contains("One."), "{second}");
 }
+
+#[tokio::test]
+async fn a_request_may_name_the_last_response_or_its_items() {
+    let dsh = Dsh::start(Responses, "").await;
+    let item = |id| json!({"type": "message", "id": id, "content": [{"type": "output_text", "text": "Fine."}]});
+    let whole = |id, item| {
+        let response = json!({"id": id, "status": "completed", "output": [item]});
+        let event = json!({"type": "response.completed", "response": response});
+        Reply::raw(200, format!("event: response.completed\ndata: {event}\n\n"))
+    };
+    dsh.mock.script([whole("resp_1", item("msg_1")), whole("resp_2", item("msg_2"))]);
+    let by_item =
+        json!([{"type": "item_reference", "id": "msg_2"}, {"role": "user", "content": "Three."}]);
+    for body in [
+        json!({"model": "m", "input": "One."}),
+        json!({"model": "m", "input": "Two.", "previous_response_id": "resp_1"}),
+        json!({"model": "m", "input": by_item, "stream": true}),
+    ] {
+        exchange(proxied(&dsh, &body)).await;
+    }
+    assert_eq!(of_type(&dsh.events(&only_session(&dsh).await).await, "user/message").len(), 3);
+}
