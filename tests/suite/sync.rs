@@ -43,12 +43,18 @@ async fn a_deletion_a_rename_and_a_newer_generation_all_hold_with_or_without_a_s
         dsh.stdout(&["delete", "--yes", "gone"]).await;
         dsh.stdout(&["rename", "named", "Mine"]).await;
         dsh.stdout(&["rename", "old", "Kept"]).await;
+        let unfinished = json!({"type": "session", "version": 4, "id": "old", "createdAt": 1});
+        std::fs::write(
+            dsh.path("home/sessions/_no-cwd/old/session.migration.1.jsonl.tmp"),
+            format!("{unfinished}\n"),
+        )
+        .unwrap();
         assert_eq!(sync(&dsh).await, "");
 
         for id in ["gone", "named", "old"] {
             write(&dsh, id, 4, &["One.", "Two."]);
         }
-        assert_eq!(sync(&dsh).await, "updated named (2 events)\nupdated old (2 events)\n");
+        assert_eq!(sync(&dsh).await, "replaced named (2 events)\nreplaced old (2 events)\n");
         write(&dsh, "named", 4, &["One.", "Two.", "Three."]);
         assert_eq!(sync(&dsh).await, "extended named (3 events)\n");
 

@@ -83,7 +83,7 @@ pub(super) fn print(outcome: &Outcome, dry_run: bool, out: &mut Terminal) {
         (Status::Imported, true) => "would import",
         (Status::Extended, false) => "extended",
         (Status::Extended, true) => "would extend",
-        (Status::Replaced, _) => "updated",
+        (Status::Replaced, _) => "replaced",
         (Status::Unchanged | Status::Failed, _) => "unchanged",
     };
     // A closed pipe must not stop an import half way.

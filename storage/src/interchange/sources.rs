@@ -146,6 +146,8 @@ pub fn find_logs(dir: &Path, failures: &mut Vec<Outcome>) -> Vec<PathBuf> {
     }
     let mut paths = newest_generations(paths, |path| path);
     let is_its_store = |path: &Path| path.parent() == Some(dir) && is_store_file(path);
+    // Upstream makes a new generation under such a name, and may never finish it.
+    paths.retain(|path| path.extension().is_none_or(|extension| extension != "tmp"));
     paths.retain(|path| is_named_like_a_log(path) || is_its_store(path) || peek(path).is_some());
     paths
 }
