@@ -7,7 +7,7 @@ use super::Entry;
 use super::stream_facts::{StreamFacts, elapsed, token_times};
 use crate::limits;
 use crate::log::{Attempt, AttemptOutcome, Event, ModelConfig, Summary};
-use crate::model::{Record, Usage};
+use crate::model::{DeltaKind, Record, Usage};
 
 /// A wait that a reader would notice.
 pub const STALL_MS: u64 = 500;
@@ -31,8 +31,8 @@ pub struct Timing {
     pub failure: Option<Name>,
     pub started_at: i64,
     pub first_token_ms: Option<u64>,
-    /// From the first token to the last.
-    pub streaming_ms: u64,
+    /// In tenths of a token a second.
+    speed: Option<u64>,
     pub duration_ms: u64,
     /// These two count the waits before the first token and after the last too.
     pub longest_gap_ms: Option<u64>,
@@ -43,12 +43,20 @@ pub struct Timing {
 }
 
 impl Timing {
-    /// Deltas stand in for tokens that the provider did not count.
     pub fn tokens_per_second(&self) -> Option<f64> {
-        let tokens = self.tokens[1].unwrap_or(self.deltas);
-        let is_measured = self.streaming_ms > 0 && self.outcome == AttemptOutcome::Answered;
-        is_measured.then(|| (tokens as f64 * 10_000.0 / self.streaming_ms as f64).round() / 10.0)
+        self.speed.map(|tenths| tenths as f64 / 10.0)
     }
+}
+
+/// Reasoning that was not streamed took its time before the first token, and is left out. Deltas stand
+/// in for tokens that the provider did not count.
+fn streamed_tokens(stream: &[Record], facts: &StreamFacts<'_>) -> u64 {
+    let Some(Usage { output_tokens: Some(all), reasoning_tokens, .. }) = facts.usage else {
+        return facts.deltas;
+    };
+    let shows_reasoning =
+        stream.iter().any(|it| matches!(it, Record::Run(run) if run.kind == DeltaKind::Reasoning));
+    all.saturating_sub(reasoning_tokens.filter(|_| !shows_reasoning).unwrap_or(0))
 }
 
 fn counts(usage: Option<&Usage>) -> [Option<u64>; 4] {
@@ -86,7 +94,8 @@ impl Stopwatch {
 
     /// For a log that is read from its middle.
     pub(super) fn set_route(&mut self, config: &ModelConfig) {
-        self.route = Some(self.route(&config.provider, &config.model));
+        self.route =
+            (!config.model.is_empty()).then(|| self.route(&config.provider, &config.model));
     }
 
     /// The entry must have been read with its stream.
@@ -132,6 +141,9 @@ impl Stopwatch {
         token_times(stream).for_each(|time| wait(std::mem::replace(&mut last_token, time), time));
         wait(last_token, ended_at);
 
+        let streaming_ms = facts.first_token.map_or(0, |first| elapsed(first, last_token));
+        let speed =
+            streamed_tokens(stream, &facts).saturating_mul(10_000).checked_div(streaming_ms);
         let source = attempt.message.as_ref().map(|message| &message.source);
         let named = source.and_then(|it| it.provider.as_ref().zip(it.model.as_ref()));
         let failure = finish.and_then(|reason| reason.failure());
@@ -146,9 +158,9 @@ impl Stopwatch {
             failure: failure.map(|failure| self.name(&failure.code)),
             started_at,
             first_token_ms: asked_at.and(facts.first_token).map(|time| elapsed(started_at, time)),
-            streaming_ms: facts.first_token.map_or(0, |first| elapsed(first, last_token)),
+            speed: speed.filter(|_| attempt.outcome() == AttemptOutcome::Answered),
             duration_ms: elapsed(started_at, ended_at),
-            longest_gap_ms: Some(longest_gap),
+            longest_gap_ms: Some(longest_gap.min(elapsed(started_at, ended_at))),
             stalls,
             deltas: facts.deltas,
             tokens: counts(facts.usage),
@@ -169,7 +181,7 @@ impl Stopwatch {
             failure: None,
             started_at,
             first_token_ms: None,
-            streaming_ms: 0,
+            speed: None,
             duration_ms: elapsed(started_at, entry.time),
             longest_gap_ms: None,
             stalls: 0,
