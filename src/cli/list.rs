@@ -50,7 +50,12 @@ pub async fn run(global: &Global, args: List, out: &mut Terminal) -> anyhow::Res
 /// Each session under its parent, if that is among them. The family that was updated last comes first.
 fn as_tree(sessions: &[Info]) -> Vec<Row<'_>> {
     let places: HashMap<_, _> = sessions.iter().map(|it| &it.session_id).zip(0..).collect();
-    let parent_of = |at: usize| places.get(sessions[at].parent_session_id.as_ref()?).copied();
+    let parent_of = |at: usize| {
+        let (child, parent): (_, usize) =
+            (&sessions[at], *places.get(sessions[at].parent_session_id.as_ref()?)?);
+        // Otherwise the parent's id has passed to another's session.
+        (child.user.is_none() || child.user == sessions[parent].user).then_some(parent)
+    };
     let (mut roots, mut children) = (Vec::new(), vec![Vec::new(); sessions.len()]);
     let mut reached_from = vec![None; sessions.len()];
     for start in 0..sessions.len() {

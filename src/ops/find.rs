@@ -96,6 +96,8 @@ impl Method for List {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Search {
     /// Any piece of text, in any case.
+    #[serde(default)]
+    #[schema(required)]
     pub query: String,
     /// The query is a regular expression, with no look-around or back-references.
     pub regex: Option<bool>,

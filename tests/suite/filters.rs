@@ -60,6 +60,18 @@ async fn each_filter_chooses_its_sessions_and_an_empty_one_is_refused() {
 }
 
 #[tokio::test]
+async fn a_header_whose_tools_cannot_be_read_still_names_its_model() {
+    let (dsh, header) = (
+        Dsh::new(Chat, "").await,
+        json!({"config": {"provider": "p", "model": "big"}, "tools": "left out"}),
+    );
+    let event = json!({"type": "request/header", "seq": 0, "time": 1, "data": {"header": header, "reason": "initial"}});
+    dsh.run_with_input(&["import", "-"], format!("{}{event}\n", log("s", 1, json!({}))).as_bytes())
+        .await;
+    assert_eq!(listed(&dsh, "--model big").await, "s");
+}
+
+#[tokio::test]
 async fn a_forks_title_says_so_until_it_gets_its_own_also_after_a_restore() {
     let (dsh, restored) = (with_family().await, Dsh::start(Chat, "").await);
     let first = dsh.stdout(&["fork", "own"]).await;

@@ -88,13 +88,38 @@ async fn inherited_text_is_found_once_and_deleted_text_never() {
         sessions(json!({"query": "zebra", "sessionId": grandchild})).await,
         [&grandchild[..]]
     );
-    assert_eq!(sessions(json!({"query": "zebra", "kind": "fork"})).await, [&first[..]; 2]);
-    for (gone, left) in
-        [("s", vec![&first[..]; 2]), (&first, vec![&second]), (&second, vec![&grandchild])]
-    {
+    assert_eq!(sessions(json!({"query": "zebra", "kind": "fork"})).await.len(), 2);
+    for (gone, count) in [("s", 2), (&first, 1), (&second, 1), (&grandchild, 0)] {
         dsh.stdout(&["delete", "--yes", gone]).await;
-        assert_eq!(sessions(json!({"query": "zebra"})).await, left);
+        // There, forks whose parent has gone share nothing.
+        let restored = Dsh::new(Chat, "").await;
+        restored
+            .run_with_input(&["import", "-"], dsh.stdout(&["export", "--all"]).await.as_bytes())
+            .await;
+        assert_eq!(restored.stdout(&["search", "zebra"]).await.lines().count(), count);
+        assert_eq!(sessions(json!({"query": "zebra"})).await.len(), count);
     }
+}
+
+#[tokio::test]
+async fn what_a_fork_or_a_copy_has_beyond_its_namesake_is_found() {
+    let ((dsh, _), other) = (start(Chat, "").await, Dsh::start(Chat, "").await);
+    dsh.ask("s", "One.").await;
+    other.run_with_input(&["import", "-"], dsh.stdout(&["export", "s"]).await.as_bytes()).await;
+    dsh.ask("s", "Two.").await;
+    let fork = dsh.stdout(&["fork", "s"]).await;
+    other
+        .run_with_input(&["import", "-"], dsh.stdout(&["export", fork.trim()]).await.as_bytes())
+        .await;
+    assert_eq!(
+        found(&other, json!({"query": "Two."})).await,
+        [format!("{}:user:text", fork.trim())]
+    );
+    other.ask("s", "Another.").await;
+    other
+        .run_with_input(&["import", "--new-id", "-"], dsh.stdout(&["export", "s"]).await.as_bytes())
+        .await;
+    assert_eq!(found(&other, json!({"query": "One."})).await.len(), 2);
 }
 
 #[tokio::test]

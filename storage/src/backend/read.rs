@@ -49,8 +49,6 @@ pub(crate) trait Read {
     fn strands(&self, visit: &mut dyn FnMut(StrandId, Strand)) -> Result<()>;
     /// The highest seq at which another strand branches off this one.
     fn last_branch(&self, strand: StrandId) -> Result<Option<u64>>;
-    /// The strands that branch off this one, each after the seq at which it does.
-    fn branches(&self, strand: StrandId) -> Result<Vec<(u64, StrandId)>>;
     /// Whether [`Self::last_branch`] knows of this one.
     fn has_branch(&self, base: Part, strand: StrandId) -> Result<bool>;
 

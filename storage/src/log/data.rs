@@ -83,7 +83,7 @@ pub struct RequestSetup {
     #[schema(required)]
     pub config: ModelConfig,
     /// Each has a `name`, a `description`, and a JSON Schema as its `parameters`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<Value>,
     /// The system prompt, in formats up to v2.
     #[serde(skip_serializing_if = "Option::is_none")]

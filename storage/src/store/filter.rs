@@ -43,6 +43,9 @@ impl Filter {
         if let Some((name, _)) = texts.chain(metadata).find(|(_, value)| value.is_empty()) {
             return Err(StoreError::Invalid(format!("the filter {name} has an empty value")));
         }
+        if self.metadata.as_ref().is_some_and(BTreeMap::is_empty) {
+            return Err(StoreError::Invalid("the filter metadata has no entry".to_owned()));
+        }
         let (user, metadata) = (self.user.clone(), self.metadata.clone().unwrap_or_default());
         Labels { user, metadata }.check().map_err(StoreError::Invalid)
     }

@@ -68,7 +68,10 @@ impl Store {
             .extend(filter.parent_session_id.as_ref().map(|id| self.children(id)).transpose()?);
         let most_read = self.session_count()?.saturating_mul(limit as u64);
         // Where matches are common, going through the newest sessions fills a page sooner.
-        let is_rare = |ids: &Vec<String>| (ids.len() as u64).pow(2) <= most_read;
+        // But only the index tells a session's children from those of an earlier one with its id.
+        let is_rare = |ids: &Vec<String>| {
+            (ids.len() as u64).pow(2) <= most_read || filter.parent_session_id.is_some()
+        };
         let after = cursor.map(time_and_id).transpose()?;
         let Some(ids) = candidates.into_iter().min_by_key(Vec::len).filter(is_rare) else {
             return self.listing(Query::Recent { after }, limit, filter.updated_after, is_wanted);

@@ -113,8 +113,6 @@ impl dyn Write + '_ {
         if unchanged && !self.is_active(id)? {
             return Ok(now);
         }
-        Err(StoreError::Conflict(format!(
-            "session {id:?} is in use; import it again once it is idle"
-        )))
+        Err(StoreError::Conflict(format!("session {id:?} is in use; try again once it is idle")))
     }
 }

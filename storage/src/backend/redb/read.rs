@@ -144,13 +144,6 @@ impl<T: TableSet> Read for T {
         Ok(two_numbers(last)?.map(|(_, end)| end))
     }
 
-    fn branches(&self, strand: StrandId) -> Result<Vec<(u64, StrandId)>> {
-        self.collect(Kind::Branch.key().number(strand).all(), |mut key| {
-            key.number()?;
-            Ok((key.number()?, key.number()?))
-        })
-    }
-
     fn has_branch(&self, base: Part, strand: StrandId) -> Result<bool> {
         self.has(&names::branch(base, strand))
     }

@@ -5,7 +5,7 @@ mod pattern;
 mod rows;
 mod share;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 
 use parking_lot::Mutex;
@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 pub use pattern::Pattern;
 use rows::matches_in;
 pub use rows::{Match, Place};
-use share::Shares;
+use share::share_of;
 
 use super::segments::{Found, Loaded, segment_at};
 use super::{Result, SessionInfo, Store, StoreError, Wanted};
@@ -39,9 +39,10 @@ pub struct Hit {
     pub title: Option<String>,
     #[serde(flatten)]
     pub found: Match,
-    /// The event's time, kept within the life of its session, by which sessions are passed over.
     #[serde(skip)]
-    rank_time: i64,
+    key: EventKey,
+    #[serde(skip)]
+    is_inherited: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -58,19 +59,55 @@ pub struct Hits {
     pub damaged_sessions: BTreeSet<String>,
 }
 
-/// The time, the session and the seq. The greatest comes first.
-type Rank<'a> = (i64, &'a str, u64);
+/// The same for an event in each session that has it. The greatest comes first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct EventKey {
+    /// Kept within the life of its session, by which sessions are passed over.
+    time: i64,
+    seq: u64,
+    /// Of the excerpt.
+    checksum: u32,
+}
+
+/// What orders hits: the key, then the id of the session whose own event it is, or else nothing.
+type Rank<'a> = (EventKey, &'a str);
 
 impl Hit {
+    fn new(session: &SessionInfo, found: Match) -> Self {
+        let is_inherited = found.seq < session.inherited;
+        let earliest = if is_inherited { i64::MIN } else { session.created_at };
+        let time = found.time.max(earliest).min(session.updated_at);
+        let key =
+            EventKey { time, seq: found.seq, checksum: crc32fast::hash(found.excerpt.as_bytes()) };
+        Self {
+            session_id: session.id.clone(),
+            title: session.title.clone(),
+            found,
+            key,
+            is_inherited,
+        }
+    }
+
     fn rank(&self) -> Rank<'_> {
-        (self.rank_time, &self.session_id, self.found.seq)
+        (self.key, if self.is_inherited { "" } else { &self.session_id })
+    }
+
+    /// An inherited event has been reported if the same has been under any session.
+    fn comes_after(&self, earlier: Rank<'_>) -> bool {
+        self.rank() < earlier && !(self.is_inherited && self.key == earlier.0)
     }
 }
 
 fn parse_cursor(cursor: &str) -> Option<Rank<'_>> {
-    let (time, rest) = cursor.split_once(':')?;
-    let (seq, id) = rest.split_once(':')?;
-    Some((time.parse().ok()?, id, seq.parse().ok()?))
+    let [time, seq, checksum, id] = Vec::from_iter(cursor.splitn(4, ':'))[..] else { return None };
+    Some((
+        EventKey {
+            time: time.parse().ok()?,
+            seq: seq.parse().ok()?,
+            checksum: checksum.parse().ok()?,
+        },
+        id,
+    ))
 }
 
 /// The events of one segment that are searched under a session.
@@ -86,7 +123,7 @@ struct Stretch<'a> {
 struct Search<'a> {
     store: &'a Store,
     pattern: &'a Pattern,
-    shares: Shares<'a>,
+    wanted: &'a Wanted,
     after: Option<Rank<'a>>,
     /// One more than the page holds, to tell whether another follows.
     kept: usize,
@@ -104,19 +141,21 @@ impl Store {
     ) -> Result<Hits> {
         let foreign = || StoreError::Invalid("that cursor is not from a search".to_owned());
         let after = cursor.map(|it| parse_cursor(it).ok_or_else(foreign)).transpose()?;
-        let (shares, damaged) = (Shares::new(wanted), Mutex::default());
-        let search = Search { store: self, pattern, shares, after, kept: limit + 1, damaged };
-        let has_older = |info: &SessionInfo| {
-            after.is_none_or(|(time, ..)| info.created_at.min(info.updated_at) <= time)
+        let search = Search {
+            store: self,
+            pattern,
+            wanted,
+            after,
+            kept: limit + 1,
+            damaged: Mutex::default(),
         };
+        let has_older = |info: &SessionInfo| info.inherited > 0 || !search.is_past_own_events(info);
         let (mut items, mut listed, mut round) = (Vec::new(), None, FIRST_ROUND);
         loop {
             let listing = self.list_wanted(wanted, listed.as_deref(), round, has_older)?;
             items = search.best(items, search.sessions(&listing.sessions)?);
-            let is_settled =
-                items.get(limit).zip(listing.sessions.last()).is_some_and(|(hit, last)| {
-                    (last.updated_at, &last.id) <= (hit.rank_time, &hit.session_id)
-                });
+            let last = items.get(limit).zip(listing.sessions.last());
+            let is_settled = last.is_some_and(|(hit, session)| session.updated_at < hit.key.time);
             (listed, round) = (listing.next_cursor, round.saturating_mul(GROWTH));
             if is_settled || listed.is_none() {
                 break;
@@ -125,15 +164,22 @@ impl Store {
         let has_more = items.len() > limit;
         items.truncate(limit);
         let last = items.last().filter(|_| has_more).map(Hit::rank);
-        let next_cursor = last.map(|(time, id, seq)| format!("{time}:{seq}:{id}"));
+        let next_cursor =
+            last.map(|(key, id)| format!("{}:{}:{}:{id}", key.time, key.seq, key.checksum));
         Ok(Hits { items, next_cursor, damaged_sessions: search.damaged.into_inner() })
     }
 }
 
 impl Search<'_> {
+    /// Whether earlier pages have covered all that the session did not inherit.
+    fn is_past_own_events(&self, info: &SessionInfo) -> bool {
+        self.after.is_some_and(|(key, _)| key.time < info.created_at.min(info.updated_at))
+    }
+
     fn best(&self, mut hits: Vec<Hit>, more: Vec<Hit>) -> Vec<Hit> {
         hits.extend(more);
-        hits.sort_by(|a, b| b.rank().cmp(&a.rank()));
+        hits.sort_by(|a, b| b.rank().cmp(&a.rank()).then(a.session_id.cmp(&b.session_id)));
+        hits.dedup_by(|hit, earlier| !hit.comes_after(earlier.rank()));
         hits.truncate(self.kept);
         hits
     }
@@ -143,7 +189,14 @@ impl Search<'_> {
         let stretches: Vec<_> =
             sessions.par_chunks(SESSIONS_PER_SNAPSHOT).map(plan).collect::<Result<_>>()?;
         let (mut by_pack, mut groups) = (HashMap::<_, Vec<_>>::new(), Vec::new());
-        for stretch in stretches.into_iter().flatten() {
+        // What several forks share is scanned once, under the one that was updated longest ago.
+        let mut inherited = HashSet::new();
+        for stretch in stretches.into_iter().flatten().rev() {
+            if stretch.seqs.end <= stretch.session.inherited
+                && !inherited.insert((stretch.strand, stretch.seqs.clone()))
+            {
+                continue;
+            }
             match stretch.pack {
                 Some(pack) => by_pack.entry(pack).or_default().push(stretch),
                 None => groups.push(vec![stretch]),
@@ -167,7 +220,10 @@ impl Search<'_> {
                 {
                     return Ok(());
                 }
-                for (strand, Range { mut start, end }) in self.shares.of(txn, &stored)? {
+                let last =
+                    if self.is_past_own_events(session) { session.inherited } else { u64::MAX };
+                for (strand, seqs) in share_of(txn, self.wanted, &stored)? {
+                    let (mut start, end) = (seqs.start, seqs.end.min(last));
                     while start < end {
                         let found = segment_at(txn, strand, start)?;
                         let pack = if let Found::Packed { place, .. } = found {
@@ -242,15 +298,9 @@ impl Search<'_> {
         hits: &mut Vec<Hit>,
     ) -> Result<()> {
         let Some(rows) = sifted.map(Segment::into_rows).transpose()? else { return Ok(()) };
-        let hit = |found: Match| Hit {
-            session_id: session.id.clone(),
-            title: session.title.clone(),
-            rank_time: found.time.max(session.created_at).min(session.updated_at),
-            found,
-        };
-        let found =
-            matches_in(&rows, seqs, seqs.end >= session.events, self.pattern).into_iter().map(hit);
-        hits.extend(found.filter(|hit| self.after.is_none_or(|after| hit.rank() < after)));
+        let found = matches_in(&rows, seqs, seqs.end >= session.events, self.pattern);
+        let found = found.into_iter().map(|found| Hit::new(session, found));
+        hits.extend(found.filter(|hit| self.after.is_none_or(|after| hit.comes_after(after))));
         Ok(())
     }
 }

@@ -1,88 +1,43 @@
-//! Which of the events that several sessions have is searched under which of them. Each answers
-//! this alone, and all agree, so pages that are fetched apart repeat nothing.
+//! Spares a search the inherited events that it is sure to find under another session.
 
-use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::ops::Range;
 
-use parking_lot::Mutex;
-
 use crate::backend::{Read, StoredSession, StrandId};
-use crate::store::{Result, StoreError, Wanted, strands};
+use crate::log::Version;
+use crate::store::{Result, SessionInfo, StoreError, Wanted, strands};
 
-pub(super) struct Shares<'a> {
-    wanted: &'a Wanted,
-    /// For a strand with no wanted session, the branch that searches it.
-    heirs: Mutex<HashMap<StrandId, StrandId>>,
+fn if_wanted(txn: &dyn Read, wanted: &Wanted, id: Option<&String>) -> Result<Option<SessionInfo>> {
+    match id.map(|id| txn.session(id)).transpose() {
+        Ok(session) => Ok(session.map(|it| it.info).filter(|info| wanted.has(info))),
+        Err(StoreError::NotFound(_) | StoreError::Damaged { .. }) => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
-impl<'a> Shares<'a> {
-    pub fn new(wanted: &'a Wanted) -> Self {
-        Self { wanted, heirs: Mutex::default() }
-    }
-
-    /// Its own events, and those of its ancestors that no other wanted session takes.
-    pub fn of(
-        &self,
-        txn: &dyn Read,
-        session: &StoredSession,
-    ) -> Result<Vec<(StrandId, Range<u64>)>> {
-        let info = &session.info;
-        // A fork may hold a copy of what it inherited, and not its parent's strand.
-        let parent = info.parent.as_ref().filter(|_| info.inherited > 0);
-        let parent = parent.map(|id| self.if_wanted(txn, id)).transpose()?.flatten();
-        let is_its_parent = |parent: &StoredSession| parent.info.created_at <= info.created_at;
-        let first = if parent.as_ref().is_some_and(is_its_parent) { info.inherited } else { 0 };
-        let (mut parts, mut strand, mut end, mut base) =
-            (Vec::new(), session.strand, info.events, session.base);
-        loop {
-            parts.push((strand, base.map_or(0, |base| base.end).max(first)..end));
-            let Some(part) = base.filter(|part| part.end > first) else { return Ok(parts) };
-            if self.has_wanted_session(txn, part.strand)?
-                || self.heir(txn, part.strand)? != Some(strand)
-            {
-                return Ok(parts);
-            }
-            (strand, end, base) = (part.strand, part.end, strands::inherited(txn, part)?.base);
+/// The events to search under a session, by the strands that hold them.
+pub(super) fn share_of(
+    txn: &dyn Read,
+    wanted: &Wanted,
+    session: &StoredSession,
+) -> Result<Vec<(StrandId, Range<u64>)>> {
+    let info = &session.info;
+    // The fork of an older format has been told its parent's history in events of its own.
+    let was_retold = |parent: SessionInfo| {
+        !Version(parent.version).is_current()
+            && parent.version < info.version
+            && parent.created_at <= info.created_at
+    };
+    let parent = if_wanted(txn, wanted, info.parent.as_ref().filter(|_| info.inherited > 0))?;
+    let mut first = if parent.is_some_and(was_retold) { info.inherited } else { 0 };
+    let (mut parts, mut strand, mut end, mut base) =
+        (Vec::new(), session.strand, info.events, session.base);
+    loop {
+        parts.push((strand, base.map_or(0, |base| base.end).max(first)..end));
+        let Some(part) = base.filter(|part| part.end > first) else { return Ok(parts) };
+        let earlier = strands::inherited(txn, part)?;
+        if if_wanted(txn, wanted, earlier.session.as_ref())?.is_some() {
+            first = info.inherited;
         }
-    }
-
-    fn if_wanted(&self, txn: &dyn Read, id: &str) -> Result<Option<StoredSession>> {
-        match txn.session(id) {
-            Ok(session) => Ok(self.wanted.has(&session.info).then_some(session)),
-            Err(StoreError::NotFound(_) | StoreError::Damaged { .. }) => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
-    fn has_wanted_session(&self, txn: &dyn Read, strand: StrandId) -> Result<bool> {
-        let Some(id) = txn.strand(strand)?.and_then(|strand| strand.session) else {
-            return Ok(false);
-        };
-        Ok(self.if_wanted(txn, &id)?.is_some())
-    }
-
-    /// Of the branches that lead to a wanted session, the one that has the most of the strand.
-    fn heir(&self, txn: &dyn Read, strand: StrandId) -> Result<Option<StrandId>> {
-        if let Some(heir) = self.heirs.lock().get(&strand) {
-            return Ok(Some(*heir));
-        }
-        // Depth first, with a stack of our own, since a chain of forks can be long.
-        let (mut path, mut next) = (Vec::new(), vec![(strand, 0)]);
-        while let Some((strand, depth)) = next.pop() {
-            path.truncate(depth);
-            path.push(strand);
-            if depth > 0
-                && (self.heirs.lock().contains_key(&strand)
-                    || self.has_wanted_session(txn, strand)?)
-            {
-                self.heirs.lock().extend(path.windows(2).map(|pair| (pair[0], pair[1])));
-                return Ok(Some(path[1]));
-            }
-            let mut branches = txn.branches(strand)?;
-            branches.sort_unstable_by_key(|&(end, branch)| (end, Reverse(branch)));
-            next.extend(branches.into_iter().map(|(_, branch)| (branch, depth + 1)));
-        }
-        Ok(None)
+        (strand, end, base) = (part.strand, part.end, earlier.base);
     }
 }
