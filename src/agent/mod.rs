@@ -34,7 +34,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use logged::request_of;
-pub use rewind::{Retry, Target};
+pub use rewind::{OneStep, Retry, Target};
 pub use settings::{ContextRule, Fallback, Overflow, Settings, SettingsChange};
 pub use tenancy::Tenancy;
 pub use tools::TOOL_DENIED;

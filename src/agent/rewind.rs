@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use dsh_storage::json;
 use dsh_storage::model::{Message, Role, Source};
 use dsh_storage::view::State;
 
@@ -28,9 +29,15 @@ pub enum Target {
     Answer(u64),
     /// The step whose attempt at this seq gave no answer.
     FailedAttempt(u64),
-    /// The step that would come next, and no more: its calls are not run. The session takes these
-    /// settings, which have been checked.
-    OneStep(String),
+    /// The step that would come next, and no more: its calls are not run.
+    OneStep(Box<OneStep>),
+}
+
+pub struct OneStep {
+    /// They may name tools that nobody here can run.
+    pub for_step: Settings,
+    /// What the session goes on with. They have been checked.
+    pub afterwards: Settings,
 }
 
 fn replaced(seq: u64) -> ApiError {
@@ -90,10 +97,9 @@ impl Runner<'_> {
         self.admit(caller)?;
         let position = start_of(self.recorder.state(), &target)?;
         let journal = self.recorder.journal();
-        if let Target::OneStep(settings) = &target {
-            (self.settings, self.is_one_step) =
-                (Settings::stored(Some(settings)).unwrap_or_default(), true);
-            journal.unsaved().settings = Some(settings.clone());
+        if let Target::OneStep(step) = &target {
+            (self.settings, self.one_step) = (step.afterwards.clone(), Some(step.for_step.clone()));
+            journal.unsaved().settings = Some(json::to_string(&self.settings));
         }
         let mut message = match target {
             Target::Prompt(_, Some(Content { blocks, attachments })) => {

@@ -37,8 +37,8 @@ pub(super) struct Runner<'a> {
     /// Work taken up after a restart needs none.
     pub permits: Option<Permits>,
     pub last_request: Option<LastRequest>,
-    /// The open turn ends with its first answer, and runs none of its calls.
-    pub is_one_step: bool,
+    /// The settings of an open turn that ends with its first answer, and runs none of its calls.
+    pub one_step: Option<Settings>,
     commands: &'a mut UnboundedReceiver<Command>,
     /// Of the commands that have been carried out since the last commit.
     unanswered: Vec<(Reply, Receipt)>,
@@ -76,7 +76,7 @@ impl<'a> Runner<'a> {
             awaits_summary: None,
             permits: None,
             last_request: agents.last_requests.take(&recorder.session_number()),
-            is_one_step: false,
+            one_step: None,
             commands,
             unanswered: Vec::new(),
             recorder,
@@ -255,7 +255,7 @@ impl<'a> Runner<'a> {
     pub fn is_resumable(&self) -> bool {
         self.agents.carries_turns_over.load(Ordering::Relaxed)
             && (self.recorder.state().turn_open && !self.is_cancelled && self.deletion.is_none())
-            && !self.is_one_step
+            && self.one_step.is_none()
             && !self.agents.providers.is_lent_to(self.recorder.session_id())
     }
 

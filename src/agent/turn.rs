@@ -6,11 +6,11 @@ use dsh_storage::model::Failure;
 use dsh_storage::view::{Inbox, TurnEnd, TurnProgress};
 use futures_util::FutureExt;
 
-use super::Models;
 use super::plan::Plan;
 use super::routes::Routes;
 use super::runner::Runner;
 use super::step::Next;
+use super::{Models, Settings};
 use crate::ApiError;
 use crate::mcp::McpTool;
 use crate::wire::failure;
@@ -34,7 +34,7 @@ impl Runner<'_> {
         let rpc_id = prompt.and_then(|prompt| prompt.source.rpc_id.as_deref());
         let (id, providers) = (self.recorder.session_id(), &self.agents.providers);
         providers.start_turn(id, rpc_id);
-        let mut routes = Routes::new(id, &self.settings, providers, mcp_tools);
+        let mut routes = Routes::new(id, self.turn_settings(), providers, mcp_tools);
         if !was_open {
             self.recorder.journal().start_turn();
         }
@@ -45,8 +45,12 @@ impl Runner<'_> {
         Ok(())
     }
 
+    fn turn_settings(&self) -> &Settings {
+        self.one_step.as_ref().unwrap_or(&self.settings)
+    }
+
     async fn mcp_tools(&mut self, models: &Models) -> Result<Vec<Arc<McpTool>>, ApiError> {
-        let (cancel, servers) = (self.cancel.clone(), self.settings.mcp_servers.clone());
+        let (cancel, servers) = (self.cancel.clone(), self.turn_settings().mcp_servers.clone());
         // A call that has outlasted a restart cannot do without its server.
         let called: Vec<_> = self.calls.iter().map(|pending| pending.tool().to_owned()).collect();
         let tools = async {
@@ -75,7 +79,7 @@ impl Runner<'_> {
         self.agents.hub.metrics.turns.get_or_create(&[("reason", reason)]).inc();
         self.abandon_calls();
         self.recorder.journal().end_turn(end);
-        (self.progress, self.is_one_step) = (TurnProgress::default(), false);
+        (self.progress, self.one_step) = (TurnProgress::default(), None);
     }
 
     async fn steps(
@@ -98,7 +102,7 @@ impl Runner<'_> {
             if !state.step_answered {
                 self.begin_step(routes.current(), !std::mem::replace(&mut is_plan_logged, true));
                 match self.call_model(models, routes).await? {
-                    Next::RunTools if self.is_one_step => {
+                    Next::RunTools if self.one_step.is_some() => {
                         self.leave_calls_unrun();
                         return Ok(TurnEnd::Completed);
                     }

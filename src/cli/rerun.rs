@@ -12,17 +12,13 @@ use super::connection::Connection;
 use super::signals::stop_signal;
 use super::terminal::{Terminal, note};
 use crate::config::Config;
-use crate::ops::{History, Rerun};
+use crate::ops::{Cancel, History, Reran, Rerun, Retry};
 use crate::passage::ending;
 
 pub async fn run(global: &Global, args: args::Rerun, out: &mut Terminal) -> anyhow::Result<()> {
     let config = global.config(&args.model)?;
-    let (mut connection, stopped) =
-        (Connection::new(global.data_dir()?, &config), stop_signal(true)?);
-    let outcome = tokio::select! {
-        outcome = rerun(&mut connection, &config, args, out) => outcome,
-        () = stopped => Err(anyhow::anyhow!("stopped")),
-    };
+    let mut connection = Connection::new(global.data_dir()?, &config);
+    let outcome = rerun(&mut connection, &config, args, out).await;
     connection.stop(stop_signal(true)?).await;
     outcome
 }
@@ -36,10 +32,21 @@ async fn rerun(
     let client = connection.connect().await?;
     let (provider, model) =
         lasting_choice(&client, config, &args.model, connection.is_own()).await?;
-    let backend = Backend::Remote(client);
+    let (backend, rpc_id) = (Backend::Remote(client.clone()), uuid::Uuid::new_v4().to_string());
     let (session_id, seq) = backend.find_attempt(&args.id, args.seq).await?;
-    let reran = backend.call(Rerun { session_id, seq, provider, model, wait: Some(true) }).await?;
-    note(format_args!("session {}", reran.session_id));
+    let stopped = stop_signal(true)?;
+    let rerun = Rerun { session_id, seq, provider, model, wait: None };
+    let session_id = client.call_as(Some(&rpc_id), rerun).await?.session_id;
+    note(format_args!("session {session_id}"));
+    // Under the same `rpcId`, this only waits for the step that has begun.
+    let wait = Retry { session_id: session_id.clone(), wait: Some(true), ..Retry::default() };
+    let reran = tokio::select! {
+        prompted = client.call_as(Some(&rpc_id), wait) => Reran { prompted: prompted?, session_id },
+        () = stopped => {
+            client.call(Cancel { session_id, turn: None }).await?;
+            bail!("stopped");
+        }
+    };
     let failure = reran.prompted.answer.reason.as_ref().and_then(ending);
     if out.json {
         out.json_line(&reran)?;

@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dsh_storage::codec::Streams;
-use dsh_storage::log::{Attempt, Event, OwnRequest};
+use dsh_storage::log::{Attempt, Event, EventType, OwnRequest};
 use dsh_storage::view::State;
 use dsh_storage::{ContentId, Session, Store, StoreError, json};
 use serde::{Deserialize, Serialize};
@@ -88,6 +88,17 @@ fn kept(session: &Session<'_>, seq: u64) -> Result<Option<Found>, StoreError> {
         body,
         mark,
     }))
+}
+
+/// The protocol and the body of an attempt that came through the proxy.
+pub(super) fn proxied(
+    session: &Session<'_>,
+    seq: u64,
+) -> Result<Option<(String, Vec<u8>)>, StoreError> {
+    if !session.cursor(Streams::Omit).row(seq.saturating_sub(1))?.is(EventType::RequestSent) {
+        return Ok(None);
+    }
+    Ok(kept(session, seq)?.map(|found| (found.protocol, found.body)))
 }
 
 fn with_attachments(

@@ -2,12 +2,13 @@
 
 use dsh_storage::Store;
 use dsh_storage::view::State;
-use dsh_storage::view::settings::MCP_TOOL_PREFIX;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
+use super::request::proxied;
 use super::{Context, Fork, Method, Operations, Prompted, Scope};
-use crate::agent::{Action, Retry, Settings, Target, request_of};
+use crate::agent::{Action, Fallback, OneStep, Retry, Settings, Target, request_of};
 use crate::wire::known::Preset;
 use crate::{ApiError, ErrorCode};
 
@@ -34,45 +35,92 @@ pub struct Reran {
     pub prompted: Prompted,
 }
 
+/// Our own adapter writes these, or they tie a request to the provider's own state.
+#[rustfmt::skip]
+const NOT_PARAMETERS: [&str; 10] = [
+    "model", "messages", "input", "tools", "stream", "stream_options", "system", "instructions",
+    "previous_response_id", "conversation",
+];
+/// Another model may refuse these.
+const OF_ONE_MODEL: [&str; 7] = [
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "reasoning",
+    "reasoning_effort",
+    "thinking",
+    "output_config",
+];
+
+/// What an attempt asked.
+struct Original {
+    state: State,
+    /// The protocol and the body, if it came through the proxy. The log's header then has no parameters.
+    proxied: Option<(String, Vec<u8>)>,
+}
+
 impl Operations {
-    /// Those under which a session at `state` asks what its log shows, of the model that is wanted.
-    fn settings_to_rerun(
-        &self,
-        state: &State,
-        provider: Option<String>,
-        model: Option<String>,
-    ) -> Result<Settings, ApiError> {
-        let mut settings = Settings::logged(state);
-        let asked = request_of(state, &settings);
-        let preset = Preset::named_in_log(&asked.provider).map(|(name, _)| name);
+    /// The provider to ask, and whether it is the attempt's own.
+    fn provider_to_rerun(&self, logged: &str, wanted: Option<String>) -> (Option<String>, bool) {
+        let preset = Preset::named_in_log(logged).map(|(name, _)| name);
         let is_ready =
             |name: &&str| self.providers.get(name).is_ok_and(|it| it.check_key().is_ok());
-        let own = [&asked.provider[..]].into_iter().chain(preset).find(is_ready).map(str::to_owned);
-        let is_same_provider = provider.is_none() || provider == own;
-        settings.provider = provider.or(own);
-        if settings.provider.is_none() && model.is_none() {
+        let own = [logged].into_iter().chain(preset).find(is_ready).map(str::to_owned);
+        let is_own = own.is_some() && (wanted.is_none() || wanted == own);
+        (wanted.or(own), is_own)
+    }
+
+    fn step_to_rerun(
+        &self,
+        original: Original,
+        provider: Option<String>,
+        model: Option<String>,
+    ) -> Result<OneStep, ApiError> {
+        let mut settings = Settings::logged(&original.state);
+        let asked = request_of(&original.state, &settings);
+        let (provider, is_same_provider) = self.provider_to_rerun(&asked.provider, provider);
+        if provider.is_none() && model.is_none() {
             let advice = format!(
                 "provider {:?} is not set up here; name a provider or a model",
                 asked.provider
             );
             return Err(ErrorCode::BadRequest.because(advice));
         }
-        settings.model = model.or(is_same_provider.then(|| asked.model.clone()));
-        (settings.temperature, settings.fallbacks) = (asked.temperature, None);
-        if settings.model == Some(asked.model) {
-            (settings.reasoning_effort, settings.max_tokens) =
-                (asked.reasoning_effort, asked.max_tokens);
+        let is_other = |fallback: &Fallback| {
+            fallback.provider.as_ref() == Some(&asked.provider)
+                && fallback.provider != settings.provider
+        };
+        let was_a_fallback = settings.fallbacks.take().iter().flatten().any(is_other);
+        settings.extra_body = settings.extra_body.filter(|_| is_same_provider && !was_a_fallback);
+        (settings.provider, settings.model) =
+            (provider, model.or(is_same_provider.then(|| asked.model.clone())));
+        let is_same_model = settings.model == Some(asked.model);
+        settings.temperature = asked.temperature;
+        settings.reasoning_effort = asked.reasoning_effort.filter(|_| is_same_model);
+        settings.max_tokens = asked.max_tokens.filter(|_| is_same_model);
+
+        let mut for_step = Settings {
+            tools: Some(asked.tools),
+            mcp_servers: Some(Vec::new()),
+            ..settings.clone()
+        };
+        if let Some((protocol, body)) = original.proxied {
+            let mut parameters: Map<String, Value> =
+                serde_json::from_slice(&body).unwrap_or_default();
+            for_step.temperature = parameters.get("temperature").and_then(Value::as_f64);
+            parameters.retain(|name, _| {
+                !NOT_PARAMETERS.contains(&&name[..])
+                    && (is_same_model || !OF_ONE_MODEL.contains(&&name[..]))
+            });
+            let target = self
+                .providers
+                .get(settings.provider.as_deref().unwrap_or(self.providers.default_name()));
+            for_step.extra_body =
+                target.is_ok_and(|it| it.protocol().name() == protocol).then_some(parameters);
+            settings.tools = None;
         }
-        settings.extra_body = settings.extra_body.filter(|_| is_same_provider);
-        let (of_servers, others) = asked
-            .tools
-            .into_iter()
-            .partition::<Vec<_>, _>(|tool| tool.name.starts_with(MCP_TOOL_PREFIX));
-        settings.tools = Some(others).filter(|tools| !tools.is_empty());
-        if of_servers.is_empty() {
-            settings.mcp_servers = Some(Vec::new());
-        }
-        Ok(settings)
+        self.agents.checked(&settings)?;
+        Ok(OneStep { for_step, afterwards: settings })
     }
 }
 
@@ -89,15 +137,18 @@ impl Method for Rerun {
         let (caller, id) = (context.caller.clone(), parent.clone());
         let read = move |store: &Store| {
             let session = caller.session(store, &id)?;
-            session.attempt(seq).and_then(|_| session.outline_at(seq))
+            session.attempt(seq)?;
+            Ok(Original { state: session.outline_at(seq)?, proxied: proxied(&session, seq)? })
         };
-        let settings =
-            context.ops.settings_to_rerun(&context.ops.store.read(read).await?, provider, model)?;
-        let settings = context.ops.agents.checked(&settings)?;
+        let step =
+            context.ops.step_to_rerun(context.ops.store.read(read).await?, provider, model)?;
         let fork = Fork { session_id: parent, at_seq: Some(seq.saturating_sub(1)) };
         let session_id =
             fork.run(Context::new(context.ops.clone(), context.caller.clone())).await?.session_id;
-        let retry = Action::Retry(Retry { target: Target::OneStep(settings), rpc_id: None });
+        let retry = Action::Retry(Retry {
+            target: Target::OneStep(step.into()),
+            rpc_id: context.rpc_id.clone(),
+        });
         match context.submit(&session_id, retry).await {
             Ok(receipt) => Ok(Reran {
                 prompted: context.see_through(session_id.clone(), receipt, wait).await?,

@@ -126,3 +126,37 @@ async fn any_step_runs_again_in_a_fork_and_no_tool_does() {
     assert_eq!((dsh.events("s").await, dsh.mock.received().len()), (before, 6));
     assert_eq!(dsh.stdout(&["list", "--parent", "s"]).await.lines().count(), 4);
 }
+
+#[tokio::test]
+async fn a_proxied_step_runs_again_with_its_own_tools_and_parameters() {
+    let dsh = Dsh::start(Chat, "").await;
+    let mut body = crate::proxy::history(&["Look."]);
+    let tool = json!({"name": "mcp__its__look", "description": "", "parameters": {"type": "object", "properties": {}}});
+    let more =
+        json!({"top_p": 0.5, "max_tokens": 77, "tools": [{"type": "function", "function": tool}]});
+    body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    crate::proxy::exchange(crate::proxy::proxied(&dsh, &body)).await;
+    let id = crate::proxy::only_session(&dsh).await;
+    for (model, cap) in [("m", json!(77)), ("other", Value::Null)] {
+        dsh.stdout(&["rerun", &id, "--model", model]).await;
+        let asked = dsh.mock.last_body();
+        assert_eq!(
+            json!([asked["top_p"], asked["max_tokens"], asked["tools"]]),
+            json!([0.5, cap, more["tools"]])
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_fallback_or_another_model_is_not_sent_what_was_meant_for_the_first() {
+    let config = "[providers.spare]\nbase_url = 'MOCK'\nprotocol = 'chat'\nmodels = ['small']";
+    let (dsh, _) = start(Chat, config).await;
+    let settings = json!({"sessionId": "s", "maxTokens": 77, "extraBody": {"own": 1}, "fallbacks": [{"provider": "spare"}]});
+    dsh.ok("session.configure", settings).await;
+    dsh.mock.script([Reply::raw(500, "Oops.")]);
+    dsh.ask("s", "Hello.").await;
+    dsh.stdout(&["rerun", "s"]).await;
+    assert_eq!(received(&dsh)[2], received(&dsh)[1]);
+    dsh.stdout(&["rerun", "s", "--model", "other"]).await;
+    assert!(!received(&dsh)[3].contains("77"));
+}
