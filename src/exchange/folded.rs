@@ -1,19 +1,21 @@
 //! A recorded stream, as the body that its provider would have given whole.
 
+use dsh_storage::model::Message;
 use serde_json::{Value, json};
 
 use super::Timed;
+use super::whole::chat_calls;
 use crate::wire::Protocol;
 
 /// `None` unless the stream came to an end.
-pub fn folded(protocol: Protocol, events: &[Timed]) -> Option<Value> {
+pub fn folded(protocol: Protocol, events: &[Timed], answer: Option<&Message>) -> Option<Value> {
     let lines =
         events.iter().filter_map(|event| str::from_utf8(&event.bytes).ok()).flat_map(str::lines);
     let data = lines
         .filter_map(|line| dsh_storage::json::parse::<Value>(line.strip_prefix("data:")?).ok());
     let mut data = data.filter(Value::is_object);
     match protocol {
-        Protocol::Chat => chat(data),
+        Protocol::Chat => chat(data).map(|whole| with_logged_calls(whole, answer)),
         Protocol::Messages => messages(data),
         Protocol::Responses => {
             let mut last = data.rfind(|event| event["response"].is_object())?;
@@ -39,7 +41,10 @@ fn add(whole: &mut Value, part: &Value) {
         }
         (Value::Array(whole), Value::Array(parts)) => {
             for part in parts {
-                match whole.iter_mut().rfind(|item| continues(item, part)) {
+                match whole
+                    .iter_mut()
+                    .find(|it| it["index"].is_number() && it["index"] == part["index"])
+                {
                     Some(item) => add(item, part),
                     None => whole.push(part.clone()),
                 }
@@ -47,14 +52,6 @@ fn add(whole: &mut Value, part: &Value) {
         }
         (whole, part) => *whole = part.clone(),
     }
-}
-
-/// Some servers give tool calls no index, or the same one.
-fn continues(item: &Value, part: &Value) -> bool {
-    let ids = [item, part].map(|it| it["id"].as_str().filter(|id| !id.is_empty()));
-    let is_another = matches!(ids, [Some(old), Some(new)] if old != new);
-    let has_place = part["index"].is_number() || part["function"].is_object();
-    has_place && item["index"] == part["index"] && !is_another
 }
 
 fn chat(chunks: impl Iterator<Item = Value>) -> Option<Value> {
@@ -76,6 +73,19 @@ fn chat(chunks: impl Iterator<Item = Value>) -> Option<Value> {
         choice["message"] = message;
     }
     Some(whole)
+}
+
+/// Servers number the fragments of calls in many ways, which only the decoder knows.
+fn with_logged_calls(mut whole: Value, answer: Option<&Message>) -> Value {
+    let Some(answer) = answer.filter(|answer| answer.tool_calls().next().is_some()) else {
+        return whole;
+    };
+    let calls = &mut whole["choices"][0]["message"]["tool_calls"];
+    let folded = calls.as_array().into_iter().flatten().map(|call| &call["function"]["arguments"]);
+    if !folded.eq(answer.tool_calls().map(|call| &call.arguments)) {
+        *calls = chat_calls(answer);
+    }
+    whole
 }
 
 fn messages(mut events: impl Iterator<Item = Value>) -> Option<Value> {
@@ -116,20 +126,7 @@ mod tests {
 
     fn fold(protocol: Protocol, events: &[Value]) -> Value {
         let timed = |data| Timed { time: None, bytes: format!("data: {data}\n\n").into() };
-        folded(protocol, &Vec::from_iter(events.iter().map(timed))).unwrap()
-    }
-
-    #[test]
-    fn calls_are_told_apart_by_their_ids_whatever_their_indexes() {
-        for index in [json!(0), Value::Null] {
-            let chunks = [("a", "{"), ("", "}"), ("b", "["), ("b", "]")].map(|(id, arguments)| {
-                let call = json!({"index": index, "id": id, "function": {"arguments": arguments}});
-                json!({"choices": [{"index": 0, "delta": {"tool_calls": [call]}, "finish_reason": "stop"}]})
-            });
-            let whole = fold(Protocol::Chat, &chunks);
-            let calls = whole["choices"][0]["message"]["tool_calls"].as_array().unwrap();
-            assert!(calls.iter().map(|call| &call["function"]["arguments"]).eq(["{}", "[]"]));
-        }
+        folded(protocol, &Vec::from_iter(events.iter().map(timed)), None).unwrap()
     }
 
     #[test]

@@ -5,7 +5,7 @@ use dsh_storage::log::Attempt;
 use dsh_storage::model::{Block, FinishReason, Message, ToolCall};
 use serde_json::{Value, json};
 
-use crate::wire::Protocol;
+use crate::wire::{Protocol, given_id};
 
 pub fn as_whole(protocol: Protocol, attempt: &Attempt, message: &Message) -> Value {
     let usage = attempt.usage.clone().unwrap_or_default();
@@ -57,11 +57,18 @@ fn chat_message(message: &Message) -> Value {
                 format!("{}{text}", chat["reasoning_content"].as_str().unwrap_or_default()).into();
         }
     }
-    let call = |ToolCall { id, name, arguments }: &ToolCall| json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}});
     if message.tool_calls().next().is_some() {
-        chat["tool_calls"] = message.tool_calls().map(call).collect();
+        chat["tool_calls"] = chat_calls(message);
     }
     chat
+}
+
+pub(super) fn chat_calls(message: &Message) -> Value {
+    let of_call = |call: &ToolCall| {
+        let function = json!({"name": call.name, "arguments": call.arguments});
+        json!({"id": given_id(message, call), "type": "function", "function": function})
+    };
+    message.tool_calls().map(of_call).collect()
 }
 
 fn messages_block(block: &Block) -> Option<Value> {

@@ -189,3 +189,16 @@ async fn a_run_is_exported_although_its_server_has_gone() {
     assert_eq!(run(&dsh, &dsh.mock.url, &["record", "-o", "run.jsonl"], &program).await.code, 0);
     assert!(std::fs::read_to_string(dsh.path("run.jsonl")).unwrap().contains("Fine."));
 }
+
+#[tokio::test]
+async fn calls_that_were_streamed_under_one_index_are_played_whole_as_two() {
+    let dsh = Dsh::new(Chat, "").await;
+    let call = |name| json!({"choices": [{"index": 0, "delta": {"tool_calls": [{"index": 0, "function": {"name": name, "arguments": "{}"}}]}}]});
+    let end = json!({"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls"}]});
+    dsh.mock.script([Answer::new(Chat).event(call("f")).event(call("g")).event(end).finish()]);
+    let mut body = history(&["Go."]);
+    post(&dsh, &["record", "-o", "run.jsonl"], &[&body]).await;
+    body["stream"] = false.into();
+    let whole = post(&dsh, &["playback", "run.jsonl"], &[&body]).await.stdout;
+    assert_eq!(whole.matches(r#""arguments":"{}""#).count(), 2, "{whole}");
+}
