@@ -65,7 +65,7 @@ async fn a_name_that_promises_another_format_is_refused() {
     let dsh = dsh_with(false).await;
     let log = header("s", 1, None);
     import(&dsh, &log).await;
-    for name in ["t.csv", "t.JSON", "t.md", "t.jsonl.gz", "t.tar.zst"] {
+    for name in ["t.csv", "t.JSON", "t.md.zst", "t.jsonl.gz", "t.tar.zst"] {
         let output = dsh.run(&["export", "s", "-o", name]).await;
         assert!(output.code == 1 && output.stderr.contains("--format"), "{name}");
         assert!(!dsh.path(name).exists());

@@ -47,6 +47,7 @@ async fn no_operation_tells_a_stranger_anything_of_anothers_session() {
                 let samples = json!({
                     "sessionId": id, "content": text("Hi."), "title": "T", "callId": "c", "seq": 0,
                     "approved": true, "promptId": "p", "user": "a", "texts": [], "ownerKey": "",
+                    "query": "e", "stamps": {},
                     "id": attachment, "url": "/api/session.export?all=true",
                 });
                 let url = format!("{}{}", dsh.url, path.replace("{id}", id));
@@ -86,11 +87,14 @@ async fn no_operation_tells_a_stranger_anything_of_anothers_session() {
     let expected = [
         "ai-sdk.chat 400",
         "ai-sdk.resume 204",
+        "attempt.list 200",
+        "attempt.stats 200",
         "events.host 400",
         "events.mux 400",
         "health 200",
         "session.create 200",
         "session.list 200",
+        "session.search 200",
     ];
     assert_eq!(allowed, expected);
 

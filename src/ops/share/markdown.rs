@@ -1,5 +1,5 @@
-//! A transcript as Markdown. Whatever renders it, what was said cannot become markup, a link, an image
-//! or a heading of the transcript.
+//! A transcript as Markdown. Whatever renders it, what was said cannot become HTML, an image or a
+//! link that hides its target, or get out of its quotation.
 
 use std::io::Write;
 
@@ -57,7 +57,7 @@ fn of_block(block: &Block, message: &Message) -> String {
     }
 }
 
-/// Renderers disagree on where code ends, so a text that could hold markup or a link anywhere is shown as it is.
+/// Renderers disagree on where code ends, so a text that could hold any of those anywhere is shown as it is.
 fn prose(text: &str) -> String {
     if ["<", "](", "]:", "![", "{:"].iter().any(|start| text.contains(start)) {
         return fenced(text);
