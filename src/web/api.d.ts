@@ -73,6 +73,43 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/attempt.list": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Gives one flat row for each attempt and each summary, without those that a fork inherited. `model`,
+         *     `updatedAfter` and `updatedBefore` are held against each attempt.
+         */
+        post: operations["attempt.list"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/attempt.stats": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Gives figures for the attempts that `attempt.list` would list. */
+        post: operations["attempt.stats"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/events.host": {
         parameters: {
             query?: never;
@@ -324,7 +361,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Streams sessions as jsonl, zstd or zip. */
+        /** Streams sessions as logs, in jsonl, zstd or zip, or for reading, in md or html. A user's token may have only those two. */
         get: operations["session.export"];
         put?: never;
         post?: never;
@@ -496,8 +533,25 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Gives the request of an attempt that came through the proxy, as it was sent, with keys masked. */
+        /** Gives the request of an attempt as it was sent, with keys left out. */
         post: operations["session.request"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/session.rerun": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Forks just before an attempt, and asks a model the same there. It is one step: no tool is run. */
+        post: operations["session.rerun"];
         delete?: never;
         options?: never;
         head?: never;
@@ -515,6 +569,26 @@ export interface paths {
         put?: never;
         /** Regenerates, edits or tries again, in a new turn. What it takes back stays in the log. */
         post: operations["session.retry"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/session.search": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Finds text in prompts, answers, reasoning, and tools' arguments and results. There is one item for
+         *     each event that has it, newest first.
+         */
+        post: operations["session.search"];
         delete?: never;
         options?: never;
         head?: never;
@@ -615,7 +689,7 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Gives figures for the whole store, which it reads in full. */
+        /** Gives figures for the whole store. */
         post: operations["store.stats"];
         delete?: never;
         options?: never;
@@ -634,6 +708,40 @@ export interface paths {
         put?: never;
         /** Checks every record, and lists the faults found. */
         post: operations["store.verify"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/sync.check": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Names the files whose stamps are not those that `sync.note` was last given. */
+        post: operations["sync.check"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/sync.note": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Notes the stamps of files that have been imported. */
+        post: operations["sync.note"];
         delete?: never;
         options?: never;
         head?: never;
@@ -932,12 +1040,81 @@ export interface components {
             /** @enum {string} */
             type: "end";
         };
+        /** @description It has the keys that were asked for, where they have a value. */
+        AttemptGroup: {
+            day?: string;
+            model?: string;
+            project?: string;
+            provider?: string;
+            user?: string;
+        };
+        /** @enum {string} */
+        AttemptKey: "model" | "provider" | "day" | "user" | "project";
+        AttemptListing: {
+            /**
+             * Format: int64
+             * @description How many were left out.
+             */
+            damagedSessions: number;
+            /** @description The most recently updated session first, and each in order. */
+            items: components["schemas"]["AttemptRow"][];
+            nextCursor?: string;
+        };
         /**
          * @description How an attempt ended.
          * @enum {string}
          */
         AttemptOutcome: "answered" | "stopped" | "failed";
-        /** @description One attempt. Its three times count from the start of its step. */
+        /** @description What is not known is null. */
+        AttemptRow: {
+            /** @description The model that the provider named. */
+            answeredBy?: string | null;
+            /** Format: int64 */
+            cacheReadTokens?: number | null;
+            /** Format: int64 */
+            cacheWriteTokens?: number | null;
+            /** Format: int64 */
+            deltas: number;
+            /** Format: int64 */
+            durationMs: number;
+            /** @description Its code. */
+            failure?: string | null;
+            /** Format: int64 */
+            firstTokenMs?: number | null;
+            /** Format: int64 */
+            inputTokens?: number | null;
+            kind: components["schemas"]["SessionKind"];
+            /**
+             * Format: int64
+             * @description Of the waits for a token, and for the end after the last.
+             */
+            longestGapMs?: number | null;
+            model?: string | null;
+            outcome: components["schemas"]["AttemptOutcome"];
+            /** Format: int64 */
+            outputTokens?: number | null;
+            project?: string | null;
+            provider?: string | null;
+            purpose: components["schemas"]["Purpose"];
+            /** Format: int64 */
+            seq: number;
+            sessionId: string;
+            /**
+             * Format: int64
+             * @description How many of those waits were half a second or more.
+             */
+            stalls: number;
+            /** @description When the request was made, in ISO 8601. The times that follow count from then. */
+            startedAt?: string | null;
+            /** Format: int64 */
+            step: number;
+            /** Format: double */
+            tokensPerSecond?: number | null;
+            /** Format: int64 */
+            turn: number;
+            user?: string | null;
+        };
+        /** @description One attempt. `firstDeltaMs`, `firstTextMs` and `endMs` count from the start of its step. */
         AttemptStats: {
             /** Format: int64 */
             deltas: number;
@@ -948,6 +1125,16 @@ export interface components {
             firstDeltaMs?: number | null;
             /** Format: int64 */
             firstTextMs?: number | null;
+            /**
+             * Format: int64
+             * @description From its own request.
+             */
+            firstTokenMs?: number | null;
+            /**
+             * Format: int64
+             * @description Of the waits for a token, and for the end after the last.
+             */
+            longestGapMs?: number | null;
             outcome: components["schemas"]["AttemptOutcome"];
             /** Format: int64 */
             seq: number;
@@ -1026,6 +1213,9 @@ export interface components {
              */
             turn?: number | null;
         };
+        ChangedFiles: {
+            changed: string[];
+        };
         /** @description What `DefaultChatTransport` posts. Other members are ignored. */
         ChatPost: {
             /** @description The session's id. The first prompt creates it. */
@@ -1037,6 +1227,13 @@ export interface components {
             }[];
             /** @description `submit-message` or `regenerate-message`. */
             trigger?: string | null;
+        };
+        /** @description Names the files whose stamps are not those that `sync.note` was last given. */
+        CheckStamps: {
+            /** @description By the name of each file, any text that changes when the file does. */
+            stamps: {
+                [key: string]: string;
+            };
         };
         /** @description One piece of a streamed answer. `index` names a block within the attempt. */
         Chunk: {
@@ -1123,6 +1320,41 @@ export interface components {
             damagedFile?: string;
             /** Format: int64 */
             segmentsRewritten: number;
+        };
+        /** @description Gives figures for the attempts that `attempt.list` would list. */
+        CompareAttempts: {
+            /** @description There is an item for each combination of these. With none, there is one for them all. */
+            by?: components["schemas"]["AttemptKey"][] | null;
+            /** @description The folder of its project. */
+            cwd?: string | null;
+            kind?: components["schemas"]["SessionKind"] | null;
+            /** @description It has all of these entries. */
+            metadata?: {
+                [key: string]: string;
+            } | null;
+            /** @description It has asked this model. */
+            model?: string | null;
+            parentSessionId?: string | null;
+            sessionId?: string | null;
+            /**
+             * Format: int64
+             * @description Its last event is later than this, in Unix milliseconds.
+             */
+            updatedAfter?: number | null;
+            /**
+             * Format: int64
+             * @description Its last event is earlier than this.
+             */
+            updatedBefore?: number | null;
+            user?: string | null;
+        };
+        Comparison: {
+            /**
+             * Format: int64
+             * @description How many were left out.
+             */
+            damagedSessions: number;
+            items: components["schemas"]["GroupFigures"][];
         };
         /** @description Changes the settings that are given, from the next turn on. Null returns one to its default. */
         Configure: {
@@ -1259,13 +1491,18 @@ export interface components {
         Day: string | number;
         /** @description Deletes a session, first stopping its turn. Its forks keep what they inherited. */
         Delete: {
+            /** @description Also delete its forks and subagents, and theirs. */
+            descendants?: boolean | null;
             sessionId: string;
         };
         Details: {
             /** Format: int64 */
             createdAt: number;
+            /** @description The folder of its project. */
+            cwd?: string;
             /** @description Its info cannot be read. It can still be deleted. */
             damaged?: boolean;
+            kind: components["schemas"]["SessionKind"];
             /**
              * Format: int64
              * @description -1 if it has no events.
@@ -1274,6 +1511,8 @@ export interface components {
             metadata?: {
                 [key: string]: string;
             };
+            /** @description Those that it has asked, the latest last. */
+            models?: string[];
             /** @description Its log has an older format, so it is continued through a fork. */
             needsFork?: boolean;
             parentSessionId?: string;
@@ -1358,6 +1597,11 @@ export interface components {
             type: "server-response";
         };
         /**
+         * @description What a sender escapes in its strings, beyond what JSON demands.
+         * @enum {string}
+         */
+        Escaping: "non-ascii" | "html";
+        /**
          * @description The `type` of an [`Event`], without its data.
          * @enum {string}
          */
@@ -1383,6 +1627,30 @@ export interface components {
             model?: string | null;
             /** @description The session's own, unless given. */
             provider?: string | null;
+        };
+        /** @description A session must meet all that are given. */
+        Filter: {
+            /** @description The folder of its project. */
+            cwd?: string | null;
+            kind?: components["schemas"]["SessionKind"] | null;
+            /** @description It has all of these entries. */
+            metadata?: {
+                [key: string]: string;
+            } | null;
+            /** @description It has asked this model. */
+            model?: string | null;
+            parentSessionId?: string | null;
+            /**
+             * Format: int64
+             * @description Its last event is later than this, in Unix milliseconds.
+             */
+            updatedAfter?: number | null;
+            /**
+             * Format: int64
+             * @description Its last event is earlier than this.
+             */
+            updatedBefore?: number | null;
+            user?: string | null;
         };
         /** @description Why the model stopped. */
         FinishReason: {
@@ -1420,7 +1688,7 @@ export interface components {
         Get: {
             sessionId: string;
         };
-        /** @description Gives the request of an attempt that came through the proxy, as it was sent, with keys masked. */
+        /** @description Gives the request of an attempt as it was sent, with keys left out. */
         GetRequest: {
             /**
              * Format: int64
@@ -1428,6 +1696,47 @@ export interface components {
              */
             seq: number;
             sessionId: string;
+        };
+        GroupFigures: {
+            /**
+             * Format: int64
+             * @description A summary counts as one.
+             */
+            attempts: number;
+            /** Format: int64 */
+            cacheReadTokens: number;
+            /** Format: int64 */
+            cacheWriteTokens: number;
+            day?: string;
+            /** Format: int64 */
+            failures: number;
+            /**
+             * Format: int64
+             * @description From each attempt's request.
+             */
+            firstTokenMedianMs?: number | null;
+            /** Format: int64 */
+            firstTokenP95Ms?: number | null;
+            /** Format: int64 */
+            inputTokens: number;
+            model?: string;
+            /** Format: int64 */
+            outputTokens: number;
+            project?: string;
+            provider?: string;
+            /**
+             * Format: int64
+             * @description Waits of half a second or more, also before the first token and after the last.
+             */
+            stalls: number;
+            /**
+             * Format: double
+             * @description From each answer's first token to its last.
+             */
+            tokensPerSecondMedian?: number | null;
+            /** Format: double */
+            tokensPerSecondP95?: number | null;
+            user?: string;
         };
         /**
          * @description Why a request header was written.
@@ -1537,7 +1846,7 @@ export interface components {
             unlisted?: number | null;
         };
         /** @enum {string} */
-        ImportStatus: "imported" | "extended" | "unchanged" | "failed";
+        ImportStatus: "imported" | "extended" | "replaced" | "unchanged" | "failed";
         /** @description What became of each log. */
         Imported: {
             sessions: components["schemas"]["ImportOutcome"][];
@@ -1550,8 +1859,11 @@ export interface components {
         Info: {
             /** Format: int64 */
             createdAt: number;
+            /** @description The folder of its project. */
+            cwd?: string;
             /** @description Its info cannot be read. It can still be deleted. */
             damaged?: boolean;
+            kind: components["schemas"]["SessionKind"];
             /**
              * Format: int64
              * @description -1 if it has no events.
@@ -1560,6 +1872,8 @@ export interface components {
             metadata?: {
                 [key: string]: string;
             };
+            /** @description Those that it has asked, the latest last. */
+            models?: string[];
             /** @description Its log has an older format, so it is continued through a fork. */
             needsFork?: boolean;
             parentSessionId?: string;
@@ -1601,17 +1915,64 @@ export interface components {
         List: {
             /** @description The `nextCursor` of the previous page. */
             cursor?: string | null;
+            /** @description The folder of its project. */
+            cwd?: string | null;
             /** @description Only sessions whose id starts with this, in order of id. */
             idPrefix?: string | null;
+            kind?: components["schemas"]["SessionKind"] | null;
             /** @description 100 unless given, and at most 1,000. */
             limit?: number | null;
-            /** @description Only sessions that have all of these entries. */
+            /** @description It has all of these entries. */
             metadata?: {
                 [key: string]: string;
             } | null;
+            /** @description It has asked this model. */
+            model?: string | null;
+            parentSessionId?: string | null;
             /** @description Only sessions whose title or id holds this, in any case. */
             query?: string | null;
-            /** @description Only this user's sessions. */
+            /**
+             * Format: int64
+             * @description Its last event is later than this, in Unix milliseconds.
+             */
+            updatedAfter?: number | null;
+            /**
+             * Format: int64
+             * @description Its last event is earlier than this.
+             */
+            updatedBefore?: number | null;
+            user?: string | null;
+        };
+        /**
+         * @description Gives one flat row for each attempt and each summary, without those that a fork inherited. `model`,
+         *     `updatedAfter` and `updatedBefore` are held against each attempt.
+         */
+        ListAttempts: {
+            /** @description The `nextCursor` of the previous page. */
+            cursor?: string | null;
+            /** @description The folder of its project. */
+            cwd?: string | null;
+            kind?: components["schemas"]["SessionKind"] | null;
+            /** @description How many sessions a page covers: 100 unless given, and at most 1,000. */
+            limit?: number | null;
+            /** @description It has all of these entries. */
+            metadata?: {
+                [key: string]: string;
+            } | null;
+            /** @description It has asked this model. */
+            model?: string | null;
+            parentSessionId?: string | null;
+            sessionId?: string | null;
+            /**
+             * Format: int64
+             * @description Its last event is later than this, in Unix milliseconds.
+             */
+            updatedAfter?: number | null;
+            /**
+             * Format: int64
+             * @description Its last event is earlier than this.
+             */
+            updatedBefore?: number | null;
             user?: string | null;
         };
         /** @description What the server sends on `events.host`. */
@@ -1664,6 +2025,11 @@ export interface components {
             nextCursor?: string;
         };
         LoggedEvent: components["schemas"]["TurnStartEvent"] | components["schemas"]["TurnEndEvent"] | components["schemas"]["StepStartEvent"] | components["schemas"]["StepEndEvent"] | components["schemas"]["SpliceEvent"] | components["schemas"]["SystemMessageEvent"] | components["schemas"]["UserMessageEvent"] | components["schemas"]["RequestHeaderEvent"] | components["schemas"]["RequestContextEvent"] | components["schemas"]["AssistantMessageEvent"] | components["schemas"]["AssistantAttemptEvent"] | components["schemas"]["RetryEvent"] | components["schemas"]["RetryStartedEvent"] | components["schemas"]["NoticeEvent"] | components["schemas"]["RequestSentEvent"] | components["schemas"]["ResponseReceivedEvent"] | components["schemas"]["ToolCallEvent"] | components["schemas"]["ToolResultEvent"] | components["schemas"]["TitleEvent"] | components["schemas"]["EndSeedEvent"] | components["schemas"]["DeveloperMessageEvent"] | components["schemas"]["SummaryStartEvent"] | components["schemas"]["SummaryEvent"] | components["schemas"]["SummaryEndEvent"] | components["schemas"]["ImageOffloadEvent"] | components["schemas"]["PruneEvent"] | components["schemas"]["UnknownEvent"];
+        /**
+         * @description Which part of its event a match is in.
+         * @enum {string}
+         */
+        MatchedPart: "text" | "reasoning" | "arguments" | "unfinished";
         Message: {
             content: components["schemas"]["Block"][];
             id: string;
@@ -1736,6 +2102,12 @@ export interface components {
         };
         /** @enum {string} */
         Needs: "result" | "approval";
+        /** @description Notes the stamps of files that have been imported. */
+        NoteStamps: {
+            stamps: {
+                [key: string]: string;
+            };
+        };
         /** @description The model was not sent all that the log shows, or its answer ended in an unknown way. */
         Notice: {
             adjustment?: components["schemas"]["Adjustment"] | null;
@@ -1790,6 +2162,34 @@ export interface components {
         };
         /** @enum {string} */
         Overflow: "summarise" | "drop-oldest" | "fail";
+        Pace: {
+            /**
+             * Format: int64
+             * @description A summary counts as one.
+             */
+            attempts: number;
+            /** Format: int64 */
+            failures: number;
+            /**
+             * Format: int64
+             * @description From each attempt's request.
+             */
+            firstTokenMedianMs?: number | null;
+            /** Format: int64 */
+            firstTokenP95Ms?: number | null;
+            /**
+             * Format: int64
+             * @description Waits of half a second or more, also before the first token and after the last.
+             */
+            stalls: number;
+            /**
+             * Format: double
+             * @description From each answer's first token to its last.
+             */
+            tokensPerSecondMedian?: number | null;
+            /** Format: double */
+            tokensPerSecondP95?: number | null;
+        };
         /** @description Lists the prompts and the tool calls that are waiting. */
         Pending: {
             sessionId: string;
@@ -1861,6 +2261,8 @@ export interface components {
             /** @enum {string} */
             type: "compaction/prune";
         };
+        /** @enum {string} */
+        Purpose: "answer" | "summary";
         /** @description One chunk, or a run of deltas. `time0` is the first delta's time, and `dt` the gaps after it. */
         Record: {
             chunk: components["schemas"]["Chunk"];
@@ -1991,6 +2393,7 @@ export interface components {
             /** @description Stands in for a body that is not UTF-8. */
             base64?: string | null;
             body?: unknown[];
+            escaping?: components["schemas"]["Escaping"] | null;
             /** @description `chat`, `messages` or `responses`. */
             protocol?: string;
             /** @description Without credentials or a query. */
@@ -2022,6 +2425,36 @@ export interface components {
             /** @description Each has a `name`, a `description`, and a JSON Schema as its `parameters`. */
             tools?: unknown[];
         };
+        Reran: {
+            accepted: boolean;
+            calls?: components["schemas"]["WaitingCall"][];
+            /** @description The id of the prompt's message, or of the one that marks a retry. */
+            promptId?: string;
+            /** @description As in `turn/end`, or of the kind `tool-calls` while the turn waits for `calls`. */
+            reason?: components["schemas"]["TurnEnd"];
+            /** @description The fork. */
+            sessionId: string;
+            /** @description Of the turn's last answer. */
+            text?: string;
+            /** Format: int64 */
+            turn?: number;
+            /** @description Of all the turn's answers so far. */
+            usage?: components["schemas"]["TokenUsage"];
+        };
+        /** @description Forks just before an attempt, and asks a model the same there. It is one step: no tool is run. */
+        Rerun: {
+            model?: string | null;
+            /** @description These two are the attempt's own unless given. A user's token cannot give them. */
+            provider?: string | null;
+            /**
+             * Format: int64
+             * @description The attempt's seq, as `session.stats` lists it.
+             */
+            seq: number;
+            sessionId: string;
+            /** @description Answer only once the step has ended. */
+            wait?: boolean | null;
+        };
         /** @description The answer's text is to be JSON that fits a schema. */
         ResponseFormat: {
             /** @description Up to 64 letters, digits, `_` and `-`. */
@@ -2036,6 +2469,7 @@ export interface components {
             base64?: string | null;
             /** @description The body broke off here. */
             cut?: boolean;
+            escaping?: components["schemas"]["Escaping"] | null;
             /** @description Each with how often it comes in a row. A body that is not a stream is one event. */
             events?: unknown[];
             /** @description Only those that a client acts on. */
@@ -2156,6 +2590,72 @@ export interface components {
         };
         /** @enum {string} */
         Role: "system" | "developer" | "user" | "assistant" | "tool";
+        /**
+         * @description Finds text in prompts, answers, reasoning, and tools' arguments and results. There is one item for
+         *     each event that has it, newest first.
+         */
+        Search: {
+            /** @description The `nextCursor` of the previous page. */
+            cursor?: string | null;
+            /** @description The folder of its project. */
+            cwd?: string | null;
+            kind?: components["schemas"]["SessionKind"] | null;
+            /** @description 50 unless given, and at most 1,000. */
+            limit?: number | null;
+            /** @description It has all of these entries. */
+            metadata?: {
+                [key: string]: string;
+            } | null;
+            /** @description It has asked this model. */
+            model?: string | null;
+            parentSessionId?: string | null;
+            /** @description Any piece of text, in any case. */
+            query: string;
+            /** @description The query is a regular expression, with no look-around or back-references. */
+            regex?: boolean | null;
+            /** @description Only in this session, with what it inherited. */
+            sessionId?: string | null;
+            /**
+             * Format: int64
+             * @description Its last event is later than this, in Unix milliseconds.
+             */
+            updatedAfter?: number | null;
+            /**
+             * Format: int64
+             * @description Its last event is earlier than this.
+             */
+            updatedBefore?: number | null;
+            user?: string | null;
+        };
+        SearchHit: {
+            excerpt: string;
+            in: components["schemas"]["MatchedPart"];
+            role: components["schemas"]["Role"];
+            /** Format: int64 */
+            seq: number;
+            sessionId: string;
+            /** Format: int64 */
+            time: number;
+            /** @description The session's. */
+            title?: string;
+        };
+        /** @description The first match in an event. */
+        SearchMatch: {
+            excerpt: string;
+            in: components["schemas"]["MatchedPart"];
+            role: components["schemas"]["Role"];
+            /** Format: int64 */
+            seq: number;
+            /** Format: int64 */
+            time: number;
+        };
+        SearchPage: {
+            /** @description Sessions that could not be searched in full. */
+            damagedSessions?: string[];
+            /** @description Newest first. */
+            items: components["schemas"]["SearchHit"][];
+            nextCursor?: string;
+        };
         Seed: {
             content: components["schemas"]["SeedContent"];
             role: components["schemas"]["SeedRole"];
@@ -2164,9 +2664,18 @@ export interface components {
         /** @enum {string} */
         SeedRole: "user" | "assistant";
         SentRequest: {
+            /** @description The model that the provider named. */
+            answeredBy?: string;
+            /** @description The body's bytes, if `body` is not exactly those. */
+            base64?: string;
             /** @description A body that is not JSON is given as a string. */
             body: unknown;
             protocol: string;
+            /** @description It was not kept, as in an imported log. This is what today's adapter makes of the same history. */
+            rebuilt: boolean;
+            /** @description What the provider calls the request. */
+            requestId?: string;
+            /** @description Without its query. Empty if it is not known. */
             url: string;
         };
         SessionFigures: {
@@ -2209,6 +2718,8 @@ export interface components {
             outputTokens: number;
             /** @description For a fork, the part of the totals that is its own. */
             own?: components["schemas"]["Totals"];
+            /** @description Of the same attempts. */
+            pace: components["schemas"]["Pace"];
             sessionId: string;
             /** Format: int64 */
             steps: number;
@@ -2228,6 +2739,11 @@ export interface components {
         SessionId: {
             sessionId: string;
         };
+        /**
+         * @description How a session came to be.
+         * @enum {string}
+         */
+        SessionKind: "chat" | "fork" | "subagent" | "recorded";
         /** @description Gives a session's timing, token and storage figures, and lists its attempts. */
         SessionStats: {
             /**
@@ -2457,10 +2973,15 @@ export interface components {
             tokenBoundaries: number;
         };
         StoreFigures: components["schemas"]["StoreTotals"];
-        /** @description Gives figures for the whole store, which it reads in full. */
+        /** @description Gives figures for the whole store. */
         StoreStats: Record<string, never>;
         /** @description Figures for a whole store. What a fork inherited counts once. */
         StoreTotals: {
+            /**
+             * Format: int64
+             * @description A summary counts as one.
+             */
+            attempts: number;
             /** Format: int64 */
             cacheReadTokens: number;
             /** Format: int64 */
@@ -2487,6 +3008,8 @@ export interface components {
             /** Format: int64 */
             diskBytes: number;
             /** Format: int64 */
+            failures: number;
+            /** Format: int64 */
             fileBytes: number;
             /**
              * Format: int64
@@ -2495,6 +3018,13 @@ export interface components {
             firstTextMs: number;
             /** Format: int64 */
             firstTextSteps: number;
+            /**
+             * Format: int64
+             * @description From each attempt's request.
+             */
+            firstTokenMedianMs?: number | null;
+            /** Format: int64 */
+            firstTokenP95Ms?: number | null;
             /** Format: int64 */
             inputTokens: number;
             /**
@@ -2506,9 +3036,21 @@ export interface components {
             outputTokens: number;
             /** Format: int64 */
             sessions: number;
+            /**
+             * Format: int64
+             * @description Waits of half a second or more, also before the first token and after the last.
+             */
+            stalls: number;
             /** Format: int64 */
             steps: number;
             storage: components["schemas"]["StorageUsage"];
+            /**
+             * Format: double
+             * @description From each answer's first token to its last.
+             */
+            tokensPerSecondMedian?: number | null;
+            /** Format: double */
+            tokensPerSecondP95?: number | null;
             /** Format: int64 */
             toolMs: number;
             /**
@@ -3226,6 +3768,108 @@ export interface operations {
             };
         };
     };
+    "attempt.list": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "attempt.list";
+                    payload: components["schemas"]["ListAttempts"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["AttemptListing"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
+    "attempt.stats": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "attempt.stats";
+                    payload: components["schemas"]["CompareAttempts"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["Comparison"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
     "events.host": {
         parameters: {
             query?: never;
@@ -3868,7 +4512,7 @@ export interface operations {
                 /** @description The sessions to export, unless `all` is true. */
                 sessionId?: string[];
                 all?: boolean;
-                format?: "jsonl" | "zstd" | "zip";
+                format?: "jsonl" | "zstd" | "zip" | "md" | "html";
                 /** @description Add the sessions' descendants, which is the default for `zip`. */
                 subagents?: boolean;
                 /** @description The client will look for `left-out` lines, so damage need not fail the download. */
@@ -3889,6 +4533,8 @@ export interface operations {
                     "application/x-ndjson": string;
                     "application/zstd": string;
                     "application/zip": string;
+                    "text/markdown": string;
+                    "text/html": string;
                     "application/octet-stream": string;
                 };
             };
@@ -4067,6 +4713,8 @@ export interface operations {
                 salvage?: boolean;
                 /** @description Give a new id to a log that differs from the stored session of the same id. */
                 newId?: boolean;
+                /** @description Bring in only what is new, as `dsh sync` does. Give a file the same `name` each time. */
+                sync?: boolean;
                 /** @description The `differsFrom` of an earlier outcome, whose children are in this body. */
                 differingParent?: string;
                 /** @description The id that it took, unless it was refused. */
@@ -4418,6 +5066,57 @@ export interface operations {
             };
         };
     };
+    "session.rerun": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "session.rerun";
+                    payload: components["schemas"]["Rerun"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["Reran"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
     "session.retry": {
         parameters: {
             query?: never;
@@ -4450,6 +5149,57 @@ export interface operations {
                             /** @enum {boolean} */
                             ok: true;
                             value: components["schemas"]["Prompted"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
+    "session.search": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "session.search";
+                    payload: components["schemas"]["Search"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["SearchPage"];
                         };
                         /** @description The request's, as it was sent. */
                         rpcId?: unknown;
@@ -4807,6 +5557,108 @@ export interface operations {
                             /** @enum {boolean} */
                             ok: true;
                             value: components["schemas"]["Verified"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
+    "sync.check": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "sync.check";
+                    payload: components["schemas"]["CheckStamps"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["ChangedFiles"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
+    "sync.note": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "sync.note";
+                    payload: components["schemas"]["NoteStamps"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["Accepted"];
                         };
                         /** @description The request's, as it was sent. */
                         rpcId?: unknown;
