@@ -41,10 +41,14 @@ fn add(whole: &mut Value, part: &Value) {
         }
         (Value::Array(whole), Value::Array(parts)) => {
             for part in parts {
-                match whole
-                    .iter_mut()
-                    .find(|it| it["index"].is_number() && it["index"] == part["index"])
-                {
+                // Some servers give every call the index 0.
+                let is_new = |it: &Value| {
+                    part["id"].as_str().is_some_and(|id| !id.is_empty() && it["id"] != id)
+                };
+                let is_its_start = |it: &&mut Value| {
+                    it["index"].is_number() && it["index"] == part["index"] && !is_new(it)
+                };
+                match whole.iter_mut().rfind(is_its_start) {
                     Some(item) => add(item, part),
                     None => whole.push(part.clone()),
                 }
@@ -81,7 +85,9 @@ fn with_logged_calls(mut whole: Value, answer: Option<&Message>) -> Value {
         return whole;
     };
     let calls = &mut whole["choices"][0]["message"]["tool_calls"];
-    let folded = calls.as_array().into_iter().flatten().map(|call| &call["function"]["arguments"]);
+    let folded = calls.as_array().into_iter().flatten().map(|call| {
+        call["function"]["arguments"].as_str().filter(|text| !text.is_empty()).unwrap_or("{}")
+    });
     if !folded.eq(answer.tool_calls().map(|call| &call.arguments)) {
         *calls = chat_calls(answer);
     }
@@ -127,6 +133,14 @@ mod tests {
     fn fold(protocol: Protocol, events: &[Value]) -> Value {
         let timed = |data| Timed { time: None, bytes: format!("data: {data}\n\n").into() };
         folded(protocol, &Vec::from_iter(events.iter().map(timed)), None).unwrap()
+    }
+
+    #[test]
+    fn calls_that_share_an_index_keep_their_own_members() {
+        let calls = ["a", "b"].map(|id| json!({"index": 0, "id": id, "signature": id}));
+        let chunk = |call| json!({"choices": [{"index": 0, "delta": {"tool_calls": [call]}, "finish_reason": "stop"}]});
+        let whole = fold(Protocol::Chat, &calls.each_ref().map(chunk));
+        assert_eq!(whole["choices"][0]["message"]["tool_calls"], json!(calls));
     }
 
     #[test]
