@@ -37,8 +37,8 @@ pub struct Reran {
 
 /// Our own adapter writes these, or they tie a request to the provider's own state.
 #[rustfmt::skip]
-const NOT_PARAMETERS: [&str; 10] = [
-    "model", "messages", "input", "tools", "stream", "stream_options", "system", "instructions",
+const NOT_PARAMETERS: [&str; 9] = [
+    "model", "messages", "input", "stream", "stream_options", "system", "instructions",
     "previous_response_id", "conversation",
 ];
 /// Another model may refuse these.
@@ -49,8 +49,15 @@ const OF_ONE_MODEL: [&str; 7] = [
     "reasoning",
     "reasoning_effort",
     "thinking",
-    "output_config",
+    "context_management",
 ];
+
+fn drop_those_of_one_model(parameters: &mut Map<String, Value>) {
+    parameters.retain(|name, _| !OF_ONE_MODEL.contains(&&name[..]));
+    if let Some(Value::Object(output)) = parameters.get_mut("output_config") {
+        output.shift_remove("effort");
+    }
+}
 
 /// What an attempt asked.
 struct Original {
@@ -108,10 +115,7 @@ impl Operations {
             let mut parameters: Map<String, Value> =
                 serde_json::from_slice(&body).unwrap_or_default();
             for_step.temperature = parameters.get("temperature").and_then(Value::as_f64);
-            parameters.retain(|name, _| {
-                !NOT_PARAMETERS.contains(&&name[..])
-                    && (is_same_model || !OF_ONE_MODEL.contains(&&name[..]))
-            });
+            parameters.retain(|name, _| !NOT_PARAMETERS.contains(&&name[..]));
             let target = self
                 .providers
                 .get(settings.provider.as_deref().unwrap_or(self.providers.default_name()));
@@ -119,6 +123,18 @@ impl Operations {
                 target.is_ok_and(|it| it.protocol().name() == protocol).then_some(parameters);
             settings.tools = None;
         }
+        if !is_same_model {
+            for_step
+                .extra_body
+                .iter_mut()
+                .chain(&mut settings.extra_body)
+                .for_each(drop_those_of_one_model);
+        }
+        // They are there if this step was itself the rerun of a proxied one.
+        settings
+            .extra_body
+            .iter_mut()
+            .for_each(|parameters| drop(parameters.shift_remove("tools")));
         self.agents.checked(&settings)?;
         Ok(OneStep { for_step, afterwards: settings })
     }

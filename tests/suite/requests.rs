@@ -132,13 +132,15 @@ async fn a_proxied_step_runs_again_with_its_own_tools_and_parameters() {
     let dsh = Dsh::start(Chat, "").await;
     let mut body = crate::proxy::history(&["Look."]);
     let tool = json!({"name": "mcp__its__look", "description": "", "parameters": {"type": "object", "properties": {}}});
-    let more =
-        json!({"top_p": 0.5, "max_tokens": 77, "tools": [{"type": "function", "function": tool}]});
+    let tools = json!([{"type": "function", "function": tool}, {"type": "web_search"}]);
+    let more = json!({"top_p": 0.5, "max_tokens": 77, "tools": tools});
     body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
     crate::proxy::exchange(crate::proxy::proxied(&dsh, &body)).await;
-    let id = crate::proxy::only_session(&dsh).await;
+    let mut id = crate::proxy::only_session(&dsh).await;
     for (model, cap) in [("m", json!(77)), ("other", Value::Null)] {
         dsh.stdout(&["rerun", &id, "--model", model]).await;
+        let forks = dsh.ok("session.list", json!({"parentSessionId": id})).await;
+        id = forks["items"][0]["sessionId"].as_str().unwrap().to_owned();
         let asked = dsh.mock.last_body();
         assert_eq!(
             json!([asked["top_p"], asked["max_tokens"], asked["tools"]]),
