@@ -7,8 +7,8 @@ use crate::backend::StoredSession;
 use crate::codec::Streams;
 use crate::log::Header;
 use crate::now_ms;
-use crate::view::State;
 use crate::view::fork::{self, SettingsSource};
+use crate::view::{Event, State, TurnEnd};
 
 impl Store {
     /// Starts session `fork_id` from the events of `parent_id` up to and including `at_seq`, or
@@ -62,7 +62,7 @@ impl Store {
             (stored.base, stored.opens_idle) = (parent.base_at(events)?, true);
             fork::start_shared(fork_id, state)
         } else {
-            fork::start_retold(fork_id, &state)
+            fork::start_retold(fork_id, &state, &parent.endings_before(events)?)
                 .map_err(|error| StoreError::Invalid(error.to_string()))?
         };
         journal.unsaved().settings = settings;
@@ -71,6 +71,16 @@ impl Store {
 }
 
 impl Session<'_> {
+    fn endings_before(&self, events: u64) -> Result<Vec<(u64, TurnEnd)>> {
+        let mut endings = Vec::new();
+        self.entries(0..events, Streams::Omit, |entry| {
+            if let Event::TurnEnd(ended) = entry.event {
+                endings.push((entry.seq, ended.reason));
+            }
+        })?;
+        Ok(endings)
+    }
+
     /// The settings to store with a fork that starts from `state`. `None` if the events that it
     /// inherits show them.
     fn settings_in_force(&self, state: &State) -> Result<Option<String>> {

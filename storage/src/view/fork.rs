@@ -1,7 +1,7 @@
 //! What a fork takes over from its parent, and the events with which it starts.
 
 use super::settings::logged_settings;
-use super::{Journal, State, retell};
+use super::{Journal, State, TurnEnd, retell};
 use crate::json;
 use crate::log::{EventType, Row, Version};
 
@@ -27,12 +27,16 @@ pub(crate) fn start_shared(fork_id: &str, inherited: State) -> Journal {
 }
 
 /// The first events of a fork that shares none. `inherited` must have its whole surface.
-pub(crate) fn start_retold(fork_id: &str, inherited: &State) -> Result<Journal, Unreadable> {
+pub(crate) fn start_retold(
+    fork_id: &str,
+    inherited: &State,
+    endings: &[(u64, TurnEnd)],
+) -> Result<Journal, Unreadable> {
     if let Some((seq, kind)) = &inherited.unreadable {
         return Err(Unreadable { seq: *seq, kind: kind.to_string() });
     }
     let mut journal = Journal::new(fork_id, State::default());
-    retell(inherited, &mut journal);
+    retell(inherited, endings, &mut journal);
     journal.end_inheritance();
     Ok(journal)
 }

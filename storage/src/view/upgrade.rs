@@ -3,14 +3,36 @@
 use super::{Journal, Settled, State, TurnEnd};
 use crate::model::{Block, Message, Role, Source};
 
-/// Writes what the model sees in `old` into an empty journal.
-pub(crate) fn retell(old: &State, journal: &mut Journal) {
+/// Writes what the model sees in `old` into an empty journal. `endings` are its turns', by seq.
+pub(crate) fn retell(old: &State, endings: &[(u64, TurnEnd)], journal: &mut Journal) {
     journal.freeze_time(Some(old.last_time));
+    let system = old.system_prompt();
     let said =
         old.surface().iter().filter(|(_, it)| !matches!(it.role, Role::System | Role::Developer));
-    tell(&old.system_prompt(), said.map(|(_, message)| in_v4_shape(message)), journal);
+    let ending_after = |seq: u64| endings.get(endings.partition_point(|(end, _)| *end < seq));
+    let mut ending: Option<&(u64, TurnEnd)> = None;
+    for (seq, message) in said {
+        if let Some((_, end)) = ending.filter(|(end, _)| end < seq && message.is_prompt()) {
+            journal.end_turn(&in_v4_terms(end));
+        }
+        tell_next(&system, &in_v4_shape(message), journal);
+        ending = ending_after(*seq);
+    }
+    match ending {
+        Some((_, end)) => journal.end_turn(&in_v4_terms(end)),
+        None if old.turn_open => journal.end_turn(&TurnEnd::Forked),
+        None => journal.end_turn(&TurnEnd::Completed),
+    }
     if let Some(title) = &old.title {
         journal.title(title, None);
+    }
+}
+
+/// A reason that we do not know may not be valid in v4. Such a turn did not complete, whatever ended it.
+fn in_v4_terms(end: &TurnEnd) -> TurnEnd {
+    match end {
+        TurnEnd::Other(_) => TurnEnd::Interrupted,
+        known => known.clone(),
     }
 }
 
