@@ -142,7 +142,7 @@ impl Hub {
         self.tell(session_id, &ListFrame::Added { session_id });
     }
 
-    /// Its title has changed, or an import has added to it.
+    /// Its title, metadata or settings have changed, or an import has added to it.
     pub fn session_updated(self: &Arc<Self>, session_id: &str, gained_events: bool) {
         if gained_events {
             self.feed(session_id).resynchronise();

@@ -195,7 +195,7 @@ impl Recorder {
         let mut progress = status.progress.clone();
         progress.iter_mut().filter(|it| it.saved_at == 0).for_each(|it| it.saved_at = now_ms());
         let mut append = Append { active, progress, ..self.journal.take() };
-        let has_new_labels = append.labels.is_some();
+        let is_reconfigured = append.labels.is_some() || append.settings.is_some();
         if !append.is_empty() || active == Some(false) || self.progress != status.progress {
             append = self.store(append).await?;
             self.progress = status.progress;
@@ -208,7 +208,7 @@ impl Recorder {
             running,
             waiting,
         });
-        if has_new_labels || self.title != self.journal.state().title {
+        if is_reconfigured || self.title != self.journal.state().title {
             self.title.clone_from(&self.journal.state().title);
             self.hub.session_updated(self.feed.session_id(), false);
         }
