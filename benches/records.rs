@@ -69,7 +69,7 @@ fn read(criterion: &mut Criterion) {
     let dir = tempfile::tempdir().unwrap();
     let store = Store::open(dir.path()).unwrap();
     shared::import(&store, [Workload::new(3).log("s", 2000, 500)]);
-    let attempts = store.session("s").unwrap().stats_from(0).unwrap().attempts;
+    let attempts = store.session("s").unwrap().stats_of(0..u64::MAX).unwrap().attempts;
     let (mut rng, mut group) = (fastrand::Rng::with_seed(3), criterion.benchmark_group("read"));
     group.bench_function("attempt", |bench| {
         bench.iter(|| {

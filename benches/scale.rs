@@ -231,6 +231,7 @@ async fn methods(dir: &Path, figures: &mut Figures) -> anyhow::Result<()> {
         ("session.history", ", short", of("short-8", none())),
         ("session.history", ", long", of("long", none())),
         ("session.replay", ", long", of("long", json!({"seq": FIRST_ATTEMPT}))),
+        ("session.briefs", ", long", json!({"sessionId": "long"})),
         ("session.stats", ", long", of("long", none())),
         ("session.get", ", long", of("long", none())),
         ("session.pending", ", long", of("long", none())),

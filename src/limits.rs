@@ -15,6 +15,8 @@ pub const PROMPT_BYTES: usize = 8 << 20;
 pub const WAITING_PROMPT_BYTES: usize = 32 << 20;
 /// The parts of one prompt or tool result.
 pub const CONTENT_PARTS: usize = 10_000;
+/// One page of `session.briefs`.
+pub const PAGE_BRIEFS: usize = 20_000;
 /// The texts of one call to `markdown.render`, and the HTML that it gives.
 pub const MARKDOWN_TEXTS: usize = 10_000;
 pub const MARKDOWN_BYTES: usize = 8 << 20;

@@ -60,7 +60,7 @@ pub fn measure(store: &Store, ids: &[String]) -> anyhow::Result<Sizes> {
         sizes.jsonl += log.len() as u64;
         sizes.each_file += zstd::bulk::compress(log.as_bytes(), 19)?.len() as u64;
         export += &log;
-        sizes.deltas += session.stats_from(0)?.totals.deltas;
+        sizes.deltas += session.stats_of(0..u64::MAX)?.totals.deltas;
         for event in session.page_from(0..u64::MAX, Streams::Include, usize::MAX)?.events {
             sizes.event_per_chunk += as_chunk_events(json::parse(&event)?);
         }

@@ -18,7 +18,11 @@ pub async fn run(global: &Global, args: Args, out: &mut Terminal) -> anyhow::Res
         Some(seq) => vec![seq],
         None => {
             let figures = backend
-                .call(SessionStats { session_id: session_id.clone(), from_seq: Some(0) })
+                .call(SessionStats {
+                    session_id: session_id.clone(),
+                    from_seq: Some(0),
+                    before_seq: None,
+                })
                 .await?;
             figures.stats.attempts.iter().map(|attempt| attempt.seq).collect()
         }

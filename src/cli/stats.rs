@@ -51,7 +51,8 @@ async fn of_session(
     session_id: String,
     out: &mut Terminal,
 ) -> anyhow::Result<()> {
-    let figures = backend.call(SessionStats { session_id, from_seq: None }).await?;
+    let figures =
+        backend.call(SessionStats { session_id, from_seq: None, before_seq: None }).await?;
     if out.json {
         return Ok(out.json_line(&figures)?);
     }

@@ -3,6 +3,7 @@
 
 pub(crate) mod ai_sdk;
 mod answers;
+mod briefs;
 mod converse;
 mod create;
 mod figures;
@@ -28,6 +29,7 @@ use serde::de::DeserializeOwned;
 use utoipa::ToSchema;
 
 pub use answers::{Answer, Prompted};
+pub use briefs::*;
 pub use converse::*;
 pub use create::*;
 pub use figures::*;
@@ -119,7 +121,7 @@ macro_rules! methods {
 methods! {
     Create, Configure, Get, List, Search, Rename, Fork, Delete,
     Prompt, Retry, Rerun, Summarise, Cancel, ToolResult, Approve, Pending, Withdraw,
-    History, Replay, SessionStats, ListAttempts, CompareAttempts, GetRequest, OpenRun, CloseRun,
+    History, ListBriefs, Replay, SessionStats, ListAttempts, CompareAttempts, GetRequest, OpenRun, CloseRun,
     CreateToken, RevokeTokens, EraseUser, ListUsage,
     ListProviders, LendProvider, StoreStats, Verify, Compact, CheckStamps, NoteStamps, RenderMarkdown,
 }

@@ -141,6 +141,8 @@ pub struct SessionStats {
     pub session_id: String,
     /// Count only events from this seq on, and leave `storage`, `own` and `inherited` out.
     pub from_seq: Option<u64>,
+    /// Count only events before this one, and leave the same out.
+    pub before_seq: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -174,11 +176,16 @@ impl Method for SessionStats {
     async fn run(self, Context { ops, caller, .. }: Context) -> Result<SessionFigures, ApiError> {
         let figures = ops.store.read(move |store| {
             let session = caller.session(store, &self.session_id)?;
-            let (stats, storage) = match self.from_seq {
-                Some(seq) => (session.stats_from(seq)?, None),
-                None => session.stats().map(|(stats, usage)| (stats, Some(usage)))?,
-            };
-            Ok(SessionFigures::new(&session, stats, storage))
+            if self.from_seq.is_none() && self.before_seq.is_none() {
+                let (stats, usage) = session.stats()?;
+                return Ok(SessionFigures::new(&session, stats, Some(usage)));
+            }
+            let end = self.before_seq.unwrap_or(u64::MAX).min(session.info().events);
+            let stats = session.stats_of(self.from_seq.unwrap_or(0)..end)?;
+            Ok(SessionFigures {
+                last_seq: end.cast_signed() - 1,
+                ..SessionFigures::new(&session, stats, None)
+            })
         });
         figures.await
     }

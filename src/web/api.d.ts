@@ -269,6 +269,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/session.briefs": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Gives a brief of each event, oldest first, leaving out those that hold only tokens. */
+        post: operations["session.briefs"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/session.cancel": {
         parameters: {
             query?: never;
@@ -1118,6 +1135,11 @@ export interface components {
         AttemptStats: {
             /** Format: int64 */
             deltas: number;
+            /**
+             * Format: int64
+             * @description This and the next count from `startedAt`.
+             */
+            durationMs?: number;
             /** Format: int64 */
             endMs: number;
             failure?: components["schemas"]["Failure"] | null;
@@ -1125,10 +1147,7 @@ export interface components {
             firstDeltaMs?: number | null;
             /** Format: int64 */
             firstTextMs?: number | null;
-            /**
-             * Format: int64
-             * @description From its own request.
-             */
+            /** Format: int64 */
             firstTokenMs?: number | null;
             /**
              * Format: int64
@@ -1138,6 +1157,11 @@ export interface components {
             outcome: components["schemas"]["AttemptOutcome"];
             /** Format: int64 */
             seq: number;
+            /**
+             * Format: int64
+             * @description When its own request was made. An answer that was given as history has none.
+             */
+            startedAt?: number;
             /** Format: int64 */
             step: number;
             /** Format: int64 */
@@ -1178,6 +1202,44 @@ export interface components {
             /** @description What the session calls the provider. */
             name: string;
             rpcId: string;
+        };
+        Brief: {
+            /** @description Of a call or its result. */
+            callId?: string;
+            /** @description It is a tool's error. */
+            failed?: boolean;
+            /** @description The opening of a prompt, or the tool of a call. */
+            label?: string;
+            /**
+             * Format: int64
+             * @description The first of the messages that it replaces.
+             */
+            replaces?: number;
+            /** @description It is a retry's, and takes back everything from `replaces` on. */
+            rewinds?: boolean;
+            /** @description If it holds a message that is not empty. */
+            role?: components["schemas"]["Voice"];
+            /** @description Of a prompt, or of a retry's mark. */
+            rpcId?: string;
+            /** Format: int64 */
+            seq: number;
+            /** Format: int64 */
+            time: number;
+            /**
+             * Format: int64
+             * @description Of a turn's start or end.
+             */
+            turn?: number;
+            type: string;
+        };
+        BriefPage: {
+            briefs: components["schemas"]["Brief"][];
+            hasMore: boolean;
+            /**
+             * Format: int64
+             * @description The last seq that the page covers: the `afterSeq` to go on from.
+             */
+            lastSeq: number;
         };
         CallAnswered: {
             error?: components["schemas"]["CallError"] | null;
@@ -1975,6 +2037,15 @@ export interface components {
             updatedBefore?: number | null;
             user?: string | null;
         };
+        /** @description Gives a brief of each event, oldest first, leaving out those that hold only tokens. */
+        ListBriefs: {
+            /**
+             * Format: int64
+             * @description Start just after this event.
+             */
+            afterSeq?: number | null;
+            sessionId: string;
+        };
         /** @description What the server sends on `events.host`. */
         ListFrame: {
             sessionId: string;
@@ -2746,6 +2817,11 @@ export interface components {
         SessionKind: "chat" | "fork" | "subagent" | "recorded";
         /** @description Gives a session's timing, token and storage figures, and lists its attempts. */
         SessionStats: {
+            /**
+             * Format: int64
+             * @description Count only events before this one, and leave the same out.
+             */
+            beforeSeq?: number | null;
             /**
              * Format: int64
              * @description Count only events from this seq on, and leave `storage`, `own` and `inherited` out.
@@ -3545,6 +3621,11 @@ export interface components {
         Verified: components["schemas"]["Verification"];
         /** @description Checks every record, and lists the faults found. */
         Verify: Record<string, never>;
+        /**
+         * @description Whose words a message holds. `context` is what a program put in.
+         * @enum {string}
+         */
+        Voice: "system" | "user" | "context" | "assistant" | "tool";
         /** @description What a session is waiting on. */
         Waiting: {
             /** @description Tool calls that need something from a client. */
@@ -4242,6 +4323,57 @@ export interface operations {
                             /** @enum {boolean} */
                             ok: true;
                             value: components["schemas"]["Prompted"];
+                        };
+                        /** @description The request's, as it was sent. */
+                        rpcId?: unknown;
+                        /** @enum {string} */
+                        type: "server-response";
+                    };
+                };
+            };
+            /** @description Failure */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorResponse"];
+                };
+            };
+        };
+    };
+    "session.briefs": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": {
+                    /** @enum {string} */
+                    method?: "session.briefs";
+                    payload: components["schemas"]["ListBriefs"];
+                    /** @description Echoed in the response. */
+                    rpcId?: string;
+                    /** @enum {string} */
+                    type?: "client-request";
+                };
+            };
+        };
+        responses: {
+            /** @description Success */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        result: {
+                            /** @enum {boolean} */
+                            ok: true;
+                            value: components["schemas"]["BriefPage"];
                         };
                         /** @description The request's, as it was sent. */
                         rpcId?: unknown;

@@ -6,6 +6,7 @@ mod adapters;
 mod asks;
 mod backups;
 mod billing;
+mod briefs;
 mod browser;
 mod clients;
 mod close_codes;

@@ -53,7 +53,7 @@ async fn middleware_can_refuse_wrap_or_replace_and_every_attempt_still_ends_in_o
     }
     let attempts = async || {
         service
-            .call(SessionStats { session_id: session_id.clone(), from_seq: None })
+            .call(SessionStats { session_id: session_id.clone(), from_seq: None, before_seq: None })
             .await
             .unwrap()
             .stats

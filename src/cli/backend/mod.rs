@@ -181,7 +181,8 @@ impl Backend {
         if let Some(seq) = seq {
             return Ok((session_id, seq));
         }
-        let figures = self.call(SessionStats { session_id, from_seq: Some(0) }).await?;
+        let figures =
+            self.call(SessionStats { session_id, from_seq: Some(0), before_seq: None }).await?;
         let last = figures.stats.attempts.last().context("that session has no attempt")?;
         Ok((figures.session_id, last.seq))
     }

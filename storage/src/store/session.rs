@@ -205,10 +205,9 @@ impl<'s> Session<'s> {
         Ok(Journal::new(&self.info().id, self.state_at(self.info().events)?))
     }
 
-    /// Figures for the events from `seq` on.
-    pub fn stats_from(&self, seq: u64) -> Result<Stats> {
+    pub fn stats_of(&self, seqs: Range<u64>) -> Result<Stats> {
         let mut stats = Stats::default();
-        self.entries(seq..u64::MAX, Streams::Include, |entry| stats.push(&entry))?;
+        self.entries(seqs, Streams::Include, |entry| stats.push(&entry))?;
         Ok(stats)
     }
 

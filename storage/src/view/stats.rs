@@ -24,7 +24,14 @@ pub struct AttemptStats {
     pub first_delta_ms: Option<u64>,
     pub first_text_ms: Option<u64>,
     pub end_ms: u64,
-    /// From its own request.
+    /// When its own request was made. An answer that was given as history has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub started_at: Option<i64>,
+    /// This and the next count from `startedAt`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub duration_ms: Option<u64>,
     pub first_token_ms: Option<u64>,
     /// Of the waits for a token, and for the end after the last.
     pub longest_gap_ms: Option<u64>,
@@ -71,6 +78,8 @@ impl Stats {
                 first_delta_ms: facts.first_token.map(since_start),
                 first_text_ms: facts.first_text.map(since_start),
                 end_ms: since_start(entry.time),
+                started_at: timing.as_ref().map(|timing| timing.started_at),
+                duration_ms: timing.as_ref().map(|timing| timing.duration_ms),
                 first_token_ms: timing.as_ref().and_then(|timing| timing.first_token_ms),
                 longest_gap_ms: timing.and_then(|timing| timing.longest_gap_ms),
             });

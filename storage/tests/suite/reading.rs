@@ -35,7 +35,8 @@ fn whole_numbers_spelled_with_a_point_read_the_same() {
     });
     let [plain, respelled] = [log, respelled].map(|log| Scratch::holding(&log));
     assert_eq!(history(&respelled, "s"), history(&plain, "s"));
-    let totals = |scratch: &Scratch| scratch.session("s").unwrap().stats_from(0).unwrap().totals;
+    let totals =
+        |scratch: &Scratch| scratch.session("s").unwrap().stats_of(0..u64::MAX).unwrap().totals;
     assert_eq!(totals(&respelled), totals(&plain));
 }
 
