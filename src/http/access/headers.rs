@@ -11,7 +11,9 @@ use tower_http::set_header::SetResponseHeaderLayer;
 use super::Gate;
 use crate::http::proxy::Proxied;
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; \
+/// MathML aligns its tables with style attributes.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    style-src-attr 'unsafe-inline'; img-src 'self' blob:; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 /// Lets pages from `access.origins` call the API.

@@ -1,0 +1,158 @@
+//! Changes to the parsed document, so that it is safe and says what the model meant.
+
+use comrak::nodes::NodeValue;
+use comrak::{Arena, Node};
+use linkify::{LinkFinder, LinkKind, Span};
+use math_core::MathDisplay;
+
+use super::formulas::{Formulas, mathml};
+use super::{code, escaped};
+
+pub(super) struct Editor<'a, 'b> {
+    pub arena: &'a Arena<'a>,
+    /// Of the text that was parsed.
+    pub lines: Vec<&'b str>,
+    pub formulas: &'b Formulas<'b>,
+    pub highlight_budget: &'b mut usize,
+}
+
+fn may_be_followed(url: &str) -> bool {
+    let scheme = url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase());
+    matches!(scheme.as_deref(), Some("http" | "https" | "mailto"))
+}
+
+/// Marks that were put back may be part of a URL.
+fn join_following_texts(node: Node<'_>) {
+    let mut data = node.data_mut();
+    let NodeValue::Text(text) = &mut data.value else { return };
+    while let Some(next) = node.next_sibling() {
+        let NodeValue::Text(more) = &mut next.data_mut().value else { return };
+        text.to_mut().push_str(&std::mem::take(more));
+        next.detach();
+    }
+}
+
+/// It looks only so far, since a document may be nested very deeply.
+fn is_in_link(node: Node<'_>) -> bool {
+    node.ancestors().skip(1).take(8).any(|above| matches!(above.data().value, NodeValue::Link(_)))
+}
+
+/// A bare URL ends at the first character that is not ASCII, since Chinese puts no space after it.
+fn with_links(text: &str, formulas: &Formulas<'_>) -> String {
+    let mut finder = LinkFinder::new();
+    finder.kinds(&[LinkKind::Url]).url_can_be_iri(false);
+    let html = |span: Span<'_>| match span.as_str() {
+        url if span.kind().is_some() && may_be_followed(url) => {
+            format!("<a href=\"{0}\">{0}</a>", escaped(url))
+        }
+        other => formulas.typeset(other),
+    };
+    finder.spans(text).map(html).collect()
+}
+
+impl<'a> Editor<'a, '_> {
+    pub fn edit(&mut self, root: Node<'a>) {
+        let nodes = Vec::from_iter(root.descendants());
+        nodes.iter().for_each(|node| self.keep_meant_marks(node));
+        for node in Vec::from_iter(root.descendants()) {
+            join_following_texts(node);
+            let value = std::mem::replace(&mut node.data_mut().value, NodeValue::Document);
+            match self.safe(node, value) {
+                Some(value) => node.data_mut().value = value,
+                None => self.unwrap(node, ""),
+            }
+        }
+    }
+
+    fn text(&self, text: &str) -> Node<'a> {
+        self.arena.alloc(NodeValue::Text(text.to_owned().into()).into())
+    }
+
+    /// Puts its children in its place, with `mark` on each side.
+    fn unwrap(&self, node: Node<'a>, mark: &str) {
+        node.insert_before(self.text(mark));
+        Vec::from_iter(node.children()).into_iter().for_each(|child| node.insert_before(child));
+        node.insert_before(self.text(mark));
+        node.detach();
+    }
+
+    /// `2*3*4`, `x**2 + y**2`, `__init__` and `3~5 or 7~9` mean their marks.
+    fn keep_meant_marks(&self, node: Node<'a>) {
+        let width = match node.data().value {
+            NodeValue::Emph(_) | NodeValue::Strikethrough(_) => 1,
+            NodeValue::Strong(_) => 2,
+            _ => return,
+        };
+        let span = node.data().sourcepos;
+        let split = |line: usize, column: usize| {
+            self.lines.get(line.checked_sub(1)?)?.split_at_checked(column)
+        };
+        let opening = split(span.start.line, span.start.column.saturating_sub(1));
+        let (Some((before, from)), Some((_, after))) =
+            (opening, split(span.end.line, span.end.column))
+        else {
+            return;
+        };
+        let Some((mark, inside)) = from.split_at_checked(width) else { return };
+        let is_operand = |letter: char| letter.is_ascii_alphanumeric() || "()[]".contains(letter);
+        let is_meant = match mark {
+            "*" | "**" => {
+                before.ends_with(is_operand)
+                    && inside.starts_with(is_operand)
+                    && after.starts_with(is_operand)
+            }
+            "__" => inside
+                .split("__")
+                .next()
+                .is_some_and(|name| name.bytes().all(|it| it.is_ascii_lowercase() || it == b'_')),
+            "~" => !inside.starts_with('~'),
+            _ => false,
+        };
+        if is_meant {
+            self.unwrap(node, mark);
+        }
+    }
+
+    /// `None` if only its children are to stay.
+    fn safe(&mut self, node: Node<'a>, value: NodeValue) -> Option<NodeValue> {
+        let formulas = self.formulas;
+        Some(match value {
+            NodeValue::HtmlInline(tag)
+                if ["<br>", "<br/>", "<br />"].contains(&&tag.to_ascii_lowercase()[..]) =>
+            {
+                NodeValue::Raw("<br />".to_owned())
+            }
+            NodeValue::Text(text) if is_in_link(node) => NodeValue::Raw(formulas.typeset(&text)),
+            NodeValue::Text(text) => NodeValue::Raw(with_links(&text, formulas)),
+            NodeValue::HtmlInline(markup) => NodeValue::Raw(formulas.typeset(&markup)),
+            NodeValue::HtmlBlock(block) => NodeValue::Raw(format!(
+                "<p>{}</p>\n",
+                formulas.typeset(block.literal.trim_end()).replace('\n', "<br />\n")
+            )),
+            NodeValue::Code(span) => NodeValue::Raw(format!(
+                "<code>{}</code>",
+                escaped(&formulas.restored(&span.literal))
+            )),
+            NodeValue::CodeBlock(block) => {
+                let (info, text) =
+                    (formulas.restored(&block.info), formulas.restored(&block.literal));
+                let language = info.split_whitespace().next().unwrap_or_default();
+                let formula =
+                    (language == "math").then(|| mathml(&text, MathDisplay::Block)).flatten();
+                NodeValue::Raw(
+                    formula.unwrap_or_else(|| code::block(language, &text, self.highlight_budget)),
+                )
+            }
+            // Fetching an image could tell its host what the conversation holds, so it is only linked.
+            NodeValue::Link(mut link) | NodeValue::Image(mut link) => {
+                (link.url, link.title) =
+                    (formulas.restored(&link.url), formulas.restored(&link.title));
+                if node.first_child().is_none() {
+                    node.append(self.arena.alloc(NodeValue::Raw(escaped(&link.url)).into()));
+                }
+                may_be_followed(&link.url).then_some(NodeValue::Link(link))?
+            }
+            other => other,
+        })
+    }
+}
