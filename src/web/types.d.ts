@@ -35,6 +35,7 @@ type Loose<Union, Tag extends string> = Record<Tag, string> & {
 
 type AttemptStats = Schemas["AttemptStats"];
 type Block = Loose<Schemas["Block"], "type">;
+type Brief = Schemas["Brief"];
 type Chunk = Omit<Loose<Schemas["Chunk"], "type">, "reason"> & {
   reason?: Loose<Schemas["FinishReason"], "kind">;
 };
@@ -45,6 +46,7 @@ type LiveFrame = Schemas["AttemptFrame"];
 type Mode = Schemas["Mode"];
 type Settings = Schemas["Settings"];
 type StreamRecord = Schemas["Record"];
+type Details = Schemas["Details"];
 type Info = Schemas["Info"];
 type Waiting = Schemas["Waiting"];
 type WaitingCall = Schemas["WaitingCall"];
@@ -61,13 +63,27 @@ interface TimedChunk {
   chunk: Chunk;
 }
 
-type Role = "system" | "user" | "context" | "assistant" | "tool";
+/** What the page needs to draw one event. */
+interface Content {
+  event: LogEvent;
+  /** Of its message or its summary, or what a failed attempt had said. */
+  blocks: Block[];
+  model?: string;
+  /** The Markdown among the blocks, rendered. */
+  html: Map<string, string>;
+}
 
-/** A message of any log format, as the page shows it. */
-interface Message {
-  role: Role;
-  content: Block[];
-  callId?: string;
-  isError?: boolean;
-  rpcId?: string;
+/** A prompt that is being written. */
+interface Draft {
+  text: string;
+  files: File[];
+}
+
+type Child = Node | string | false | null | undefined;
+
+/** One child of a list. It is built again only when one of its inputs has changed. */
+interface Part {
+  key: unknown;
+  inputs?: unknown[];
+  build(): HTMLElement;
 }

@@ -68,18 +68,19 @@ export class Service {
     });
     await once(service.model.listen(0, "127.0.0.1"), "listening");
     const provider = `provider = "mock"\n[providers.mock]\nbase_url = "http://127.0.0.1:${service.model.address().port}"\nmodels = ["small", "large"]\n`;
+    config = config.replaceAll("MOCK", `http://127.0.0.1:${service.model.address().port}`);
     writeFileSync(join(service.dir, "config.toml"), provider + config);
     await service.serve();
     return service;
   }
 
   /** Starts the server, on the same port as before if it has run before. */
-  async serve() {
+  async serve(token = "token") {
     const env = {
       PATH: process.env.PATH,
       DSH_DATA_DIR: this.dataDir,
       DSH_CONFIG: join(this.dir, "config.toml"),
-      DSH_TOKEN: "token",
+      DSH_TOKEN: token,
     };
     this.process = spawn(process.env.DSH_BINARY, ["serve", "--port", this.url?.port ?? "0"], {
       env,
@@ -89,8 +90,8 @@ export class Service {
     this.url = new URL(line.match(/http\S+/)[0]);
   }
 
-  async kill() {
-    this.process.kill("SIGKILL");
+  async kill(signal = "SIGKILL") {
+    if (!this.process.kill(signal)) return;
     await once(this.process, "exit");
   }
 

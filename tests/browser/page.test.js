@@ -1,97 +1,14 @@
+// The page's everyday work.
+
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
-import { after, before, test } from "node:test";
 import { setTimeout } from "node:timers/promises";
-import { fileURLToPath } from "node:url";
-import { PIXEL, Service, launchBrowser, shows } from "./harness.js";
-
-let browser;
-before(async () => (browser = await launchBrowser()));
-after(() => browser.close());
-
-/** Runs `body` with a fresh service and an open page, on which no script may fail. */
-function scenario(name, body, { config, viewport, prepare } = {}) {
-  test(name, { timeout: 90_000 }, async () => {
-    const service = await Service.start({ config });
-    const context = await browser.newContext({
-      viewport,
-      permissions: ["clipboard-read", "clipboard-write"],
-    });
-    const faults = [];
-    context.on("weberror", (fault) => faults.push(fault.error().stack));
-    context.setDefaultTimeout(20_000);
-    try {
-      const page = await context.newPage();
-      await prepare?.(page);
-      await page.goto(service.url.href);
-      const ask = async (prompt) => {
-        await page.keyboard.type(prompt);
-        await page.keyboard.press("Enter");
-        return service.nextReply();
-      };
-      await body({ page, service, context, ask });
-      assert.deepEqual(faults, []);
-    } finally {
-      await context.close();
-      await service.stop();
-    }
-  });
-}
-
-const ANSWERS = ".assistant > .markdown, .cut > .plain";
-const press = (page, name) => page.getByRole("button", { name, exact: true }).click();
-
-async function drop(page, name, text) {
-  const dataTransfer = await page.evaluateHandle(
-    ([name, text]) => {
-      const transfer = new DataTransfer();
-      transfer.items.add(new File([text], name));
-      return transfer;
-    },
-    [name, text],
-  );
-  await page.dispatchEvent("body", "drop", { dataTransfer });
-}
-
-/** A v0 log in which each turn has a failed attempt, and then an answer with a stall in it. */
-function oldLog(turns) {
-  const lines = [{ type: "session", version: 0, id: "old", createdAt: 0, delegationDepth: 0 }];
-  let seq = 0;
-  for (let turn = 1; turn <= turns; turn++) {
-    const [at, time] = [{ turn, step: 1 }, 10_000 * turn];
-    const add = (type, data, ms = 0) => lines.push({ type, seq: seq++, time: time + ms, data });
-    const message = (role, text, kind = role) => ({
-      role,
-      content: [{ type: "text", text }],
-      source: { kind },
-    });
-    add("turn/start", { turn });
-    add("step/start", at);
-    add("user/message", message("user", `Question ${turn}`));
-    add("user/message", message("user", "Injected.", "plugin"));
-    add("assistant/chunk", {
-      ...at,
-      chunk: {
-        type: "finish",
-        reason: { kind: "error", failure: { code: "SERVER", message: "busy" } },
-      },
-    });
-    lines.push({
-      type: "text-chunks",
-      seq0: seq,
-      time0: time + 100,
-      data: { ...at, index: 0, dt: [20, 900], texts: ["你", "好", " there"] },
-    });
-    seq += 3;
-    add("assistant/message", { ...at, message: message("assistant", "你好 there", "model") }, 1100);
-    add("step/end", at, 1100);
-    add("turn/end", { turn, reason: { kind: "completed" } }, 1100);
-  }
-  return lines.map((line) => `${JSON.stringify(line)}\n`).join("");
-}
+import { PIXEL, shows } from "./harness.js";
+import { oldLog } from "./logs.js";
+import { ANSWERS, MCP, browser, drop, press, scenario, sessionIn } from "./scenario.js";
 
 scenario(
   "an answer streams, then settles as Markdown with figures and a title",
@@ -106,7 +23,7 @@ scenario(
     await page.locator("#transcript .code").getByRole("button", { name: "Copy" }).click();
     assert.equal(await page.evaluate(() => navigator.clipboard.readText()), "let a;\n");
     await shows(page, "strong", "Here");
-    await shows(page, "#title, #sessions .clipped", "Show me code", "Show me code");
+    await shows(page, "#title, #sessions span.clipped", "Show me code", "Show me code");
     await page.locator("#figures").getByText("cache hits 75%").waitFor();
     assert.match(page.url(), /\/#session=\w+$/);
   },
@@ -137,6 +54,7 @@ scenario(
     await page.locator("#offline").waitFor();
     await page.keyboard.type("Typed while it was down");
     await page.keyboard.press("Enter");
+    await page.getByText("Not sent yet").waitFor();
     await service.serve();
     (await service.nextReply()).say("one two three").finish();
     (await service.nextReply()).say("Back.").finish();
@@ -188,7 +106,7 @@ scenario(
       const warned = page.waitForEvent("console", (message) =>
         message.text().includes("malformed frame"),
       );
-      const sessionId = page.url().split("=")[1];
+      const sessionId = sessionIn(page);
       for (const frame of [
         "{",
         "null",
@@ -270,6 +188,7 @@ scenario("queue, withdraw, steer and stop, also after a reload", async ({ page, 
   const first = (await ask("First")).say("Working");
   await page.keyboard.type("Never mind\n");
   await press(page, "Withdraw");
+  await page.waitForFunction(() => document.querySelector("#prompt").value === "Never mind");
   await page.fill("#prompt", "Also this");
   await press(page, "Steer");
   await shows(page, ".queued b", "Steering");
@@ -286,7 +205,7 @@ scenario("queue, withdraw, steer and stop, also after a reload", async ({ page, 
 
 scenario("an image, a chosen model, a retry and an error", async ({ page, service }) => {
   await page.selectOption("#model", { label: "large · mock" });
-  await page.setInputFiles("#images", { name: "dot.png", mimeType: "image/png", buffer: PIXEL });
+  await page.setInputFiles("#files", { name: "dot.png", mimeType: "image/png", buffer: PIXEL });
   await press(page, "Send");
   const first = await service.nextReply();
   assert.equal(first.body.model, "large");
@@ -298,20 +217,16 @@ scenario("an image, a chosen model, a retry and an error", async ({ page, servic
   await page.waitForFunction(() => document.querySelector("#transcript img").naturalWidth === 1);
 });
 
-const mcpServer = fileURLToPath(
-  new URL("../../node_modules/.bin/mcp-server-everything", import.meta.url),
-);
 scenario(
-  "a host tool waits for approval, and its result joins its call",
+  "a host tool waits for approval, and its result follows its call",
   async ({ page, service, ask }) => {
-    const call = { id: "c", function: { name: "mcp__all__echo", arguments: '{"message":"ping"}' } };
-    (await ask("Echo")).send({ tool_calls: [call] }).finish();
+    (await ask("Echo")).send({ tool_calls: [MCP.call(0, "ping")] }).finish();
     await press(page, "Allow");
     (await service.nextReply()).say("Done.").finish();
-    await shows(page, ".call .aside .clipped", "Echo: ping");
+    await shows(page, ".aside.tool summary", "Result of mcp__all__echoEcho: ping");
     await shows(page, ".ask");
   },
-  { config: `[mcp.all]\ncommand = '${mcpServer}'` },
+  { config: MCP.config },
 );
 
 scenario("rename, fork from a turn, filter, export and delete", async ({ page, ask }) => {
@@ -322,9 +237,9 @@ scenario("rename, fork from a turn, filter, export and delete", async ({ page, a
   await press(page, "Session actions");
   await press(page, "Rename");
   await page.keyboard.type("Branch\n");
-  await shows(page, "#sessions .clipped", "Branch", "One");
-  await page.fill("#filter", "bra");
-  await shows(page, "#sessions .clipped", "Branch");
+  await shows(page, "#sessions span.clipped", "One", "Branch");
+  await page.fill("#query", "bra");
+  await shows(page, "#sessions span.clipped", "Branch");
   await press(page, "Session actions");
   const [download] = await Promise.all([
     page.waitForEvent("download"),
@@ -335,7 +250,12 @@ scenario("rename, fork from a turn, filter, export and delete", async ({ page, a
   await press(page, "Session actions");
   await press(page, "Delete");
   await page.click("#confirm");
-  await shows(page, "#sessions li, #title", "No session matches.", "New session");
+  await shows(
+    page,
+    "#sessions li, #title",
+    "No session matches. Enter searches the text.",
+    "New session",
+  );
 });
 
 scenario(
@@ -343,23 +263,24 @@ scenario(
   async ({ page, ask }) => {
     await drop(page, "old.jsonl", oldLog(40));
     await page.getByText("Question 40").waitFor();
-    assert.equal(await page.locator(".message.user").count(), 10);
     await page.locator("#chat").evaluate((chat) => (chat.scrollTop = 0));
-    await page.getByText("Question 21").waitFor();
+    await page.locator("#chat").getByText("Question 1", { exact: true }).waitFor();
 
+    await press(page, "↓ Latest");
+    await page.getByText("Question 40").waitFor();
     await page.getByRole("link", { name: "Tokens" }).last().click();
     await shows(page, ".token", "你", "好", "there");
     assert.deepEqual(
       await page
         .locator(".token")
         .evaluateAll((tokens) => tokens.map((token) => token.classList[1])),
-      ["shade0", "shade1", "shade4"],
+      ["shade2", "shade1", "shade4"],
     );
     assert.equal(await page.locator(".chart .stall").count(), 1);
     await page.getByLabel("Position").fill("500");
     await shows(page, ".token.ahead", "there");
     await press(page, "Play");
-    await shows(page, ".readout", "3 at 920 ms");
+    await shows(page, ".readout", "3 at 1.1 s");
     await shows(
       page,
       "#events li:nth-last-child(-n + 6) .badge",
@@ -379,7 +300,7 @@ scenario(
     await page.locator("#prompt:focus").waitFor();
     const reply = await ask("Go on");
     assert.equal(reply.body.messages.length, 121);
-    assert.doesNotMatch(page.url(), /=old/);
+    await page.waitForURL((url) => !url.hash.includes("=old"));
   },
 );
 

@@ -1,30 +1,31 @@
 //! Sessions as one file that needs no server: the web page's own code, with the answers that the
-//! service would have given it. `src/web/offline.js` reads those.
+//! service would have given it. `src/web/service/offline.js` reads those.
 
 use std::collections::BTreeMap;
 use std::io::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dsh_storage::codec::Streams;
-use dsh_storage::model::{Block, Record, Role};
-use dsh_storage::view::Stats;
+use dsh_storage::model::{Block, Message, Record, Role, assemble};
+use dsh_storage::view::{Event, Stats};
 use dsh_storage::{ContentId, Session, Store, StoreError, json};
 use serde::Serialize;
 use serde_json::json;
 
 use super::ShareError;
 use crate::ops::markdown::render_all;
-use crate::ops::{HistoryItem, SessionFigures};
+use crate::ops::{Brief, BriefPage, HistoryItem, SessionFigures};
 use crate::web_files::{INDEX, WebFiles};
 
-const POLICY: &str =
-    "default-src 'none'; img-src data: blob:; style-src data:; base-uri 'none'; form-action 'none'";
-/// The modules that the file has no use for.
-const ONLINE: [&str; 4] = ["rpc.js", "app.js", "socket.js", "token.js"];
+const POLICY: &str = "default-src 'none'; img-src data: blob:; style-src data:; \
+    style-src-attr 'unsafe-inline'; base-uri 'none'; form-action 'none'";
+/// The modules whose work `offline.js` does in the file.
+const ONLINE: [&str; 3] = ["service/rpc.js", "service/socket.js", "service/token.js"];
 
 #[derive(Default, Serialize)]
 struct Saved {
     title: Option<String>,
+    briefs: Vec<Brief>,
     events: Vec<HistoryItem>,
     figures: Option<SessionFigures>,
     /// By the seq of their attempts.
@@ -42,11 +43,17 @@ impl Saved {
         session.entries(0..u64::MAX, Streams::Include, |entry| {
             stats.push(&entry);
             messages.extend(entry.event.message().cloned());
+            if let Event::AssistantAttempt(failed) = &entry.event {
+                messages.push(
+                    Message::assistant(assemble(&failed.stream).blocks(), "", "", None).into(),
+                );
+            }
             saved
                 .streams
                 .extend(entry.event.into_attempt().map(|attempt| (entry.seq, attempt.stream)));
         })?;
         saved.figures = Some(SessionFigures::new(session, stats, None));
+        saved.briefs = BriefPage::read(session, 0, usize::MAX)?.briefs;
         let events = session.page_from(0..u64::MAX, Streams::Omit, usize::MAX)?.events;
         saved.events = events
             .iter()
@@ -89,11 +96,14 @@ fn data_url(media_type: &str, text: &str) -> String {
 /// A module at a `data:` URL cannot import by a relative one, so each gets a name.
 fn import_map() -> String {
     let module = |name: &str| {
-        let source = text_of(name).replace(r#"from "./rpc.js""#, r#"from "./offline.js""#);
-        data_url("text/javascript", &source.replace(r#"from "./"#, r#"from "dsh/"#))
+        if ONLINE.contains(&name) {
+            return data_url("text/javascript", r#"export * from "dsh/service/offline.js";"#);
+        }
+        let folder = &name[..name.rfind('/').map_or(0, |slash| slash + 1)];
+        let source = text_of(name).replace(r#"from "./"#, &format!(r#"from "dsh/{folder}"#));
+        data_url("text/javascript", &source.replace(r#"from "../"#, r#"from "dsh/"#))
     };
-    let names =
-        WebFiles::iter().filter(|name| name.ends_with(".js") && !ONLINE.contains(&&name[..]));
+    let names = WebFiles::iter().filter(|name| name.ends_with(".js"));
     let imports = names.map(|name| (format!("dsh/{name}"), module(&name)));
     json!({"imports": BTreeMap::from_iter(imports)}).to_string()
 }
@@ -106,10 +116,13 @@ fn shell() -> String {
     let policy = format!(
         r#"<meta http-equiv="Content-Security-Policy" content="{POLICY}; script-src data: 'sha256-{digest}'" />"#
     );
-    text_of(INDEX)
+    let styles = WebFiles::iter().filter(|name| name.ends_with(".css"));
+    styles
+        .fold(text_of(INDEX), |page, name| {
+            page.replacen(&name[..], &data_url("text/css", &text_of(&name)), 1)
+        })
         .replacen("<title>", &format!("{policy}<title>"), 1)
         .replacen("icon.svg", &data_url("image/svg+xml", &text_of("icon.svg")), 1)
-        .replacen("style.css", &data_url("text/css", &text_of("style.css")), 1)
         .replacen(
             r#"<script type="module" src="app.js">"#,
             &format!(
