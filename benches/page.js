@@ -5,7 +5,19 @@
 import { setTimeout } from "node:timers/promises";
 import { Service, launchBrowser } from "../tests/browser/harness.js";
 
-const [RUNS, DELTAS_PER_SECOND, SECONDS] = [5, 2000, 15];
+const [RUNS, JUMPS, DELTAS_PER_SECOND, SECONDS] = [5, 20, 2000, 15];
+
+/** It runs in the page. @param {string} rows */
+async function timeJump(rows) {
+  const [before, started] = [document.querySelector(`${rows} .selected`), performance.now()];
+  document.querySelector("#jump").requestSubmit();
+  const isThere = () =>
+    ![before, null].includes(document.querySelector(`${rows} .selected`)) &&
+    !document.querySelector(`${rows} [aria-busy]`);
+  while (!isThere()) await new Promise(requestAnimationFrame);
+  await new Promise(requestAnimationFrame);
+  return performance.now() - started;
+}
 
 /** @param {number[]} samples @param {number} share */
 const percentile = (samples, share) =>
@@ -34,8 +46,23 @@ for (const dataDir of process.argv.slice(2)) {
     await setTimeout(500);
   }
 
+  // From Enter in the box to the frame after the turn's rows have been read and drawn.
+  const jumps = {};
+  for (const [view, rows] of [
+    ["Chat", "#transcript"],
+    ["Trajectory", "#events"],
+  ]) {
+    await page.getByRole("link", { name: view, exact: true }).click();
+    await setTimeout(1000);
+    jumps[view] = [];
+    for (let run = 0; run < JUMPS; run++) {
+      await page.fill("#jump-target", `${1 + ((run * 613 + view.length * 97) % 1990)}`);
+      jumps[view].push(await page.evaluate(timeJump, rows));
+    }
+  }
+
   // From each key's press to the frame after it, while an answer pours in.
-  await page.getByText("New session").click();
+  await page.getByRole("link", { name: "New session" }).click();
   await page.locator("#welcome").waitFor();
   await page.keyboard.type("Go.\n");
   const reply = await service.nextReply();
@@ -65,6 +92,10 @@ for (const dataDir of process.argv.slice(2)) {
   console.log(
     `${dataDir}: 2,000 steps open in ${percentile(openings, 0.5)} ms; a key shows in ${percentile(keys, 0.5)} ms, p99 ${percentile(keys, 0.99)} ms`,
   );
+  for (const [view, times] of Object.entries(jumps))
+    console.log(
+      `a jump in ${view}: ${percentile(times, 0.5)} ms, at most ${percentile(times, 1)} ms`,
+    );
   await page.close();
   await service.stop();
 }

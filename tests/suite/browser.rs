@@ -36,7 +36,12 @@ fn the_pages_fold_agrees_with_the_assembler() {
 #[test]
 #[ignore = "needs npm ci and Chromium"]
 fn the_page_works_in_chromium() {
-    assert!(node("tests/browser/page.test.js").status().unwrap().success());
+    for subject in ["page", "truth", "actions", "finding", "looks"] {
+        assert!(
+            node(&format!("tests/browser/{subject}.test.js")).status().unwrap().success(),
+            "{subject}"
+        );
+    }
 }
 
 #[test]

@@ -59,6 +59,25 @@ async fn upstream_resumes_what_the_proxy_recorded() {
     assert!(first.iter().chain(&["Two."]).all(|said| sent.contains(said)), "{sent}");
 }
 
+#[tokio::test]
+#[ignore = "needs upstream, npm ci and Chromium"]
+async fn upstream_resumes_a_log_that_the_page_exported() {
+    let (dsh, _) = start(Messages, "").await;
+    dsh.mock.script(["Taken back.", "Regenerated."].map(|text| Answer::saying(Messages, text)));
+    dsh.ask("s", "你好").await;
+    let home = plain_home(&dsh, "home");
+    let mut browser = tokio::process::Command::new("node");
+    browser.arg(in_repository("tests/browser/export.js"));
+    browser.arg(format!("{}/?token={TOKEN}#session=s", dsh.url));
+    browser.arg(home.join("sessions/_no-cwd/s/session.v4.jsonl"));
+    assert!(browser.status().await.unwrap().success());
+    let sent = resume(&dsh, &home, "s").await;
+    assert!(
+        sent.contains("你好") && sent.contains("Regenerated.") && !sent.contains("Taken back."),
+        "{sent}"
+    );
+}
+
 /// Session `s`, with a tool call, a notice, a retry, a cancel, changed settings and two crash repairs.
 async fn eventful_session() -> Dsh {
     let (mut dsh, mut viewer) = start(Messages, "").await;
