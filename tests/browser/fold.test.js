@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
-import { Fold, expand } from "../../src/web/fold.js";
+import { Fold, expand } from "../../src/web/log/fold.js";
 
 test("expanding and folding give what the service gives", () => {
   const cases = JSON.parse(readFileSync(process.env.DSH_CASES, "utf8"));
