@@ -46,8 +46,9 @@ for (const dataDir of process.argv.slice(2)) {
     await setTimeout(500);
   }
 
-  // From Enter in the box to the frame after the turn's rows have been read and drawn.
+  // From Enter in the box to the frame after the event's rows have been read and drawn.
   const jumps = {};
+  const { lastSeq } = await service.call("session.get", { sessionId: "long" });
   for (const [view, rows] of [
     ["Chat", "#transcript"],
     ["Trajectory", "#events"],
@@ -56,7 +57,10 @@ for (const dataDir of process.argv.slice(2)) {
     await setTimeout(1000);
     jumps[view] = [];
     for (let run = 0; run < JUMPS; run++) {
-      await page.fill("#jump-target", `${1 + ((run * 613 + view.length * 97) % 1990)}`);
+      await page.fill(
+        "#jump-target",
+        `#${Math.floor(((run * 0.618 + view.length / 7) % 1) * lastSeq)}`,
+      );
       jumps[view].push(await page.evaluate(timeJump, rows));
     }
   }
