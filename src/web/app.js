@@ -1,6 +1,7 @@
 // Draws whatever the URL names.
 
 import { drawWith } from "./state/changes.js";
+import { choices } from "./state/choices.js";
 import { drafts } from "./state/drafts.js";
 import { outbox } from "./state/outbox.js";
 import { place } from "./state/place.js";
@@ -21,8 +22,7 @@ import { drawBusyButtons, drawStatus } from "./views/status.js";
 import { drawTrajectory } from "./views/trajectory.js";
 import { drawWaiting } from "./views/waiting.js";
 
-drafts.open();
-outbox.open();
+for (const shelf of [drafts, outbox, choices]) shelf.open();
 listenToKeys();
 
 drawWith(() => {

@@ -3,7 +3,8 @@
 import assert from "node:assert/strict";
 import { setTimeout } from "node:timers/promises";
 import { PIXEL, shows } from "./harness.js";
-import { ANSWERS, MCP, press, scenario, sessionIn } from "./scenario.js";
+import { oldLog } from "./logs.js";
+import { ANSWERS, MCP, drop, press, scenario, sessionIn } from "./scenario.js";
 
 const IMAGE = { name: "dot.png", mimeType: "image/png", buffer: PIXEL };
 
@@ -96,6 +97,8 @@ scenario(
     await press(page, "Send");
     await page.locator("#notice .error").waitFor();
     await holds(page, "Look");
+    await shows(page, "#sessions li", "No sessions yet.");
+    await setTimeout(300);
     assert.deepEqual((await service.call("session.list", {})).items, []);
     await press(page, "Remove dot.png");
     await talk("One", "Yes.");
@@ -193,5 +196,74 @@ scenario(
     assert.deepEqual((await service.nextReply()).history, ["user: One again"]);
     await page.getByText("this is a fork").waitFor();
     assert.notEqual(sessionIn(page), original);
+  },
+);
+
+/** Holds the calls to a method back until the function that it gives is called. */
+async function holdBack(page, method) {
+  let release;
+  const released = new Promise((resolve) => (release = resolve));
+  await page.route(`**/api/${method}*`, (route) => released.then(() => route.continue()));
+  return release;
+}
+
+scenario(
+  "a slow import or fork does not carry the user off in mid-sentence",
+  async ({ page, talk }) => {
+    await talk("One", "Yes.");
+    const [finishImport, finishFork] = [
+      await holdBack(page, "session.import"),
+      await holdBack(page, "session.fork"),
+    ];
+    await press(page, "Fork from here");
+    await page.getByRole("link", { name: "New session" }).click();
+    await drop(page, "old.jsonl", oldLog(1));
+    await page.fill("#prompt", "Mine");
+    [finishImport, finishFork].forEach((finish) => finish());
+    await shows(page, "#sessions span.clipped", "One", "One (fork)", "Question 1");
+    await page.getByRole("link", { name: "Open" }).waitFor();
+    assert.equal(sessionIn(page), null);
+  },
+);
+
+scenario(
+  "a model that is chosen before its session exists is the one asked",
+  async ({ page, service, open }) => {
+    const finishCreating = await holdBack(page, "session.create");
+    await page.keyboard.type("One\n");
+    await page.selectOption("#model", { label: "large · mock" });
+    await page.keyboard.type("Two\n");
+    finishCreating();
+    for (const model of ["small", "large"]) {
+      const reply = (await service.nextReply()).say("Yes.");
+      assert.equal(reply.body.model, model);
+      await page.locator("#stop").waitFor();
+      await shows(page, ".unsent");
+      reply.finish();
+    }
+    await service.post("session.import", oldLog(1));
+    await open("session=old");
+    await page.getByRole("button", { name: "Regenerate" }).waitFor();
+    await page.selectOption("#model", { label: "large · mock" });
+    await page.reload();
+    await shows(page, "#model :checked", "large · mock");
+    await press(page, "Regenerate");
+    assert.equal((await service.nextReply()).body.model, "large");
+  },
+);
+
+scenario(
+  "a prompt that another tab takes back is not sent, and leaves no session",
+  async ({ page, service, context }) => {
+    await page.route("**/api/session.prompt", (route) => route.abort());
+    await page.keyboard.type("Wait\n");
+    await page.getByText("Not sent yet").waitFor();
+    const second = await context.newPage();
+    await second.goto(page.url());
+    await press(second, "Take back");
+    await page.bringToFront();
+    await holds(page, "Wait");
+    await shows(page, ".unsent, #sessions a");
+    assert.deepEqual((await service.call("session.list", {})).items, []);
   },
 );

@@ -92,7 +92,7 @@ export async function fileUrl(route, parameters) {
 export async function attachment(id) {
   const response = await fetch(`api/attachment?${new URLSearchParams({ id })}`, {
     headers: authorization(),
-  });
+  }).catch(unreachable);
   if (!response.ok) throw new Error(`An attachment cannot be read (status ${response.status}).`);
   return response.blob();
 }

@@ -1,15 +1,20 @@
 // The settings that the next prompt will be sent with.
 
 import { call } from "../service/rpc.js";
-import { changed } from "./changes.js";
+import { Shelf } from "./shelf.js";
 
 /** @typedef {import("./session.js").Session} Session */
 
 /**
  * For sessions that the next prompt will make: a new one, or the fork of a log in an older format.
- * @type {Map<string | undefined, Settings>}
+ * @type {Shelf<Settings>}
  */
-export const choices = new Map();
+export const choices = new Shelf("choices");
+
+/** @param {string} session with none, a new one */
+export function chosenFor(session = "") {
+  return choices.values.get(session);
+}
 
 /**
  * A prompt waits for this, so that it cannot overtake a change that was made before it.
@@ -23,7 +28,7 @@ export let saving = Promise.resolve();
  */
 export function settingsOf(session) {
   const stored = session ? session.details.value?.settings : {};
-  return stored && { ...stored, ...choices.get(session?.id) };
+  return stored && { ...stored, ...chosenFor(session?.id) };
 }
 
 /**
@@ -31,12 +36,14 @@ export function settingsOf(session) {
  * @param {Settings} change only what the user changed, so that another tab's changes stand
  */
 export async function choose(session, change) {
-  if (session && !session.details.value?.needsFork) {
-    const saved = saving.then(() =>
-      call("session.configure", { sessionId: session.id, ...change }),
-    );
-    saving = saved.catch(() => {});
-    await saved;
-  } else choices.set(session?.id, { ...choices.get(session?.id), ...change });
-  changed();
+  if (session && !session.details.value?.needsFork) await configure(session.id, change);
+  else choices.set(session?.id ?? "", { ...chosenFor(session?.id), ...change });
+}
+
+/** @param {string} sessionId @param {Settings | undefined} change */
+export async function configure(sessionId, change) {
+  if (!change) return;
+  const saved = saving.then(() => call("session.configure", { sessionId, ...change }));
+  saving = saved.catch(() => {});
+  await saved;
 }

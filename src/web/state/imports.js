@@ -3,6 +3,7 @@
 import { ServiceError, explain } from "../service/errors.js";
 import { upload } from "../service/rpc.js";
 import { changed } from "./changes.js";
+import { draftFor, isEmpty } from "./drafts.js";
 import { go, place } from "./place.js";
 
 /**
@@ -43,7 +44,9 @@ function start(added) {
   queue = queue.then(async () => {
     for (const job of added) await run(job);
     const kept = added.flatMap((job) => job.outcomes ?? []).find((it) => it.status !== "failed");
-    if (kept?.sessionId && place === from) go({ session: kept.sessionId });
+    // What the user is typing must not end up in another session.
+    if (kept?.sessionId && place === from && isEmpty(draftFor(place)))
+      go({ session: kept.sessionId });
   });
   changed();
 }

@@ -3,12 +3,13 @@
 
 import { codeOf, explain, mayPass } from "../service/errors.js";
 import { call, newId } from "../service/rpc.js";
-import { dismiss, notify } from "./actions.js";
+import { attempt, dismiss, notify } from "./actions.js";
 import { changed, pause } from "./changes.js";
-import { choices, saving } from "./choices.js";
+import { choices, chosenFor, configure, saving } from "./choices.js";
 import { contentOf, draftFor, giveBack, setDraft } from "./drafts.js";
 import { go, place } from "./place.js";
-import { goOn, retry } from "./rework.js";
+import { fork, goOn, retry } from "./rework.js";
+import { briefsAfter } from "./session.js";
 import { Shelf } from "./shelf.js";
 
 /**
@@ -29,20 +30,25 @@ export const outbox = new Shelf("outbox");
  * @type {Map<Outgoing, Progress>}
  */
 export const progress = new Map();
-/** Prompts leave in the order in which they were typed. */
-let queue = Promise.resolve();
+/**
+ * A session's prompts leave in the order in which they were typed.
+ * @type {Map<string | undefined, Promise<unknown>>}
+ */
+const queues = new Map();
 
 /** @param {string | undefined} session */
 export function outgoingOf(session) {
-  const all = new Set([...outbox.values.values(), ...progress.keys()]);
-  return [...all].filter((it) => it.session === session).sort((a, b) => a.typedAt - b.typedAt);
+  const all = new Map([...outbox.values.values(), ...progress.keys()].map((it) => [it.rpcId, it]));
+  return [...all.values()]
+    .filter((it) => it.session === session)
+    .sort((a, b) => a.typedAt - b.typedAt);
 }
 
 /** @param {import("./drafts.js").Destination} destination @param {Mode} mode */
 export function submit(destination, mode) {
   const draft = draftFor(destination);
   if (draft.text.trim() === "" && draft.files.length === 0) return;
-  const settings = choices.get(destination.session);
+  const settings = chosenFor(destination.session);
   send({ ...destination, rpcId: newId(), draft, mode, typedAt: Date.now(), settings });
   setDraft(destination);
   dismiss();
@@ -53,7 +59,11 @@ export function submit(destination, mode) {
 export function send(outgoing) {
   outbox.set(outgoing.rpcId, outgoing);
   progress.set(outgoing, {});
-  queue = queue.then(() => persist(outgoing));
+  const before = queues.get(outgoing.session) ?? Promise.resolve();
+  queues.set(
+    outgoing.session,
+    before.then(() => persist(outgoing)),
+  );
 }
 
 /** @param {Outgoing} outgoing */
@@ -64,7 +74,8 @@ export function forget(outgoing) {
 
 /** @param {Outgoing} outgoing */
 export function takeBack(outgoing) {
-  const { session, editsSeq, draft } = outgoing;
+  const { session, editsSeq, draft, madeId } = outgoing;
+  if (madeId) discard(madeId).catch((error) => console.warn("dsh:", error));
   forget(outgoing);
   giveBack(outgoing, draft);
   if (editsSeq !== undefined && place.session === session)
@@ -73,7 +84,8 @@ export function takeBack(outgoing) {
 
 /** @param {Outgoing} outgoing */
 async function persist(outgoing) {
-  while (progress.has(outgoing)) {
+  // This tab or another may take it back.
+  while (outbox.values.has(outgoing.rpcId)) {
     try {
       return accepted(outgoing, await deliver(outgoing));
     } catch (error) {
@@ -87,6 +99,7 @@ async function persist(outgoing) {
       await pause(RETRY_MS);
     }
   }
+  forget(outgoing);
 }
 
 /** @param {Outgoing} outgoing @param {string} sessionId where it went */
@@ -96,12 +109,19 @@ function accepted(outgoing, sessionId) {
   if (progress.has(outgoing)) progress.set(outgoing, { isAccepted: true });
   setTimeout(() => forget(outgoing), LINGER_MS);
   if (sessionId === from) return;
-  // What was typed while the session was being made belongs to it.
-  for (const later of outgoingOf(from).filter((it) => progress.has(it))) later.session = sessionId;
-  if (from !== undefined) choices.delete(from);
-  if (place.session === from && place.view === "chat") {
-    giveBack({ session: sessionId }, draftFor({ session: from }));
-    setDraft({ session: from });
+  if (outgoing.editsSeq === undefined) {
+    // What was typed or chosen while the session was being made belongs to it.
+    for (const later of outgoingOf(from).filter((it) => progress.has(it))) {
+      later.session = sessionId;
+      if (outbox.values.has(later.rpcId)) outbox.set(later.rpcId, later);
+    }
+    queues.set(sessionId, queues.get(from) ?? Promise.resolve());
+    if (chosenFor(from) !== outgoing.settings) attempt(() => configure(sessionId, chosenFor(from)));
+    choices.set(from ?? "", undefined);
+    if (place.session === from && place.view === "chat") {
+      giveBack({ session: sessionId }, draftFor({ session: from }));
+      setDraft({ session: from });
+    }
   }
   goOn(from, sessionId);
 }
@@ -120,7 +140,8 @@ async function deliver(outgoing) {
       () => sessionId,
     );
   if (session !== undefined) {
-    if (seq !== undefined) return retry({ sessionId: session, seq, content }, rpcId);
+    if (seq !== undefined)
+      return retry({ sessionId: session, seq, content }, rpcId, () => make(outgoing));
     try {
       return await prompt(session);
     } catch (error) {
@@ -128,14 +149,8 @@ async function deliver(outgoing) {
     }
   }
   const sessionId = await make(outgoing);
-  try {
-    if (session !== undefined && outgoing.settings)
-      await call("session.configure", { sessionId, ...outgoing.settings });
-    return await prompt(sessionId);
-  } catch (error) {
-    if (!mayPass(error)) await discard(sessionId);
-    throw error;
-  }
+  if (session !== undefined) await configure(sessionId, outgoing.settings);
+  return prompt(sessionId);
 }
 
 /**
@@ -143,8 +158,8 @@ async function deliver(outgoing) {
  * @param {Outgoing} outgoing
  */
 async function make(outgoing) {
-  const { session: sessionId, rpcId, settings } = outgoing;
-  outgoing.madeId ??= sessionId ? (await call("session.fork", { sessionId })).sessionId : newId();
+  const { session: sessionId, editsSeq, rpcId, settings } = outgoing;
+  outgoing.madeId ??= sessionId ? await fork(sessionId, editsSeq) : newId();
   if (progress.has(outgoing)) outbox.set(rpcId, outgoing);
   if (!sessionId) {
     await call("session.create", { ...settings, sessionId: outgoing.madeId }).catch((error) => {
@@ -155,11 +170,13 @@ async function make(outgoing) {
 }
 
 /**
- * Deletes a session that was made for a refused prompt, unless it has been used since.
+ * Deletes a session that was made for a prompt, unless it has been used.
  * @param {string} sessionId
  */
 async function discard(sessionId) {
-  const { events } = await call("session.history", { sessionId, maxMessages: 1 });
-  const last = events.at(-1)?.event.type ?? "session/end-seed";
-  if (last === "session/end-seed") await call("session.delete", { sessionId });
+  const { briefs } = await briefsAfter(sessionId, -1);
+  const own = briefs.slice(briefs.findLastIndex(({ type }) => type === "session/end-seed") + 1);
+  const { prompts } = await call("session.pending", { sessionId });
+  if (prompts.length === 0 && !own.some(({ type }) => type === "turn/start"))
+    await call("session.delete", { sessionId });
 }

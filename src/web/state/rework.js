@@ -1,12 +1,25 @@
-// Going back on what was said: regenerating, editing and withdrawing.
+// Going back on what was said: forking, regenerating, editing and withdrawing.
 
 import { blocksIn, isAttempt } from "../log/events.js";
-import { codeOf } from "../service/errors.js";
+import { codeOf, mayPass } from "../service/errors.js";
 import { call, newId } from "../service/rpc.js";
 import { notify } from "./actions.js";
+import { chosenFor, configure } from "./choices.js";
 import { draftFor, draftOf, giveBack, isEmpty, setDraft } from "./drafts.js";
 import { go, place } from "./place.js";
 import { briefsAfter } from "./session.js";
+
+/** @param {string} sessionId @param {number | null} [atSeq] */
+export async function fork(sessionId, atSeq) {
+  return (await call("session.fork", { sessionId, atSeq })).sessionId;
+}
+
+/** @param {string} sessionId @param {number} [atSeq] */
+export async function forkAndOpen(sessionId, atSeq) {
+  const from = place;
+  const session = await fork(sessionId, atSeq);
+  if (place === from) go({ session });
+}
 
 /**
  * Retries in the session itself if it can. A summary or an older format may be in the way, and then
@@ -14,26 +27,29 @@ import { briefsAfter } from "./session.js";
  * @param {Payloads["session.retry"]} wanted
  * @returns {Promise<string>} the session in which it runs
  */
-export async function retry(wanted, rpcId = newId()) {
+export async function retry(
+  wanted,
+  rpcId = newId(),
+  makeFork = () => fork(wanted.sessionId, wanted.seq),
+) {
   try {
     await call("session.retry", wanted, rpcId);
     return wanted.sessionId;
   } catch (error) {
     if (codeOf(error) !== "session-needs-fork") throw error;
   }
-  const { sessionId } = await call("session.fork", {
-    sessionId: wanted.sessionId,
-    atSeq: wanted.seq,
-  });
+  const sessionId = await makeFork();
   try {
+    await configure(sessionId, chosenFor(wanted.sessionId));
     // The fork of an older format has seqs of its own.
     const { briefs } = await briefsAfter(sessionId, -1);
+    if (briefs.some((it) => it.rpcId === rpcId)) return sessionId;
     const last = briefs.findLast((it) => (wanted.content ? it.role === "user" : isAttempt(it)));
     const seq = wanted.seq === undefined ? undefined : last?.seq;
     await call("session.retry", { ...wanted, sessionId, seq }, rpcId);
     return sessionId;
   } catch (error) {
-    await call("session.delete", { sessionId });
+    if (!mayPass(error)) await call("session.delete", { sessionId });
     throw error;
   }
 }
@@ -77,6 +93,10 @@ export async function withdraw(sessionId, promptId) {
     [beforeSeq, prompt] = [firstSeq, queued.find((message) => message?.id === promptId)];
   }
   const draft = await draftOf(blocksIn(prompt?.content));
-  await call("session.withdraw", { sessionId, promptId });
+  await call("session.withdraw", { sessionId, promptId }).catch((error) => {
+    // It may have been withdrawn all the same.
+    if (codeOf(error) === "unreachable") giveBack({ session: sessionId }, draft);
+    throw error;
+  });
   giveBack({ session: sessionId }, draft);
 }

@@ -1,4 +1,4 @@
-// Values that outlive the tab. They are in IndexedDB, since they may hold files.
+// Values that outlive the tab, and that all tabs share. They are in IndexedDB, since they may hold files.
 
 import { changed } from "./changes.js";
 
@@ -10,8 +10,10 @@ export class Shelf {
   values = new Map();
   /** @type {IDBDatabase | undefined} */
   #database;
+  /** @type {BroadcastChannel | undefined} */
+  #otherTabs;
   /**
-   * What this tab has written, which is newer than what it finds.
+   * What has been set since this tab opened, which is newer than what it finds.
    * @type {Set<string>}
    */
   #written = new Set();
@@ -24,6 +26,8 @@ export class Shelf {
 
   /** Until this is called, or if the browser refuses, values last as long as the tab. */
   open() {
+    this.#otherTabs = new BroadcastChannel(this.name);
+    this.#otherTabs.onmessage = ({ data: [key, value] }) => this.#keep(key, value);
     const opening = indexedDB.open(this.name);
     opening.onupgradeneeded = () => opening.result.createObjectStore(STORE);
     opening.onsuccess = () => {
@@ -42,10 +46,16 @@ export class Shelf {
 
   /** @param {string} key @param {Value | undefined} value */
   set(key, value) {
+    this.#keep(key, value);
+    this.#save(key);
+    this.#otherTabs?.postMessage([key, value]);
+  }
+
+  /** @param {string} key @param {Value | undefined} value */
+  #keep(key, value) {
     if (value === undefined) this.values.delete(key);
     else this.values.set(key, value);
     this.#written.add(key);
-    this.#save(key);
     changed();
   }
 

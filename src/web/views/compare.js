@@ -26,12 +26,14 @@ export function drawCompare(session) {
     ...routeOptions(routes),
   ]);
   actsOnce(find("button", "rerun"), "retry", async () => {
+    const from = place;
     const { sessionId } = await call("session.rerun", {
       sessionId: session.id,
       seq,
       ...JSON.parse(choice.value),
     });
-    go({ session: session.id, view: "compare", seq, with: [...forks, sessionId].join(" ") });
+    if (place === from)
+      go({ session: session.id, view: "compare", seq, with: [...forks, sessionId].join(" ") });
   });
   const build = () => h("div", "column", h("div", ""), h("div", ""));
   const columns = drawEach(

@@ -5,7 +5,7 @@ import { call } from "../service/rpc.js";
 import { draftFor, isEmpty, setDraft } from "../state/drafts.js";
 import { submit } from "../state/outbox.js";
 import { go, place } from "../state/place.js";
-import { actsOnce, button, find, h } from "./dom.js";
+import { actsOnce, find, h, onceButton } from "./dom.js";
 import { draw, drawText, isOutdated, show } from "./draw.js";
 import { thumbnail } from "./files.js";
 
@@ -110,7 +110,7 @@ export function drawComposer(session) {
 /** @param {File} file */
 function chip(file) {
   const remove = () => changeDraft({ files: draftFor(shown).files.filter((it) => it !== file) });
-  const removal = Object.assign(button("Remove", remove, "quiet"), {
+  const removal = Object.assign(onceButton("Remove", "remove", remove, "quiet"), {
     ariaLabel: `Remove ${file.name}`,
   });
   return h("span", "row", thumbnail(file), removal);

@@ -1,9 +1,13 @@
 // Images and downloads. A browser fetches those with no header, and the token must stay out of any
 // URL that a user could copy.
 
+import { mayPass } from "../service/errors.js";
 import { attachment, fileUrl } from "../service/rpc.js";
+import { pause } from "../state/changes.js";
 import { isImage } from "../state/drafts.js";
 import { h } from "./dom.js";
+
+const RETRY_MS = 2000;
 
 /** An object URL keeps its bytes in memory until it is revoked. */
 const objectUrls = new FinalizationRegistry(URL.revokeObjectURL);
@@ -32,7 +36,11 @@ export function attachedImage({ attachmentId = "", name, width, height }) {
   const observer = new IntersectionObserver((entries) => {
     if (!entries.some((entry) => entry.isIntersecting)) return;
     observer.disconnect();
-    load(image, attachmentId).catch((error) => console.warn("dsh:", error));
+    load(image, attachmentId).catch(async (error) => {
+      if (!mayPass(error)) return console.warn("dsh:", error);
+      await pause(RETRY_MS);
+      if (image.isConnected) observer.observe(image);
+    });
   });
   observer.observe(image);
   return image;

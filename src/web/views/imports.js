@@ -3,7 +3,7 @@
 import { closeReport, importAgain, importFiles, jobs } from "../state/imports.js";
 import { place } from "../state/place.js";
 import { attach } from "./composer.js";
-import { button, find, h } from "./dom.js";
+import { button, find, h, linkTo } from "./dom.js";
 import { draw, show } from "./draw.js";
 import { several } from "./words.js";
 
@@ -56,9 +56,18 @@ export function drawImports() {
   draw(find("div", "import-outcome"), [jobs, done.length], () => {
     const faults = done.flatMap(faultsOf);
     const heading = isBusy ? `Importing file ${done.length + 1} of ${jobs.length}…` : tally(done);
+    const session = done
+      .flatMap((job) => job.outcomes ?? [])
+      .find((it) => it.status !== "failed")?.sessionId;
     const unlisted = faults.length - MOST_LISTED;
     return [
-      h("div", "row", h("b", "grow", heading), !isBusy && button("Close", closeReport)),
+      h(
+        "div",
+        "row",
+        h("b", "grow", heading),
+        session && linkTo({ session }, "button", "Open"),
+        !isBusy && button("Close", closeReport),
+      ),
       h(
         "ul",
         { tabIndex: 0, hidden: faults.length === 0 },

@@ -5,6 +5,7 @@ import { attempt } from "../state/actions.js";
 import { forgetDrafts } from "../state/drafts.js";
 import { forget, outgoingOf } from "../state/outbox.js";
 import { go } from "../state/place.js";
+import { forkAndOpen } from "../state/rework.js";
 import { askUser } from "./dialogs.js";
 import { actsOnce, find } from "./dom.js";
 import { isOutdated } from "./draw.js";
@@ -26,9 +27,7 @@ export function drawMenu(session) {
     askUser({ text: "Title", verb: "Rename", initial: titleOf(session) }, (title) =>
       call("session.rename", { sessionId, title }),
     );
-  actsOnce(find("button", "fork"), "fork", async () =>
-    go({ session: (await call("session.fork", { sessionId })).sessionId }),
-  );
+  actsOnce(find("button", "fork"), "fork", () => forkAndOpen(sessionId));
   find("button", "delete").onclick = () =>
     askUser({ text: `Delete “${titleOf(session)}” for good?`, verb: "Delete" }, async () => {
       await call("session.delete", { sessionId });

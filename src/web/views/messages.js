@@ -1,9 +1,8 @@
 // One line of the transcript.
 
 import { explainEnding, explainRetry, preview, textsIn } from "../log/events.js";
-import { call, isReadOnly } from "../service/rpc.js";
-import { go } from "../state/place.js";
-import { regenerate, startEditing } from "../state/rework.js";
+import { isReadOnly } from "../service/rpc.js";
+import { forkAndOpen, regenerate, startEditing } from "../state/rework.js";
 import { blockElements } from "./blocks.js";
 import { button, folded, h, linkTo, onceButton, remark } from "./dom.js";
 import { copyButton } from "./markdown.js";
@@ -87,8 +86,7 @@ function answer({ seq, role }, content, { session, isSought, canRework, hasToken
 
 /** @param {LogEvent} event @param {Look} look */
 function ending({ seq, data }, { session, canRework, isLastEnding }) {
-  const fork = async () =>
-    go({ session: (await call("session.fork", { sessionId: session, atSeq: seq })).sessionId });
+  const fork = () => forkAndOpen(session, seq);
   const why = explainEnding(data?.reason);
   const mayTryAgain = why && canRework && isLastEnding;
   return h(

@@ -100,7 +100,7 @@ const SENDING = "Sending…";
 /** @param {import("../state/outbox.js").Outgoing} outgoing */
 function statusOf(outgoing) {
   const state = progress.get(outgoing);
-  if (!state) return "Not sent: the page was closed first.";
+  if (!state) return "It may not have been sent. Sending it again does not repeat it.";
   if (state.isAccepted) return "";
   if (!state.trouble && connection.status !== "offline") return SENDING;
   return `Not sent yet. ${state.trouble ?? ""} It will be tried again.`;
