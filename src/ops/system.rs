@@ -194,6 +194,8 @@ pub struct RenderMarkdown {
     /// The texts are still growing, so each one's last block is left out.
     #[serde(default)]
     pub partial: bool,
+    /// False leaves code as it is, which is much faster.
+    pub highlight: Option<bool>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -208,7 +210,8 @@ impl Method for RenderMarkdown {
     type Value = Documents;
 
     async fn run(self, Context { ops, .. }: Context) -> Result<Documents, ApiError> {
-        let render = move || markdown::render_all(&self.texts, self.partial);
+        let render =
+            move || markdown::render_all(&self.texts, self.partial, self.highlight != Some(false));
         Ok(Documents { documents: ops.store.reads.run(render).await?? })
     }
 }

@@ -2382,6 +2382,8 @@ export interface components {
         };
         /** @description Renders Markdown as HTML that is safe to insert: no raw HTML, script links or remote images. */
         RenderMarkdown: {
+            /** @description False leaves code as it is, which is much faster. */
+            highlight?: boolean | null;
             /** @description The texts are still growing, so each one's last block is left out. */
             partial?: boolean;
             texts: string[];

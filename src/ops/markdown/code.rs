@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use syntect::html::{ClassStyle, ClassedHTMLGenerator};
-use syntect::parsing::SyntaxSet;
+use syntect::easy::ScopeRegionIterator;
+use syntect::parsing::{ParseState, Scope, ScopeStack, SyntaxSet};
 use syntect::util::LinesWithEndings;
 
 use super::escaped;
@@ -12,6 +12,23 @@ use super::escaped;
 const LONGEST_LINE_BYTES: usize = 500;
 
 static GRAMMARS: LazyLock<SyntaxSet> = LazyLock::new(SyntaxSet::load_defaults_newlines);
+
+/// The grammars' kinds of text, each with its class. The first that fits holds.
+static CLASSES: LazyLock<Vec<(Scope, &str)>> = LazyLock::new(|| {
+    let classes = [
+        ("comment", "comment"),
+        ("string", "string"),
+        ("markup.inserted", "string"),
+        ("markup.deleted", "deleted"),
+        ("constant", "constant"),
+        ("keyword.operator", ""),
+        ("keyword", "keyword"),
+        ("storage", "keyword"),
+        ("entity", "name"),
+        ("support", "name"),
+    ];
+    classes.map(|(kind, class)| (Scope::new(kind).expect("it is valid"), class)).into()
+});
 
 /// The nearest grammar, for names that have none of their own.
 fn grammar_name(language: &str) -> &str {
@@ -29,12 +46,27 @@ fn grammar_name(language: &str) -> &str {
 
 fn highlighted(language: &str, code: &str) -> Option<String> {
     let grammar = GRAMMARS.find_syntax_by_token(grammar_name(&language.to_ascii_lowercase()))?;
-    let style = ClassStyle::SpacedPrefixed { prefix: "hl-" };
-    let mut html = ClassedHTMLGenerator::new_with_class_style(grammar, &GRAMMARS, style);
+    let (mut parser, mut scopes, mut runs) =
+        (ParseState::new(grammar), ScopeStack::new(), Vec::<(&str, String)>::new());
     for line in LinesWithEndings::from(code) {
-        html.parse_html_for_line_which_includes_newline(line).ok()?;
+        let changes = parser.parse_line(line, &GRAMMARS).ok()?;
+        for (text, change) in ScopeRegionIterator::new(&changes, line) {
+            scopes.apply(change).ok()?;
+            let class_of =
+                |scope: &Scope| CLASSES.iter().find(|(kind, _)| kind.is_prefix_of(*scope));
+            let class =
+                scopes.as_slice().iter().rev().find_map(class_of).map_or("", |(_, class)| class);
+            match runs.last_mut() {
+                Some((last, run)) if *last == class || text.trim().is_empty() => run.push_str(text),
+                _ => runs.push((class, text.to_owned())),
+            }
+        }
     }
-    Some(html.finalize())
+    let html = |(class, text): (&str, String)| match class {
+        "" => escaped(&text),
+        class => format!("<span class=\"hl-{class}\">{}</span>", escaped(&text)),
+    };
+    Some(runs.into_iter().map(html).collect())
 }
 
 /// A block as HTML. It is highlighted if it fits `budget`, in bytes, which it then uses up.

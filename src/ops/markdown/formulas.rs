@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use math_core::{LatexToMathML, MathCoreConfig, MathDisplay};
 use regex::Regex;
 
+use super::delimiters::{self, Found};
 use super::escaped;
 
 /// Unicode keeps these two for a program's own use. A formula's number goes between them.
@@ -16,23 +17,13 @@ const CLOSE: char = '\u{fdd1}';
 const LONGEST_BYTES: usize = 4096;
 pub(super) const STACK_BYTES: usize = 64 << 20;
 
-/// Code and escapes come first, so that nothing in them starts a formula.
-static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?x) ^(?:
-          ``.*?`` | `[^`\n]*`
-        | \$\$ (?<dollars> [^`]+? ) \$\$
-        | \\\[ (?<brackets> (?: [^`\\] | \\[^\[`] )+? ) \\\]
-        | \\\( (?<parentheses> (?: [^`\\\n] | \\[^(`\n] )+? ) \\\)
-        | (?<environment> \\begin\{ (?:align|equation|gather)\*? \} [^`]+? \\end\{ (?:align|equation|gather)\*? \} )
-        | \\.
-        | \$ (?<dollar> (?: [^`$\\\n] | \\. )+ ) \$ )";
-    Regex::new(pattern).expect("it is valid")
-});
+/// So much of the text before a mark decides what it is.
+const CONTEXT_BYTES: usize = 256;
 
 static TYPESETTER: LazyLock<LatexToMathML> = LazyLock::new(|| {
     // Models use these, and the typesetter lacks them.
     let macros = [
-        ("boxed", r"\begin{array}{|c|} \hline \displaystyle #1 \\ \hline \end{array}"),
+        ("boxed", r"\bcancel{#1}"),
         ("substack", r"\begin{subarray}{c} #1 \end{subarray}"),
         ("tag", r"\qquad (\mathrm{#1})"),
         ("textcolor", r"{\color{#1} #2}"),
@@ -41,6 +32,10 @@ static TYPESETTER: LazyLock<LatexToMathML> = LazyLock::new(|| {
     LatexToMathML::new(MathCoreConfig { macros, ..MathCoreConfig::default() })
         .expect("they are valid")
 });
+
+/// As in `\\[6pt]`, which the typesetter would print.
+static ROW_SPACE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\\\\\[[-0-9.]+ ?[a-z]{2}\]").expect("it is valid"));
 
 /// The typesetter passes some text on unescaped, as in `\operatorname`, so its output is checked.
 static HARMLESS: LazyLock<Regex> = LazyLock::new(|| {
@@ -59,27 +54,12 @@ static HARMLESS: LazyLock<Regex> = LazyLock::new(|| {
 struct Formula<'a> {
     /// With its delimiters.
     source: &'a str,
-    latex: &'a str,
-    display: MathDisplay,
+    /// `None` for text that is only to be kept from the parser.
+    latex: Option<(&'a str, MathDisplay)>,
 }
 
 #[derive(Default)]
 pub(super) struct Formulas<'a>(Vec<Formula<'a>>);
-
-/// Prices and shell variables have dollar signs too.
-fn is_between_dollars(before: &str, latex: &str, after: &str) -> bool {
-    let is_word = |letter: char| letter.is_ascii_alphanumeric();
-    let spacing = match (latex.starts_with(' '), latex.ends_with(' ')) {
-        (false, false) => true,
-        (true, true) => {
-            latex.contains(['\\', '^', '_', '='])
-                || latex.trim().len() == 1 && latex.contains(char::is_alphabetic)
-        }
-        _ => false,
-    };
-    let is_prose = !latex.contains('\\') && latex.contains(['，', '。', '、', '；']);
-    spacing && !is_prose && !before.ends_with(is_word) && !after.starts_with(is_word)
-}
 
 impl<'a> Formulas<'a> {
     /// The text with stand-ins, and what they stand for. `code` is in order, and is left alone.
@@ -103,36 +83,20 @@ impl<'a> Formulas<'a> {
             searched += next;
             // Without a limit, many openings with no closing would each read to the end.
             let reach = prose.floor_char_boundary(searched + LONGEST_BYTES);
-            let Some(found) = CANDIDATE.captures(&prose[searched..reach]) else {
-                searched += 1;
-                continue;
+            let before =
+                &prose[prose.ceil_char_boundary(searched.saturating_sub(CONTEXT_BYTES))..searched];
+            let (found, length) = delimiters::find(before, &prose[searched..reach]);
+            let (start, source) = (searched, &prose[searched..searched + length]);
+            searched += length;
+            let latex = match found {
+                Found::Formula(latex, display) => Some((latex, display)),
+                Found::Verbatim => None,
+                Found::Other => continue,
             };
-            let source = found.get_match().as_str();
-            let end = searched + source.len();
-            let (before, after) = (&prose[..searched], &prose[end..]);
-            let part = |name| found.name(name).map(|part| part.as_str());
-            let (latex, display) = if let Some(latex) = part("dollar") {
-                if !is_between_dollars(before, latex, after) {
-                    searched += 1;
-                    continue;
-                }
-                (Some(latex), MathDisplay::Inline)
-            } else if let Some(latex) = part("brackets") {
-                // `\[1\]` is how Markdown writes a bracket that starts no link.
-                let is_math = latex.contains(['\\', '^', '_', '=', '+', '<', '\n']);
-                (is_math.then_some(latex), MathDisplay::Block)
-            } else if let Some(latex) = part("parentheses") {
-                (Some(latex), MathDisplay::Inline)
-            } else {
-                (part("dollars").or(part("environment")), MathDisplay::Block)
-            };
-            if let Some(latex) = latex {
-                masked.push_str(&prose[copied..searched]);
-                masked.push_str(&format!("{OPEN}{}{CLOSE}", self.0.len()));
-                self.0.push(Formula { source, latex, display });
-                copied = end;
-            }
-            searched = end;
+            masked.push_str(&prose[copied..start]);
+            masked.push_str(&format!("{OPEN}{}{CLOSE}", self.0.len()));
+            self.0.push(Formula { source, latex });
+            copied = searched;
         }
         masked.push_str(&prose[copied..]);
     }
@@ -164,7 +128,8 @@ impl<'a> Formulas<'a> {
 
     /// The text as HTML, with its formulas typeset.
     pub fn typeset(&self, text: &str) -> String {
-        self.replace(text, escaped, |Formula { source, latex, display }| {
+        self.replace(text, escaped, |Formula { source, latex }| {
+            let Some((latex, display)) = latex else { return escaped(source) };
             // A formula in a quotation has the quotation's mark on each line.
             let is_quoted = latex.lines().skip(1).all(|line| line.trim_start().starts_with('>'));
             let mut lines = latex.lines();
@@ -184,6 +149,13 @@ pub(super) fn mathml(latex: &str, display: MathDisplay) -> Option<String> {
     if latex.len() > LONGEST_BYTES {
         return None;
     }
-    let converted = TYPESETTER.convert_with_local_state(&latex, display).ok()?;
-    HARMLESS.is_match(&converted.mathml).then_some(converted.mathml)
+    let latex = ROW_SPACE.replace_all(&latex, r"\\");
+    let mut mathml = TYPESETTER.convert_with_local_state(&latex, display).ok()?.mathml;
+    // A box is typeset as another kind of enclosure, so a formula cannot have both.
+    match (latex.contains(r"\boxed"), latex.contains(r"\bcancel")) {
+        (true, true) => return None,
+        (true, false) => mathml = mathml.replace("=\"downdiagonalstrike", "=\"box"),
+        (false, _) => {}
+    }
+    HARMLESS.is_match(&mathml).then_some(mathml)
 }

@@ -1,7 +1,9 @@
 //! Markdown for the web page. What a model writes stays text: it can neither run nor fetch.
 
 mod code;
+mod delimiters;
 mod formulas;
+mod tables;
 mod tree;
 
 use std::fmt;
@@ -35,6 +37,8 @@ fn options(text: &str) -> Options<'static> {
     options.extension.tasklist = true;
     options.extension.cjk_friendly_emphasis = true;
     options.extension.table = most_table_cells(text) <= TABLE_CELLS;
+    // A list of sources looks like these, and must not vanish.
+    options.parse.leave_link_reference_definitions = true;
     // A model breaks a line where it means one, as in a poem.
     options.render.hardbreaks = true;
     options
@@ -71,7 +75,11 @@ impl fmt::Write for BoundedHtml<'_> {
 }
 
 /// With `partial`, each text stops before its last block, which more text could still change.
-pub fn render_all(texts: &[String], partial: bool) -> Result<Vec<Rendered>, ApiError> {
+pub fn render_all(
+    texts: &[String],
+    partial: bool,
+    highlight: bool,
+) -> Result<Vec<Rendered>, ApiError> {
     let too_large = |what: &str, limit: usize| {
         ErrorCode::TooLarge
             .because(format!("one call may {what} {} MiB; send fewer texts", limit >> 20))
@@ -84,7 +92,8 @@ pub fn render_all(texts: &[String], partial: bool) -> Result<Vec<Rendered>, ApiE
         return Err(too_large("render Markdown of", limits::MARKDOWN_BYTES));
     }
     let render_each = || {
-        let (mut room, mut budget) = (limits::HTML_BYTES, HIGHLIGHTED_BYTES);
+        let (mut room, mut budget) =
+            (limits::HTML_BYTES, if highlight { HIGHLIGHTED_BYTES } else { 0 });
         texts
             .iter()
             .map(|text| render(text, partial, &mut room, &mut budget))
@@ -111,12 +120,14 @@ fn render(
     }
     let (masked, formulas) = Formulas::take_from(text, &fenced_code(text));
     let masked = if partial { &masked[..start_of_last_block(&masked)] } else { &masked };
+    let length = formulas.restored(masked).encode_utf16().count();
     let (arena, options) = (Arena::new(), options(masked));
+    let masked = &tables::with_every_cell(masked, &options)[..];
     let root = comrak::parse_document(&arena, masked, &options);
     let lines = line_starts(masked).windows(2).map(|line| &masked[line[0]..line[1]]).collect();
     tree::Editor { arena: &arena, lines, formulas: &formulas, highlight_budget }.edit(root);
     comrak::format_html(root, &options, &mut out)?;
-    Ok(Rendered { html: out.html, length: formulas.restored(masked).encode_utf16().count() })
+    Ok(Rendered { html: out.html, length })
 }
 
 /// Where each line starts, as the parser counts them, and then where the text ends.
@@ -171,7 +182,7 @@ mod tests {
     use super::*;
 
     fn render(text: &str, partial: bool) -> Rendered {
-        render_all(&[text.to_owned()], partial).unwrap().remove(0)
+        render_all(&[text.to_owned()], partial, true).unwrap().remove(0)
     }
 
     #[test]
@@ -180,14 +191,8 @@ mod tests {
             |rows| ["|a".repeat(500), "|-".repeat(500), "b\n".repeat(rows)].join("\n") + "\n";
         assert!(render(&table(3), false).html.starts_with("<table>"));
         assert!(render(&table(400).repeat(50), false).html.starts_with("<p>"));
-        let refusal = render_all(
-            &vec!["<".repeat(PARSED_BYTES + 1); 31]
-                .into_iter()
-                .chain([table(190), table(190), table(190)])
-                .collect::<Vec<_>>(),
-            false,
-        )
-        .unwrap_err();
+        let refusal =
+            render_all(&vec!["\"".repeat(PARSED_BYTES + 1); 30], false, true).unwrap_err();
         assert_eq!(refusal.code, ErrorCode::TooLarge);
         assert!(
             render(&"*<a>* ".repeat(200_000), false).html.starts_with("<pre><code>*&lt;a&gt;* ")
@@ -199,7 +204,10 @@ mod tests {
         for (text, html) in [
             ("<script>alert(1)</script>", "<p>&lt;script&gt;alert(1)&lt;/script&gt;</p>\n"),
             ("a <img src=x onerror=y>", "<p>a &lt;img src=x onerror=y&gt;</p>\n"),
-            ("[a](JaVaScRiPt:alert(1)) [b](data:text/html,x) [c](/api/x)", "<p>a b c</p>\n"),
+            (
+                "[a](JaVaScRiPt:alert(1)) [b](data:text/html,x) [c](/api/x)",
+                "<p>[a](JaVaScRiPt:alert(1)) [b](data:text/html,x) [c](/api/x)</p>\n",
+            ),
             (
                 "![a](https://example.com/?secret)",
                 "<p><a href=\"https://example.com/?secret\">a</a></p>\n",
@@ -225,6 +233,8 @@ mod tests {
             ("设$x$为**$y_1$**。", "设∑为<strong>∑</strong>。"),
             ("> $$\n> a\n> $$", "<blockquote><p>∑</p></blockquote>"),
             ("```math\nx\n```", "∑"),
+            (r"\[ f(x) \] $ n > 0 $ $n$th H$_2$O", "∑ ∑ ∑th H∑O"),
+            ("\\begin{cases} 1 \\\\ 2 \\end{cases} \\(a\n+ b\\)", "∑ ∑"),
             (r"$\nosuch{<b>}$", r"<code>$\nosuch{&lt;b&gt;}$</code>"),
         ] {
             assert_eq!(seen(text), expected, "{text}");
@@ -234,6 +244,9 @@ mod tests {
             render(r"$\begin{matrix} 1 \\ 2 \end{matrix}$", false).html.matches("<mtr").count(),
             2
         );
+        let spaced = render(r"$$\begin{aligned} a \\[6pt] \boxed{b} \end{aligned}$$", false).html;
+        assert!(!spaced.contains("<mn>6"));
+        assert!(spaced.contains(r#"notation="box""#));
         assert!(render("$5% + 7$", false).html.contains("<mn>7</mn>"));
     }
 
@@ -263,9 +276,27 @@ mod tests {
             "3~5天或7~9天",
             "From $5 to $10, or US$5-$10",
             "$HOME/$USER",
+            "PATH=${HOME}/bin:${PATH}",
+            "In bash, $$ is the PID and $! is the last job. Use $$ too.",
+            "长*宽*高, 2*π*r",
+            "*.js and *.ts, src/**/*.js, **/*.py",
+            "__FILE__",
+            "handlers[name](args) in [main.rs](src/main.rs#L10)",
+            "[注]: 这很重要",
+            r"C:\Users\me\.config\_x",
         ] {
             assert_eq!(seen(text), text);
         }
+        let table = seen("|a|b|\n|-|-|\n| P(A|B) | $$ |\n|`c|d`|$$$|");
+        assert!(
+            table.contains(
+                "<td>P(A|B)</td><td>$$</td></tr><tr><td><code>c|d</code></td><td>$$$</td>"
+            ),
+            "{table}"
+        );
+        assert!(seen("Price: $$ (fair)\n\n## Next\n\nPrice: $$$").contains("<h2>Next</h2>"));
+        assert!(seen("https://a.com/$x$/b").ends_with(">https://a.com/$x$/b</a>"));
+        assert!(seen("[1]: https://a.com/b").starts_with("[1]: <a href="));
         assert_eq!(seen(r"\[1\] `$a$` \$b$"), "[1] <code>$a$</code> $b$");
         assert_eq!(seen("```\necho $$\n```\n$$x$$"), "<pre><code>echo $$</code></pre><p>∑</p>");
     }
@@ -274,6 +305,7 @@ mod tests {
     fn prose_keeps_its_form() {
         for (text, expected) in [
             ("**注意：**这个 *a* ~~b~~", "<strong>注意：</strong>这个 <em>a</em> <del>b</del>"),
+            ("(**Note**) (*see*)", "(<strong>Note</strong>) (<em>see</em>)"),
             ("床前明月光\n疑是地上霜", "床前明月光<br />疑是地上霜"),
             (
                 "见https://example.com/a_b_c，再看",
@@ -283,7 +315,7 @@ mod tests {
             assert_eq!(seen(text), expected);
         }
         assert!(seen("|a|\n|-:|\n|1<br>2|").contains(r#"<td align="right">1<br />2</td>"#));
-        assert!(seen("```rust\nlet a;\n```").contains("hl-storage"));
+        assert!(seen("```rust\nlet a;\n```").contains("hl-keyword"));
     }
 
     #[test]

@@ -41,11 +41,14 @@ fn is_in_link(node: Node<'_>) -> bool {
 fn with_links(text: &str, formulas: &Formulas<'_>) -> String {
     let mut finder = LinkFinder::new();
     finder.kinds(&[LinkKind::Url]).url_can_be_iri(false);
-    let html = |span: Span<'_>| match span.as_str() {
-        url if span.kind().is_some() && may_be_followed(url) => {
-            format!("<a href=\"{0}\">{0}</a>", escaped(url))
+    let html = |span: Span<'_>| {
+        let text = span.as_str();
+        if span.kind().is_none() || !may_be_followed(text) {
+            return formulas.typeset(text);
         }
-        other => formulas.typeset(other),
+        let (url, rest) =
+            text.split_at(text.find(|letter: char| !letter.is_ascii()).unwrap_or(text.len()));
+        format!("<a href=\"{0}\">{0}</a>{1}", escaped(url), formulas.typeset(rest))
     };
     finder.spans(text).map(html).collect()
 }
@@ -53,14 +56,15 @@ fn with_links(text: &str, formulas: &Formulas<'_>) -> String {
 impl<'a> Editor<'a, '_> {
     pub fn edit(&mut self, root: Node<'a>) {
         let nodes = Vec::from_iter(root.descendants());
-        nodes.iter().for_each(|node| self.keep_meant_marks(node));
+        for node in nodes {
+            self.keep_meant_marks(node);
+            self.spell_out_dead_link(node);
+        }
         for node in Vec::from_iter(root.descendants()) {
             join_following_texts(node);
             let value = std::mem::replace(&mut node.data_mut().value, NodeValue::Document);
-            match self.safe(node, value) {
-                Some(value) => node.data_mut().value = value,
-                None => self.unwrap(node, ""),
-            }
+            let value = self.safe(node, value);
+            node.data_mut().value = value;
         }
     }
 
@@ -68,15 +72,15 @@ impl<'a> Editor<'a, '_> {
         self.arena.alloc(NodeValue::Text(text.to_owned().into()).into())
     }
 
-    /// Puts its children in its place, with `mark` on each side.
-    fn unwrap(&self, node: Node<'a>, mark: &str) {
-        node.insert_before(self.text(mark));
+    /// Puts its children in its place, between these marks.
+    fn unwrap(&self, node: Node<'a>, opening: &str, closing: &str) {
+        node.insert_before(self.text(opening));
         Vec::from_iter(node.children()).into_iter().for_each(|child| node.insert_before(child));
-        node.insert_before(self.text(mark));
+        node.insert_before(self.text(closing));
         node.detach();
     }
 
-    /// `2*3*4`, `x**2 + y**2`, `__init__` and `3~5 or 7~9` mean their marks.
+    /// `2*3*4`, `x**2 + y**2`, `*.js`, `__init__` and `3~5 or 7~9` mean their marks.
     fn keep_meant_marks(&self, node: Node<'a>) {
         let width = match node.data().value {
             NodeValue::Emph(_) | NodeValue::Strikethrough(_) => 1,
@@ -94,29 +98,55 @@ impl<'a> Editor<'a, '_> {
             return;
         };
         let Some((mark, inside)) = from.split_at_checked(width) else { return };
-        let is_operand = |letter: char| letter.is_ascii_alphanumeric() || "()[]".contains(letter);
-        let is_meant = match mark {
-            "*" | "**" => {
-                before.ends_with(is_operand)
-                    && inside.starts_with(is_operand)
-                    && after.starts_with(is_operand)
-            }
-            "__" => inside
+        let multiplies = |is_operand: fn(char) -> bool| {
+            let starts = |text: &str| text.starts_with(is_operand) || text.starts_with(['(', '[']);
+            (before.ends_with(is_operand) || before.ends_with([')', ']']))
+                && starts(inside)
+                && starts(after)
+        };
+        let is_name_in = |case: fn(&u8) -> bool| {
+            inside
                 .split("__")
                 .next()
-                .is_some_and(|name| name.bytes().all(|it| it.is_ascii_lowercase() || it == b'_')),
+                .is_some_and(|name| name.bytes().all(|it| case(&it) || it == b'_'))
+        };
+        let is_meant = match mark {
+            "*" => {
+                multiplies(char::is_alphanumeric)
+                    || inside.starts_with(['.', '/'])
+                    || inside.starts_with("*/")
+            }
+            "**" => multiplies(|letter| letter.is_ascii_alphanumeric()) || inside.starts_with("/*"),
+            "__" => is_name_in(u8::is_ascii_lowercase) || is_name_in(u8::is_ascii_uppercase),
             "~" => !inside.starts_with('~'),
             _ => false,
         };
         if is_meant {
-            self.unwrap(node, mark);
+            self.unwrap(node, mark, mark);
         }
     }
 
-    /// `None` if only its children are to stay.
-    fn safe(&mut self, node: Node<'a>, value: NodeValue) -> Option<NodeValue> {
+    /// `handlers[name](args)` is no link, and a path or a script must not become one.
+    fn spell_out_dead_link(&self, node: Node<'a>) {
+        let (opening, link) = match &node.data().value {
+            NodeValue::Link(link) if !may_be_followed(&link.url) => ("[", link.clone()),
+            NodeValue::Image(link) if !may_be_followed(&link.url) => ("![", link.clone()),
+            _ => return,
+        };
+        let title =
+            if link.title.is_empty() { String::new() } else { format!(" \"{}\"", link.title) };
+        let target =
+            if link.reference.is_some() { String::new() } else { format!("({}{title})", link.url) };
+        self.unwrap(node, opening, &format!("]{target}"));
+    }
+
+    fn safe(&mut self, node: Node<'a>, value: NodeValue) -> NodeValue {
         let formulas = self.formulas;
-        Some(match value {
+        match value {
+            NodeValue::LinkReferenceDefinition(it) => {
+                let line = format!("[{}]: {} {}", it.label, it.url, it.title);
+                NodeValue::Raw(format!("<p>{}</p>\n", with_links(line.trim_end(), formulas)))
+            }
             NodeValue::HtmlInline(tag)
                 if ["<br>", "<br/>", "<br />"].contains(&&tag.to_ascii_lowercase()[..]) =>
             {
@@ -150,9 +180,9 @@ impl<'a> Editor<'a, '_> {
                 if node.first_child().is_none() {
                     node.append(self.arena.alloc(NodeValue::Raw(escaped(&link.url)).into()));
                 }
-                may_be_followed(&link.url).then_some(NodeValue::Link(link))?
+                NodeValue::Link(link)
             }
             other => other,
-        })
+        }
     }
 }

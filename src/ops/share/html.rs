@@ -65,7 +65,7 @@ impl Saved {
             match block {
                 Block::Text { text } if role == Role::Assistant => {
                     let rendered =
-                        render_all(std::slice::from_ref(text), false).unwrap_or_default();
+                        render_all(std::slice::from_ref(text), false, true).unwrap_or_default();
                     saved.markdown.extend(rendered.into_iter().map(|it| (text.clone(), it.html)));
                 }
                 Block::Image { attachment, .. } | Block::File { attachment } => {
