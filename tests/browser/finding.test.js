@@ -1,6 +1,7 @@
 // Finding a place, and what the page shows about it.
 
 import assert from "node:assert/strict";
+import { setTimeout } from "node:timers/promises";
 import { shows } from "./harness.js";
 import { longLog } from "./logs.js";
 import { ANSWERS, press, scenario, sessionIn } from "./scenario.js";
@@ -122,6 +123,8 @@ scenario(
     const reply = (await service.nextReply()).say("Relayed ");
     await page.getByRole("link", { name: /From an SDK/ }).click();
     await shows(page, ".streaming", "Relayed");
+    await page.keyboard.press("Escape");
+    await setTimeout(200);
     reply.say("live.").finish();
     await relayed;
     await shows(page, `#transcript ${ANSWERS}`, "Relayed live.");
@@ -153,6 +156,11 @@ scenario(
       "Rerun: large",
       "Large says.",
     );
+    await press(page, "Rerun");
+    (await service.nextReply()).say("Half");
+    await page.locator("#stop-reruns").waitFor();
+    await page.keyboard.press("Escape");
+    await page.locator(".column").getByText("Stopped.").waitFor();
   },
 );
 

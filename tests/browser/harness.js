@@ -126,11 +126,10 @@ export class Service {
 export async function shows(page, selector, ...texts) {
   const found = async () =>
     (await page.locator(selector).allTextContents()).map((text) => text.trim());
-  for (
-    let tries = 0;
-    tries < 400 && JSON.stringify(await found()) !== JSON.stringify(texts);
-    tries++
-  )
+  let seen = await found();
+  for (let tries = 0; tries < 400 && JSON.stringify(seen) !== JSON.stringify(texts); tries++) {
     await setTimeout(50);
-  assert.deepEqual(await found(), texts);
+    seen = await found();
+  }
+  assert.deepEqual(seen, texts);
 }

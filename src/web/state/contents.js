@@ -4,6 +4,7 @@ import { blocksIn, isAttempt, positionOf, textsIn } from "../log/events.js";
 import { Fold } from "../log/fold.js";
 import { mayPass } from "../service/errors.js";
 import { call } from "../service/rpc.js";
+import { changed } from "./changes.js";
 import { Reading } from "./reading.js";
 
 /** So many events on each side of those that are wanted are read with them. */
@@ -20,6 +21,11 @@ export class Contents {
   #doubted = new WeakSet();
   /** @type {Set<number>} */
   #wanted = new Set();
+  /**
+   * These have code that is not highlighted yet.
+   * @type {WeakSet<Content>}
+   */
+  #plain = new WeakSet();
   reading = new Reading(() => this.#readWanted());
 
   /** @param {string} sessionId @param {() => Brief[]} briefs */
@@ -39,6 +45,22 @@ export class Contents {
       queueMicrotask(() => this.reading.again());
     }
     return this.#bySeq.get(seq);
+  }
+
+  /**
+   * The same. Highlighting is slow, so it is done afterwards, and only for what is shown.
+   * @param {number} seq
+   */
+  highlighted(seq) {
+    const content = this.of(seq);
+    if (content && this.#plain.delete(content)) {
+      const better = { ...content, html: new Map(content.html) };
+      const replace = () => this.#bySeq.get(seq) === content && this.#bySeq.set(seq, better);
+      render([better], true)
+        .then(replace)
+        .then(changed, (error) => console.warn("dsh:", error));
+    }
+    return content;
   }
 
   doubt() {
@@ -68,13 +90,18 @@ export class Contents {
   }
 
   /** @param {Brief[]} briefs a run of them */
-  async read(briefs) {
+  async read(briefs, highlight = false) {
     const missing = briefs.filter(({ seq }) => !this.#has(seq));
     if (missing.length === 0) return;
     const items = await this.#history(missing[0].seq, missing[missing.length - 1].seq);
     const contents = await Promise.all(missing.map((it) => this.#content(it, items.get(it.seq))));
-    await render(contents.filter((_, at) => isAttempt(missing[at])));
+    await render(
+      contents.filter((_, at) => isAttempt(missing[at])),
+      highlight,
+    );
     for (const content of contents) {
+      const hasCode = [...content.html.values()].some((html) => html.includes('<code class="'));
+      if (hasCode && !highlight) this.#plain.add(content);
       this.#bySeq.delete(content.event.seq);
       this.#bySeq.set(content.event.seq, content);
     }
@@ -123,13 +150,13 @@ function unlessPassing(error) {
   return undefined;
 }
 
-/** @param {Content[]} answers */
-async function render(answers) {
+/** @param {Content[]} answers @param {boolean} highlight */
+async function render(answers, highlight) {
   const pieces = answers.flatMap(({ blocks, html }) =>
     textsIn(blocks).map((text) => ({ text, html })),
   );
   if (pieces.length === 0) return;
   const texts = pieces.map(({ text }) => text);
-  const rendered = await call("markdown.render", { texts }).catch(unlessPassing);
+  const rendered = await call("markdown.render", { texts, highlight }).catch(unlessPassing);
   rendered?.documents.forEach(({ html }, at) => pieces[at].html.set(texts[at], html));
 }

@@ -156,7 +156,7 @@ export class Session {
     if (known && known.lastSeq >= this.feed.lastSeq) return;
     const { briefs, lastSeq } = await briefsAfter(this.id, known?.lastSeq ?? -1);
     if (!known) this.contents.doubt();
-    if (this.#log) await this.contents.read(briefs.slice(-READ_AHEAD));
+    if (this.#log) await this.contents.read(briefs.slice(-READ_AHEAD), known !== undefined);
     this.#log = { briefs: [...(known?.briefs ?? []), ...briefs], lastSeq };
     this.#logRestarts = restarts;
     this.feed.attempts = this.feed.attempts.filter(({ endSeq }) => endSeq > lastSeq);

@@ -61,7 +61,7 @@ export function drawChat(session, drawBelow = () => {}) {
       drawBelow();
     },
   );
-  markMatches(sought);
+  markMatches(session, sought);
   show(latest, list.isAwayFromEnd);
 }
 
@@ -82,7 +82,7 @@ function arrive(sought) {
  * @returns {Part | undefined}
  */
 function partOf(session, { seq, brief, isTakenBack }, isSelected, isLastEnding) {
-  const content = session.contents.of(seq);
+  const content = session.contents.highlighted(seq);
   if (!content) return undefined;
   const attempt = itemAt(session.attempts, seq);
   const look = {
@@ -126,16 +126,24 @@ function versionsSwitch(seq) {
   return element;
 }
 
-/** @param {Line | undefined} sought */
-function markMatches(sought) {
+/** @param {Session | undefined} session @param {Line | undefined} sought */
+function markMatches(session, sought) {
   const element = transcript.querySelector(".selected");
   if (!isOutdated(transcript, [element, place])) return;
   const query = place.text("find");
   const pattern = query && matcher(query, place.text("regex") !== undefined);
   const ranges = element && pattern ? rangesIn(element, pattern) : [];
   highlight("in-chat", ranges);
-  if (!element || !sought || ranges.length === 0 || visits.matched === place) return;
+  if (!element || !sought || !pattern || visits.matched === place) return;
   visits.matched = place;
-  const depth = ranges[0].getBoundingClientRect().top - element.getBoundingClientRect().top;
-  if (depth > scroller.clientHeight / 2) list.reveal(sought.seq, depth - scroller.clientHeight / 4);
+  const { top, height } = element.getBoundingClientRect();
+  // A match in a formula, or across Markdown's marks, is not in the text that is shown.
+  const source =
+    session?.contents
+      .of(sought.seq)
+      ?.blocks.map((it) => it.text ?? it.arguments)
+      .join("") ?? "";
+  const guess = (height * source.search(pattern)) / Math.max(1, source.length);
+  const depth = ranges.length > 0 ? ranges[0].getBoundingClientRect().top - top : guess;
+  if (depth > scroller.clientHeight / 2) list.reveal(sought.seq, depth - scroller.clientHeight / 3);
 }

@@ -7,7 +7,7 @@ import { go, place } from "../state/place.js";
 import { sessionOf } from "../state/session.js";
 import { blockElements } from "./blocks.js";
 import { actsOnce, find, h, linkTo, remark } from "./dom.js";
-import { draw, drawEach } from "./draw.js";
+import { draw, drawEach, show } from "./draw.js";
 import { timesOf } from "./inspector.js";
 import { drawLive } from "./live.js";
 import { offered, routeOptions } from "./models.js";
@@ -35,6 +35,10 @@ export function drawCompare(session) {
     if (place === from)
       go({ session: session.id, view: "compare", seq, with: [...forks, sessionId].join(" ") });
   });
+  const running = forks.filter((id) => sessionOf(id).isRunning);
+  const stopAll = () =>
+    Promise.all(running.map((sessionId) => call("session.cancel", { sessionId })));
+  show(actsOnce(find("button", "stop-reruns"), "stop", stopAll), running.length > 0);
   const build = () => h("div", "column", h("div", ""), h("div", ""));
   const columns = drawEach(
     find("div", "columns"),
@@ -73,7 +77,10 @@ function rerunIn(briefs) {
  */
 function drawColumn(column, session, { name, answer, ending }) {
   const { id, contents, attempts, details, error } = session;
-  const [content, attempt] = [answer && contents.of(answer.seq), itemAt(attempts, answer?.seq)];
+  const [content, attempt] = [
+    answer && contents.highlighted(answer.seq),
+    itemAt(attempts, answer?.seq),
+  ];
   const reason = ending && contents.of(ending.seq)?.event.data?.reason;
   const model = content?.model ?? (name === "Rerun" ? details.value?.settings.model : undefined);
   const times = attempt?.startedAt === undefined ? "" : timesOf(attempt);

@@ -96,6 +96,8 @@ export function drawComposer(session) {
       call("session.cancel", { sessionId: session.id, turn: currentTurn(session.briefs) }),
   );
   show(stop, isRunning && !session.isGone);
+  // A stray key must not cut another program's request.
+  stop.title = session?.briefs.at(-1)?.type === "request/sent" ? "" : "Esc";
   show(find("button", "steer"), isRunning && !isEditing);
   show(find("p", "editing"), isEditing);
   drawText(send, isRunning && !isEditing ? "Queue" : "Send");

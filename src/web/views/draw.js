@@ -94,6 +94,14 @@ export function show(element, isShown) {
 
 /** @param {string} view */
 export function showSection(view) {
-  for (const section of document.querySelectorAll("main [data-view]"))
-    show(/** @type {HTMLElement} */ (section), section.getAttribute("data-view") === view);
+  for (const each of document.querySelectorAll("main [data-view]")) {
+    const [section, isShown] = [
+      /** @type {HTMLElement} */ (each),
+      each.getAttribute("data-view") === view,
+    ];
+    const isNew = isShown && section.hidden;
+    show(section, isShown);
+    // The link that led here may just have been hidden, and the focus with it.
+    if (isNew && section.matches(".sheet")) section.focus();
+  }
 }

@@ -1,5 +1,6 @@
 // The keys that work wherever the focus is.
 
+import { place } from "../state/place.js";
 import { isComposing } from "./composer.js";
 import { find } from "./dom.js";
 import { setListing, startSearch } from "./sidebar.js";
@@ -14,13 +15,13 @@ export function listenToKeys() {
       startSearch("text");
     }
     if (event.key !== "Escape") return;
-    const [stop, isCovered] = [
-      find("button", "stop"),
-      getComputedStyle(find("nav", "sidebar")).position === "fixed",
-    ];
-    if (isCovered && document.body.classList.contains("listing")) {
+    const sidebar = find("nav", "sidebar");
+    const stop = find("button", place.view === "compare" ? "stop-reruns" : "stop");
+    if (getComputedStyle(sidebar).position === "fixed" && document.body.matches(".listing")) {
       setListing(false);
       find("button", "menu").focus();
-    } else if (!stop.hidden) stop.click();
+    } else if (event.target !== find("input", "query") && !stop.hidden && stop.title === "Esc") {
+      stop.click();
+    }
   });
 }

@@ -20,11 +20,12 @@ const RECENT_EVENTS = 500;
 export function drawWaiting(id, session) {
   const { calls = [], prompts = [] } = session?.feed.waiting ?? {};
   const outgoing = outgoingOf(id);
-  const known =
-    outgoing.length > 0 ? [...prompts, ...(session?.briefs.slice(-RECENT_EVENTS) ?? [])] : [];
+  const recent = outgoing.length > 0 ? (session?.briefs.slice(-RECENT_EVENTS) ?? []) : [];
   const unsent = [];
   for (const each of outgoing) {
-    if (known.some(({ rpcId }) => rpcId === each.rpcId)) forget(each);
+    const logged = recent.find(({ rpcId }) => rpcId === each.rpcId);
+    if (logged && session?.contents.of(logged.seq)) forget(each);
+    else if (prompts.some(({ rpcId }) => rpcId === each.rpcId)) forget(each);
     else unsent.push(each);
   }
   show(find("div", "welcome"), id === undefined && unsent.length === 0);
