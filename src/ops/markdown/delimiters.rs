@@ -24,7 +24,7 @@ static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&pattern).expect("it is valid")
 });
 static PROSE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"[A-Za-z]{2,} [A-Za-z]{2,} [A-Za-z]{2,}|[，。、；]|^ \| .* \| $|^\{[A-Za-z_]{2}")
+    Regex::new(r"[A-Za-z]{2,} [A-Za-z]{2,} [A-Za-z]{2,}|[，。、；]|^ \| .* \| $|^\{[A-Za-z_]{2}|^[0-9.,]+(?:\|$|[^\x00-\x7f]{2})")
         .expect("it is valid")
 });
 
@@ -37,7 +37,7 @@ pub(super) enum Found<'a> {
 }
 
 fn is_word(letter: char) -> bool {
-    letter.is_ascii_alphanumeric()
+    letter.is_ascii_alphanumeric() || letter == '_'
 }
 
 fn is_prose(latex: &str) -> bool {
@@ -59,7 +59,9 @@ fn is_inline(before: &str, latex: &str, after: &str) -> bool {
     };
     let touches_a_word = before.ends_with(is_word) || after.starts_with(is_word);
     let may_touch = latex.starts_with(['_', '^', '\\'])
-        || (latex.len() == 1 && latex.contains(char::is_alphabetic));
+        || (latex.len() == 1
+            && latex.contains(char::is_alphabetic)
+            && after.starts_with(char::is_lowercase));
     let is_one_sign = matches!(latex, "<" | ">" | "=" | "+" | "*");
     is_spaced_well && (is_one_sign || !is_prose(latex)) && (may_touch || !touches_a_word)
 }

@@ -113,11 +113,12 @@ impl<'a> Editor<'a, '_> {
         let is_meant = match mark {
             "*" => {
                 multiplies(char::is_alphanumeric)
-                    || inside.starts_with(['.', '/'])
+                    || inside.starts_with(['.', '/', ')'])
                     || inside.starts_with("*/")
             }
             "**" => multiplies(|letter| letter.is_ascii_alphanumeric()) || inside.starts_with("/*"),
             "__" => is_name_in(u8::is_ascii_lowercase) || is_name_in(u8::is_ascii_uppercase),
+            "_" => before.ends_with('/'),
             "~" => !inside.starts_with('~'),
             _ => false,
         };

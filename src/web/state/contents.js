@@ -4,11 +4,13 @@ import { blocksIn, isAttempt, positionOf, textsIn } from "../log/events.js";
 import { Fold } from "../log/fold.js";
 import { mayPass } from "../service/errors.js";
 import { call } from "../service/rpc.js";
-import { changed } from "./changes.js";
+import { changed, inUse } from "./changes.js";
 import { Reading } from "./reading.js";
 
 /** So many events on each side of those that are wanted are read with them. */
 const MARGIN = 12;
+/** A row that is drawn for less than this is only passing by. */
+const SHOWN_FOR_MS = 120;
 const MOST_KEPT = 2000;
 
 export class Contents {
@@ -53,14 +55,23 @@ export class Contents {
    */
   highlighted(seq) {
     const content = this.of(seq);
-    if (content && this.#plain.delete(content)) {
-      const better = { ...content, html: new Map(content.html) };
-      const replace = () => this.#bySeq.get(seq) === content && this.#bySeq.set(seq, better);
-      render([better], true)
-        .then(replace)
-        .then(changed, (error) => console.warn("dsh:", error));
+    if (content && this.#plain.has(content)) {
+      inUse(`highlight ${this.sessionId} ${seq}`, () => {
+        const timer = setTimeout(() => this.#highlight(seq), SHOWN_FOR_MS);
+        return { close: () => clearTimeout(timer) };
+      });
     }
     return content;
+  }
+
+  /** @param {number} seq */
+  async #highlight(seq) {
+    const content = this.#bySeq.get(seq);
+    if (!content || !this.#plain.delete(content)) return;
+    const better = { ...content, html: new Map(content.html) };
+    await render([better], true).catch((error) => console.warn("dsh:", error));
+    if (this.#bySeq.get(seq) === content) this.#bySeq.set(seq, better);
+    changed();
   }
 
   doubt() {
