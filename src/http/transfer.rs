@@ -83,10 +83,11 @@ struct ExportQuery {
         (inline(Binary) = "application/x-ndjson"),
         (inline(Binary) = "application/zstd"),
         (inline(Binary) = "application/zip"),
+        // It is never sent, but openapi-python-client knows no other media type for a download,
+        // and takes the first that it knows.
+        (inline(Binary) = "application/octet-stream"),
         (inline(Binary) = "text/markdown"),
         (inline(Binary) = "text/html"),
-        // It is never sent, but openapi-python-client knows no other media type for a download.
-        (inline(Binary) = "application/octet-stream"),
     ))),
 )]
 pub(super) async fn export(

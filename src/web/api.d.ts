@@ -4667,9 +4667,9 @@ export interface operations {
                     "application/x-ndjson": string;
                     "application/zstd": string;
                     "application/zip": string;
+                    "application/octet-stream": string;
                     "text/markdown": string;
                     "text/html": string;
-                    "application/octet-stream": string;
                 };
             };
             /** @description Failure */
