@@ -33,8 +33,8 @@ pub enum StoreError {
     CannotMigrate(String),
     #[error("another dsh process is using {}", .0.display())]
     Locked(PathBuf),
-    /// The disk is full or failing. Try again later.
-    #[error("the disk cannot be used: {0}")]
+    /// The disk is full or failing, or the database is away. Try again later.
+    #[error("the store cannot be used: {0}")]
     Unavailable(String),
     /// A bug in this program. Nothing was changed, and nothing stored is at fault.
     #[error("internal error, which is a bug in dsh: {0}")]

@@ -5,9 +5,12 @@
 
 mod commit;
 mod error;
+mod postgres;
 mod read;
 mod redb;
+mod roster;
 mod rows;
+mod session_row;
 mod write;
 
 use std::path::PathBuf;
@@ -21,7 +24,9 @@ pub(crate) use self::redb::{
 };
 pub use commit::Commit;
 pub use error::{Result, StoreError};
+pub(crate) use postgres::open_database;
 pub(crate) use read::{Query, Read};
+pub use roster::{Member, NodeId, Roster};
 pub use rows::{GrantKey, SessionInfo};
 pub(crate) use rows::{
     PackId, PackInfo, Part, Placement, StoredSegment, StoredSession, Strand, StrandId,
@@ -38,12 +43,21 @@ pub(crate) trait Backend: Send + Sync {
     fn snapshot(&self, work: &mut dyn FnMut(&dyn Read) -> Result<()>) -> Result<()>;
     /// Queues a change. Changes take effect in the order in which they were submitted.
     fn submit(&self, change: Change) -> Commit<()>;
-    /// The same for a change that frees space, which is tried even while the disk is full.
+    /// The same, but it keeps its order only among the changes that are submitted for this session.
+    fn submit_for(&self, _session_id: &str, change: Change) -> Commit<()> {
+        self.submit(change)
+    }
+    /// As [`Self::submit`], for a change that frees space, which is tried even while the disk is full.
     fn submit_removal(&self, change: Change) -> Commit<()>;
     /// An id for a strand or a pack that none has ever had, and that nobody else is given.
     fn new_number(&self) -> Result<StrandId>;
 
-    /// The work that stopped processes have left. The store asks once, before its first change.
+    /// `None` unless other processes can use the database too.
+    fn roster(&self) -> Option<&dyn Roster> {
+        None
+    }
+    /// The work that stopped processes have left. The store asks before its first change or, if there
+    /// is a roster, now and then.
     fn chores(&self) -> Result<Chores>;
     /// Why writes are being refused, if they are.
     fn fault(&self) -> Option<StoreError>;

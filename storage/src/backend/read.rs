@@ -3,11 +3,11 @@
 use std::ops::{Bound, ControlFlow, RangeInclusive};
 
 use super::{
-    GrantKey, PackId, PackInfo, Part, Placement, Result, SessionInfo, StoredSegment, StoredSession,
-    Strand, StrandId,
+    GrantKey, Member, PackId, PackInfo, Part, Placement, Result, SessionInfo, StoredSegment,
+    StoredSession, Strand, StrandId,
 };
 use crate::ContentId;
-use crate::view::{Label, LedgerRow, TurnProgress};
+use crate::view::{Claim, Label, LedgerRow, TurnProgress};
 
 /// Which sessions to list, and in what order.
 #[derive(Clone, Copy)]
@@ -40,6 +40,10 @@ pub(crate) trait Read {
     /// `None` if it is damaged too, so that the turn is only closed.
     fn turn_progress(&self, id: &str) -> Result<Option<TurnProgress>>;
     fn active_sessions(&self) -> Result<Vec<String>>;
+    /// The claim on a session, if its node's lease has not run out. There is none without a roster.
+    fn claim_on(&self, _id: &str) -> Result<Option<(Member, Claim)>> {
+        Ok(None)
+    }
 
     /// The times of the first and the last deletion whose bytes have not been erased.
     fn deletions(&self) -> Result<Option<RangeInclusive<i64>>>;
@@ -47,6 +51,7 @@ pub(crate) trait Read {
     fn strand(&self, strand: StrandId) -> Result<Option<Strand>>;
     /// Visits every strand whose row is sound, in order of id.
     fn strands(&self, visit: &mut dyn FnMut(StrandId, Strand)) -> Result<()>;
+    fn is_staged(&self, strand: StrandId) -> Result<bool>;
     /// The highest seq at which another strand branches off this one.
     fn last_branch(&self, strand: StrandId) -> Result<Option<u64>>;
     /// Whether [`Self::last_branch`] knows of this one.

@@ -130,7 +130,7 @@ pub(crate) struct PackInfo {
 }
 
 /// Names what a user's token allows. The token itself is not stored.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GrantKey {
     pub user: String,
     pub expires_at: i64,

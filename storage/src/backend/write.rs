@@ -3,11 +3,11 @@
 use std::ops::RangeInclusive;
 
 use super::{
-    GrantKey, PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession, Strand,
-    StrandId,
+    GrantKey, NodeId, PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession,
+    Strand, StrandId,
 };
 use crate::ContentId;
-use crate::view::{LedgerRow, TurnProgress};
+use crate::view::{Claim, LedgerRow, TurnProgress};
 
 /// Reads see the change's own writes. Locks last until its transaction ends, and a backend with
 /// several writers runs a change again if it deadlocks. Removing what is not there is no error.
@@ -18,6 +18,15 @@ pub(crate) trait Write: Read {
     fn lock_strand(&mut self, strand: StrandId) -> Result<()>;
     /// Keeps other changes off a blob and its uses, whether or not it is stored.
     fn lock_blob(&mut self, id: ContentId) -> Result<()>;
+
+    /// Replaces any claim by one with a higher epoch. `None` if the node is not on the roster.
+    fn put_claim(&mut self, _id: &str, _node: NodeId) -> Result<Option<Claim>> {
+        Ok(None)
+    }
+    /// Leaves any other claim as it is.
+    fn remove_claim(&mut self, _id: &str, _claim: Claim) -> Result<()> {
+        Ok(())
+    }
 
     /// `previous` is the info that this replaces, if its time or its labels may have changed.
     fn put_session(

@@ -147,17 +147,20 @@ impl Store {
             Err(error) => return Commit::refused(error),
         };
         let (backlog, created_at) = (self.backlog.clone(), stored.info.created_at);
-        self.backend.submit(Box::new(move |txn| {
-            let mut stored = stored.clone();
-            txn.check_new_session(&stored)?;
-            // Children that name this id are those of an earlier session, which has been deleted.
-            txn.remove_children(&stored.info.id)?;
-            prepared.write(txn, &mut stored)?;
-            // A fork's first events reuse its parent's times, but it is new.
-            stored.info.updated_at = created_at;
-            backlog.lock().add(stored.strand, prepared.bytes(), prepared.active == Some(true));
-            txn.install_session(&stored, None)
-        }))
+        self.backend.submit_for(
+            &stored.info.id.clone(),
+            Box::new(move |txn| {
+                let mut stored = stored.clone();
+                txn.check_new_session(&stored)?;
+                // Children that name this id are those of an earlier session, which has been deleted.
+                txn.remove_children(&stored.info.id)?;
+                prepared.write(txn, &mut stored)?;
+                // A fork's first events reuse its parent's times, but it is new.
+                stored.info.updated_at = created_at;
+                backlog.lock().add(stored.strand, prepared.bytes(), prepared.active == Some(true));
+                txn.install_session(&stored, None)
+            }),
+        )
     }
 
     /// Adds events, all or none. Each is one plain segment at its (strand, seq).
@@ -168,25 +171,31 @@ impl Store {
             Err(error) => return Commit::refused(error),
         };
         let (id, backlog) = (append.session_id.clone(), self.backlog.clone());
-        let fence = append.fence;
-        self.backend.submit(Box::new(move |txn| {
-            let mut stored = txn.lock_session(&id)?;
-            if let Some(Fence { first_strand, epoch }) = fence {
-                if first_strand != stored.first_strand || epoch < stored.epoch {
-                    return Err(StoreError::Conflict(format!("session {id:?} has a new holder")));
+        let (fence, claim) = (append.fence, append.claim);
+        self.backend.submit_for(
+            &append.session_id,
+            Box::new(move |txn| {
+                let mut stored = txn.lock_session(&id)?;
+                txn.check_claim(&id, claim)?;
+                if let Some(Fence { first_strand, epoch }) = fence {
+                    if first_strand != stored.first_strand || epoch < stored.epoch {
+                        return Err(StoreError::Conflict(format!(
+                            "session {id:?} has a new holder"
+                        )));
+                    }
+                    stored.epoch = epoch;
                 }
-                stored.epoch = epoch;
-            }
-            let (previous, expected) = (stored.info.clone(), prepared.first_seq);
-            if previous.events != expected {
-                let tail = previous.events;
-                return Err(StoreError::Conflict(format!(
-                    "session {id:?} is at seq {tail}, not {expected}"
-                )));
-            }
-            prepared.write(txn, &mut stored)?;
-            backlog.lock().add(stored.strand, prepared.bytes(), prepared.active == Some(true));
-            txn.put_session(&stored, Some(&previous))
-        }))
+                let (previous, expected) = (stored.info.clone(), prepared.first_seq);
+                if previous.events != expected {
+                    let tail = previous.events;
+                    return Err(StoreError::Conflict(format!(
+                        "session {id:?} is at seq {tail}, not {expected}"
+                    )));
+                }
+                prepared.write(txn, &mut stored)?;
+                backlog.lock().add(stored.strand, prepared.bytes(), prepared.active == Some(true));
+                txn.put_session(&stored, Some(&previous))
+            }),
+        )
     }
 }

@@ -2,12 +2,14 @@
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::upkeep::Schedule;
 use super::{Result, Store};
 
 const TICK: Duration = Duration::from_millis(500);
+/// Where several processes share the store, one may die at any time.
+const CHORES_EVERY: Duration = Duration::from_secs(60);
 
 /// A thread that stops when this is dropped.
 pub(super) struct Worker {
@@ -42,8 +44,14 @@ impl Drop for Worker {
 
 impl Store {
     pub(crate) fn start_workers(&mut self) -> Result<()> {
-        let store = self.without_workers();
+        let (store, mut chores_due) = (self.without_workers(), Instant::now());
         self.workers.push(Worker::start("dsh-sealer", move || {
+            if let Some(roster) = store.roster().filter(|_| Instant::now() >= chores_due) {
+                chores_due = Instant::now() + CHORES_EVERY;
+                if roster.take_duty("chores", CHORES_EVERY) == Ok(true) {
+                    store.do_chores().ok();
+                }
+            }
             store.seal_what_is_due();
             store.open_packs.forget_unused();
         })?);

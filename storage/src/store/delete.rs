@@ -3,12 +3,13 @@
 use super::synced::tombstone_of;
 use super::{Commit, Result, SessionInfo, Store, StoreError};
 use crate::backend::{Part, Read, StrandId};
+use crate::view::Claim;
 
 impl Store {
     /// Deletes a session without decoding its events. Its forks keep what they inherited.
     /// Its bytes leave the disk at the next erasure, which an open store does by itself.
     pub fn delete(&self, id: &str) -> Commit<()> {
-        self.delete_if(id, |_| true)
+        self.delete_if(id, None, |_| true)
     }
 
     /// The same, but a session for which `is_meant` is false counts as not found. That is asked in the
@@ -16,6 +17,7 @@ impl Store {
     pub fn delete_if(
         &self,
         id: &str,
+        claim: Option<Claim>,
         is_meant: impl Fn(Option<&SessionInfo>) -> bool + Send + 'static,
     ) -> Commit<()> {
         let id = id.to_owned();
@@ -31,6 +33,7 @@ impl Store {
             if !is_meant(stored.as_ref().map(|stored| &stored.info)) {
                 return Err(StoreError::NotFound(id.clone()));
             }
+            txn.check_claim(&id, claim)?;
             has_run = true;
             txn.note_deletion(stored.as_ref().map(|stored| stored.first_strand))?;
             if let Some(stored) = stored.as_ref().filter(|stored| stored.was_imported) {

@@ -6,7 +6,7 @@ use super::{Append, Commit, Result, Session, SessionInfo, Store, StoreError};
 use crate::backend::StoredSession;
 use crate::model::Record;
 use crate::view::repair::CutTurn;
-use crate::view::{Fence, Journal, TurnProgress};
+use crate::view::{Claim, Fence, Journal, TurnProgress};
 use crate::{json, now_ms};
 
 /// The number under which the annex of the attempt in flight is saved among its tokens.
@@ -85,8 +85,12 @@ impl Store {
     }
 
     /// Takes the lease of each session that had work, stores its repair, and lets it go again.
-    /// Prompts that wait, and turns that can still go on, stay so. No session may have a holder meanwhile.
+    /// Prompts that wait, and turns that can still go on, stay so. No session may have a holder meanwhile,
+    /// so a store that is shared leaves this to the node that takes each session up.
     pub fn close_abandoned_turns(&self) {
+        if self.roster().is_some() {
+            return;
+        }
         let close = |id: &str| {
             let Lease { mut journal, resumed, .. } = self.take_lease_resuming(id, true)?;
             if resumed.is_some() {
@@ -107,21 +111,42 @@ impl Store {
 
     /// Saves the chunks that the attempt in flight has gained since the last call. Calls count
     /// from 0 in `number`, and all of it is dropped when the attempt settles.
-    pub fn save_in_flight(&self, session_id: &str, number: u64, news: &[Record]) -> Commit<()> {
-        self.save(session_id, number, json::to_string(news))
+    pub fn save_in_flight(
+        &self,
+        session_id: &str,
+        claim: Option<Claim>,
+        number: u64,
+        news: &[Record],
+    ) -> Commit<()> {
+        self.save(session_id, claim, number, json::to_string(news))
     }
 
     /// The same for the annex that the attempt is to have.
-    pub fn save_annex_in_flight(&self, session_id: &str, annex: String) -> Commit<()> {
-        self.save(session_id, ANNEX_SAVE, annex)
+    pub fn save_annex_in_flight(
+        &self,
+        session_id: &str,
+        claim: Option<Claim>,
+        annex: String,
+    ) -> Commit<()> {
+        self.save(session_id, claim, ANNEX_SAVE, annex)
     }
 
-    fn save(&self, session_id: &str, number: u64, body: String) -> Commit<()> {
+    fn save(
+        &self,
+        session_id: &str,
+        claim: Option<Claim>,
+        number: u64,
+        body: String,
+    ) -> Commit<()> {
         let id = session_id.to_owned();
-        self.backend.submit(Box::new(move |txn| {
-            let strand = txn.lock_session(&id)?.strand;
-            txn.put_scratch(strand, number, body.as_bytes())
-        }))
+        self.backend.submit_for(
+            session_id,
+            Box::new(move |txn| {
+                let strand = txn.lock_session(&id)?.strand;
+                txn.check_claim(&id, claim)?;
+                txn.put_scratch(strand, number, body.as_bytes())
+            }),
+        )
     }
 }
 

@@ -66,7 +66,9 @@ impl Store {
         }
         candidates
             .extend(filter.parent_session_id.as_ref().map(|id| self.children(id)).transpose()?);
-        let most_read = self.session_count()?.saturating_mul(limit as u64);
+        let all =
+            if wanted.id.is_some() || candidates.is_empty() { 1 } else { self.session_count()? };
+        let most_read = all.saturating_mul(limit as u64);
         // Where matches are common, going through the newest sessions fills a page sooner.
         // But only the index tells a session's children from those of an earlier one with its id.
         let is_rare = |ids: &Vec<String>| {
@@ -234,6 +236,10 @@ impl Store {
             }
             Ok(found)
         })
+    }
+
+    pub fn is_active(&self, id: &str) -> Result<bool> {
+        self.backend.read(|txn| txn.is_active(id))
     }
 
     /// The sessions last appended to with [`super::Append::active`] set.

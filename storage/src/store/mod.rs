@@ -8,6 +8,7 @@ mod append;
 mod background;
 mod blobs;
 mod catalog;
+mod claims;
 mod compact;
 mod delete;
 mod filter;
@@ -41,8 +42,11 @@ use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
-pub use crate::backend::{Commit, GrantKey, Result, SessionInfo, StoreError};
+pub use crate::backend::{
+    Commit, GrantKey, Member, NodeId, Result, Roster, SessionInfo, StoreError,
+};
 pub use crate::view::Append;
+pub use claims::Claimed;
 pub use compact::Compaction;
 pub use filter::{Filter, Wanted};
 pub use lease::Lease;
@@ -64,7 +68,7 @@ use open_packs::OpenPacks;
 use seal::Backlog;
 use upkeep::UpkeepLock;
 
-/// An open data directory. Reads block briefly; writes return a [`Commit`].
+/// An open data directory or database. Reads block briefly; writes return a [`Commit`].
 pub struct Store {
     backend: Arc<dyn Backend>,
     backlog: Arc<Mutex<Backlog>>,
@@ -94,14 +98,35 @@ impl Store {
         Self::on(backend::open_directory_for_reading(dir)?)
     }
 
-    /// Drops the imports that a crash cut short, and queues what it left unsealed.
+    /// Opens a Postgres database, beside any other processes, making or migrating its tables if need be.
+    pub fn connect(url: &str) -> Result<Self> {
+        let mut store = Self::connect_briefly(url)?;
+        store.start_workers()?;
+        Ok(store)
+    }
+
+    /// The same for a process that leaves sealing and upkeep to others.
+    pub fn connect_briefly(url: &str) -> Result<Self> {
+        Self::on(backend::open_database(url)?)
+    }
+
     pub(crate) fn on(backend: Arc<dyn Backend>) -> Result<Self> {
-        let chores = backend.chores()?;
-        let mut backlog = Backlog::default();
-        for strand in chores.unsealed {
-            backlog.add_overdue(strand);
+        let (backlog, open_packs, upkeep, last_epoch, closing, workers) = Default::default();
+        let store = Self { backend, backlog, open_packs, upkeep, last_epoch, closing, workers };
+        if store.roster().is_none() {
+            store.do_chores()?;
         }
-        let release = |strand| backend.submit_removal(Box::new(move |txn| txn.drop_staged(strand)));
+        Ok(store)
+    }
+
+    /// Drops the imports that a crash cut short, and queues what it left unsealed.
+    fn do_chores(&self) -> Result<()> {
+        let (backend, chores) = (&self.backend, self.backend.chores()?);
+        for strand in chores.unsealed {
+            self.backlog.lock().add_overdue(strand);
+        }
+        let release =
+            |strand| backend.submit_removal(Box::new(move |txn| txn.drop_if_staged(strand)));
         let removals: Vec<_> = chores.abandoned.into_iter().map(release).collect();
         for removal in removals {
             // Damage, or a full disk, must not keep the sessions from being read.
@@ -109,9 +134,7 @@ impl Store {
                 tracing::warn!(%error, "could not finish recovering from a crash");
             }
         }
-        let (open_packs, upkeep, last_epoch, closing, workers) = Default::default();
-        let backlog = Arc::new(Mutex::new(backlog));
-        Ok(Self { backend, backlog, open_packs, upkeep, last_epoch, closing, workers })
+        Ok(())
     }
 
     /// Why writes are being refused, if they are. The store keeps trying the disk by itself, but a

@@ -32,6 +32,7 @@ pub(super) struct Publication {
     pub extends: Option<StoredSession>,
     /// The rows go on that session's own strand.
     pub is_in_place: bool,
+    pub was_written_ahead: bool,
     pub held: Held,
     pub settings: Option<Blob>,
     pub labels: Option<Labels>,
@@ -42,6 +43,9 @@ pub(super) struct Publication {
 impl Publication {
     pub fn write(&self, txn: &mut dyn Write) -> Result<()> {
         let mut stored = self.stored.clone();
+        if self.was_written_ahead {
+            txn.check_still_staged(stored.strand)?;
+        }
         let checked = match &self.extends {
             Some(seen) => txn.check_unchanged(seen).map(Some),
             None => txn.check_new_session(&stored).map(|()| None),
@@ -95,6 +99,23 @@ impl Publication {
 }
 
 impl dyn Write + '_ {
+    /// Another process takes an import that has long been silent to be abandoned.
+    pub(super) fn check_still_staged(&mut self, strand: StrandId) -> Result<()> {
+        self.lock_strand(strand)?;
+        if self.is_staged(strand)? {
+            return Ok(());
+        }
+        Err(StoreError::Conflict(
+            "the import was silent for so long that it was given up; run it again".to_owned(),
+        ))
+    }
+
+    /// The import may have finished since it was found.
+    pub(super) fn drop_if_staged(&mut self, strand: StrandId) -> Result<()> {
+        self.lock_strand(strand)?;
+        if self.is_staged(strand)? { self.drop_staged(strand) } else { Ok(()) }
+    }
+
     /// Removes what an import has written ahead.
     pub(super) fn drop_staged(&mut self, strand: StrandId) -> Result<()> {
         if self.next_segment_start(strand, 0)?.is_some() {

@@ -96,12 +96,18 @@ impl Store {
             weight,
             stored_len: bytes.len() as u64,
         };
+        let is_shared = self.roster().is_some();
         let change: Change = Box::new(move |txn| {
             for (strand, seqs, plain_len) in members.iter().cloned() {
                 txn.lock_strand(strand)?;
                 // Events never change, so a member is right if its segment still has the same seqs.
                 match segment_from(txn, strand, seqs.start) {
                     Ok(Some(found)) if found.seqs() == seqs => {}
+                    // Another node may have finished erasing it, and this pack brings it back.
+                    Ok(_) if is_shared => {
+                        txn.note_deletion(None)?;
+                        continue;
+                    }
                     Ok(_) | Err(StoreError::Damaged { .. }) => continue,
                     Err(error) => return Err(error),
                 }
@@ -126,6 +132,10 @@ impl Packer<'_> {
     /// All of a pack's members go into one new pack, so that one commit can replace it.
     fn add_pack(&mut self, old: &OldPack) -> Result<()> {
         let bytes = self.store.backend.read(|txn| txn.pack(old.id));
+        // Another node has replaced it.
+        if bytes == Ok(None) && self.store.roster().is_some() {
+            return Ok(());
+        }
         let pack = match bytes.and_then(|bytes| Ok(Pack::from_bytes(&bytes.unwrap_or_default())?)) {
             Err(StoreError::Damaged { .. }) if old.live_members == 0 => {
                 self.filling.replaces.push(old.id);

@@ -37,6 +37,11 @@ impl<'s> Session<'s> {
         &self.stored.info
     }
 
+    /// Unlike its id, no other session ever has it.
+    pub fn number(&self) -> u64 {
+        self.stored.first_strand
+    }
+
     pub fn header_line(&self) -> &str {
         &self.stored.header_line
     }

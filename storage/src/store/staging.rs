@@ -112,7 +112,11 @@ impl<'s> Staging<'s> {
         }
         self.wait_for_writes()?;
         let is_oversized = held.bytes > 2 * HELD_BYTES;
+        let has_begun = self.written.is_some();
         self.written = Some(self.store.backend.submit(Box::new(move |txn| {
+            if has_begun {
+                txn.check_still_staged(strand)?;
+            }
             txn.set_staged(strand, true)?;
             held.write(txn, strand)
         })));
@@ -182,9 +186,10 @@ impl<'s> Staging<'s> {
         let only_appends =
             |seen: &StoredSession| stored.base.is_some_and(|base| base.end == seen.info.events);
         let tally = self.tallier.take().filter(|it| it.next_seq() == stored.info.events);
+        let was_written_ahead = self.written.take().is_some();
         let publication = Publication {
-            is_in_place: self.written.take().is_none()
-                && extends.as_ref().is_some_and(only_appends),
+            was_written_ahead,
+            is_in_place: !was_written_ahead && extends.as_ref().is_some_and(only_appends),
             held: std::mem::take(&mut self.held),
             settings: settings.map(|settings| Blob::new(settings.as_bytes())),
             tally: tally.map(|tallier| tallier.finish().to_bytes()),

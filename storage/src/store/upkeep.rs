@@ -20,6 +20,9 @@ const BUSY_ROUND_EVERY: Duration = Duration::from_secs(600);
 const REST_FACTOR: u32 = 100;
 const REST_AFTER_FAILURE: Duration = Duration::from_secs(30);
 const LONGEST_REST: Duration = Duration::from_secs(3600);
+/// Of the processes that share a store, one at a time does a round.
+const DUTY: &str = "upkeep";
+const LONGEST_DUTY: Duration = Duration::from_secs(300);
 
 /// Erasing writes the whole file, so a larger store gathers deletions for longer.
 fn erasure_delay(store_bytes: u64) -> Duration {
@@ -113,9 +116,16 @@ impl Schedule {
         } else {
             return;
         };
+        let roster = store.roster();
+        if roster.is_some_and(|roster| roster.take_duty(DUTY, LONGEST_DUTY) != Ok(true)) {
+            self.changed_bytes = None;
+            self.resting_until = started + IDLE_AFTER;
+            return;
+        }
         self.last_round = started;
         // The allocator keeps a thread's memory for as long as the thread lives.
         let outcome = std::thread::scope(|scope| scope.spawn(|| store.keep_up(round)).join());
+        roster.map(|roster| roster.end_duty(DUTY));
         let rest = (started.elapsed() * REST_FACTOR).min(LONGEST_REST);
         let rest = match outcome {
             Ok(Ok(true)) => Duration::ZERO,
@@ -165,7 +175,7 @@ impl Store {
     /// A delete only leaves dead members. On a full disk, a process that is about to exit gives their
     /// room back, or the next could write no more than it.
     pub(super) fn make_room_if_disk_is_full(&self) {
-        if let Some(StoreError::Unavailable(_)) = self.fault()
+        if let Some(StoreError::Unavailable(_)) = self.fault().filter(|_| self.roster().is_none())
             && let Err(error) = self.pack(&mut self.upkeep.lock(), Purpose::MakingRoom)
         {
             tracing::warn!(%error, "could not give back the room of deleted sessions");

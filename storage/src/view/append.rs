@@ -10,6 +10,8 @@ pub struct Append {
     pub first_seq: u64,
     /// Set on whatever is written under a lease.
     pub fence: Option<Fence>,
+    /// Set on whatever a node of a cluster writes.
+    pub claim: Option<Claim>,
     /// One JSON event each, with consecutive seqs.
     pub lines: Vec<String>,
     /// JSON to keep with the event of this seq. Forks inherit it, but no viewer or export is given it.
@@ -60,4 +62,11 @@ impl Fence {
     pub fn session_number(self) -> u64 {
         self.first_strand
     }
+}
+
+/// A node's right to write to a session.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Claim {
+    /// Higher than that of any earlier claim.
+    pub epoch: u64,
 }

@@ -23,7 +23,7 @@ mod transcript;
 mod upgrade;
 
 pub use crate::log::{Attempt, Event, Inbox, Position, Splice, TurnEnd};
-pub use append::{Append, Fence};
+pub use append::{Append, Claim, Fence};
 pub use charge::{Charge, LedgerRow, Used, day_of, today};
 pub use entry::Entry;
 pub use journal::{Journal, Settled};

@@ -24,7 +24,6 @@ mod reserve;
 mod rewrite;
 mod room;
 mod salvage;
-mod session_row;
 mod shrink;
 mod tables;
 #[cfg(test)]

@@ -7,9 +7,9 @@ use redb::ReadableTableMetadata;
 use super::keys::{Kind, TableId};
 use super::names;
 use super::pieces::{get_pieces, stored_len};
-use super::session_row::SessionRow;
 use super::tables::{Entry, TableSet};
 use crate::ContentId;
+use crate::backend::session_row::SessionRow;
 use crate::backend::{
     GrantKey, PackId, PackInfo, Part, Placement, Query, Read, Result, SessionInfo, StoreError,
     StoredSegment, StoredSession, Strand, StrandId,
@@ -137,6 +137,10 @@ impl<T: TableSet> Read for T {
             }
         }
         Ok(())
+    }
+
+    fn is_staged(&self, strand: StrandId) -> Result<bool> {
+        self.has(&Kind::Staged.key().number(strand))
     }
 
     fn last_branch(&self, strand: StrandId) -> Result<Option<u64>> {

@@ -17,9 +17,9 @@ use super::names;
 use super::overlay::Overlay;
 use super::panics::{drop_as_if_panicking, guarded};
 use super::salvage::visit_readable;
-use super::session_row::SessionRow;
 use super::tables::decode;
 use crate::ContentId;
+use crate::backend::session_row::SessionRow;
 use crate::backend::{PackId, Part, Result, Strand, StrandId};
 use crate::view::{Labels, LedgerRow};
 

@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 use super::keys::{Fields, Kind};
 use super::names;
 use super::pieces::put_pieces;
-use super::session_row::SessionRow;
 use super::tables::{TableSet, Tables};
 use crate::ContentId;
+use crate::backend::session_row::SessionRow;
 use crate::backend::{
     GrantKey, PackId, PackInfo, Part, Placement, Read, Result, SessionInfo, StoredSession, Strand,
     StrandId, Write,
