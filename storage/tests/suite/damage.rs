@@ -106,7 +106,7 @@ fn no_flipped_byte_anywhere_gives_a_wrong_answer_or_a_panic() {
     scratch.compact(Effort::Strong).unwrap();
     let logs: Vec<_> =
         (0..4).map(|seed| scratch.export(&format!("s{seed}")).into_bytes()).collect();
-    let (file, Scratch { store, dir }) = (scratch.file(), scratch);
+    let (file, Scratch { store, dir, .. }) = (scratch.file(), scratch);
     drop(store);
     let (sound, mut rng, mut noticed) = (fs::read(&file).unwrap(), fastrand::Rng::with_seed(7), 0);
     for round in 0..400 {
@@ -144,7 +144,7 @@ fn a_store_from_a_newer_version_is_refused_untouched() {
 
 #[test]
 fn a_writer_excludes_everyone_and_readers_exclude_only_writers() {
-    let Scratch { store, dir } = Scratch::new();
+    let Scratch { store, dir, .. } = Scratch::new();
     assert!(matches!(Store::open(dir.path()), Err(StoreError::Locked(_))));
     assert!(matches!(Store::open_for_reading(dir.path()), Err(StoreError::Locked(_))));
     drop(store);
@@ -162,8 +162,8 @@ fn taking_a_lease_rescues_the_attempt_in_flight_but_leaves_an_imported_open_turn
     });
     let imported = scratch.export("live").replacen("live", "imported", 1);
     scratch.import(&imported);
-    scratch.save_in_flight("live", 0, &words("half an ")).wait().unwrap();
-    scratch.save_in_flight("live", 1, &words("answer")).wait().unwrap();
+    scratch.save_in_flight("live", None, 0, &words("half an ")).wait().unwrap();
+    scratch.save_in_flight("live", None, 1, &words("answer")).wait().unwrap();
 
     let before = scratch.export("live");
     let scratch = scratch.reopened_after(drop);
@@ -191,7 +191,7 @@ fn create(store: &Store, id: &str) -> Result<(), StoreError> {
 
 #[test]
 fn a_store_taken_away_acknowledges_no_write_and_leaves_its_successor_alone() {
-    let Scratch { store, dir: backup } = two_sessions();
+    let Scratch { store, dir: backup, .. } = two_sessions();
     drop(store);
     let successor = fs::read(backup.path().join("sessions.v2.redb")).unwrap();
     let removals: [fn(&Path, &Path); 4] = [
@@ -247,7 +247,7 @@ fn a_new_database_file_has_the_owner_and_mode_of_the_old_one_or_the_owner_of_its
         (user, group, _) => (user, group),
     };
     chown(dir.path(), Some(user), Some(group)).unwrap();
-    let scratch = Scratch { store: Store::open(dir.path()).unwrap(), dir };
+    let scratch = Scratch::open(dir, None);
     assert_eq!(access(&scratch.file()), (user, group, 0o600));
 
     fs::set_permissions(scratch.file(), fs::Permissions::from_mode(0o640)).unwrap();
@@ -271,7 +271,7 @@ fn file_of_many_sessions() -> (Vec<u8>, Vec<(String, Vec<u8>)>) {
     }
     scratch.compact(Effort::Strong).unwrap();
     let logs = ids.iter().map(|id| (id.clone(), try_export(&scratch, id).unwrap())).collect();
-    let (file, Scratch { store, dir: _dir }) = (scratch.file(), scratch);
+    let (file, Scratch { store, dir: _dir, .. }) = (scratch.file(), scratch);
     drop(store);
     (fs::read(file).unwrap(), logs)
 }

@@ -29,7 +29,7 @@ fn every_released_store_exports_the_same_bundle() {
             .unwrap();
         let dir = tempfile::tempdir().unwrap();
         fs::write(dir.path().join("sessions.v1.redb"), store).unwrap();
-        let scratch = Scratch { store: dsh_storage::Store::open(dir.path()).unwrap(), dir };
+        let scratch = Scratch::open(dir, None);
         scratch.close_abandoned_turns();
         let ids = Selection { all: true, ..Selection::default() }.resolve(&scratch).unwrap();
         for _ in ["as released", "compacted"] {

@@ -3,8 +3,10 @@
 mod assembly;
 mod beside_the_log;
 mod bounds;
+mod claims;
 mod corpus;
 mod damage;
+mod database;
 mod events;
 mod export;
 mod fixture;

@@ -29,7 +29,7 @@ fn names_in(dir: &Path) -> Vec<String> {
 }
 
 fn opened(dir: TempDir) -> Scratch {
-    Scratch { store: Store::open(dir.path()).unwrap(), dir }
+    Scratch::open(dir, None)
 }
 
 #[test]

@@ -140,6 +140,10 @@ proptest! {
         prop_assert_eq!(scratch.verify().unwrap().faults, [""; 0]);
         model.keys().for_each(|id| scratch.delete(id).wait().unwrap());
         scratch.compact(Effort::Quick).unwrap();
+        if let Some(rows) = scratch.rows_of_content() {
+            prop_assert_eq!(rows, "0");
+            return Ok(());
+        }
         scratch.reopened_after(|file| {
             use redb::{ReadableDatabase, ReadableTable, ReadableTableMetadata};
             let database = redb::Database::open(file).unwrap();

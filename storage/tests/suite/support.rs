@@ -10,6 +10,7 @@ use tempfile::TempDir;
 pub struct Scratch {
     pub store: Store,
     pub dir: TempDir,
+    pub database: Option<String>,
 }
 
 impl std::ops::Deref for Scratch {
@@ -22,8 +23,16 @@ impl std::ops::Deref for Scratch {
 
 impl Scratch {
     pub fn new() -> Self {
-        let dir = TempDir::new().unwrap();
-        Self { store: Store::open(dir.path()).unwrap(), dir }
+        Self::at(crate::database::new_schema())
+    }
+
+    pub fn at(database: Option<String>) -> Self {
+        Self::open(TempDir::new().unwrap(), database)
+    }
+
+    pub fn open(dir: TempDir, database: Option<String>) -> Self {
+        let store = database.as_deref().map_or_else(|| Store::open(dir.path()), Store::connect);
+        Self { store: store.unwrap(), dir, database }
     }
 
     pub fn holding(log: &str) -> Self {
@@ -35,10 +44,17 @@ impl Scratch {
 
     /// Closes the store, lets `meddle` at its file, and opens it again.
     pub fn reopened_after(self, meddle: impl FnOnce(PathBuf)) -> Self {
-        let (file, Self { store, dir }) = (self.file(), self);
+        let (file, Self { store, dir, database }) = (self.file(), self);
         drop(store);
         meddle(file);
-        Self { store: Store::open(dir.path()).unwrap(), dir }
+        Self::open(dir, database)
+    }
+
+    /// How many rows of a database hold anything of a session's.
+    pub fn rows_of_content(&self) -> Option<String> {
+        let tables = ["segments", "packs", "blobs", "uses", "strands", "tallies"];
+        let rows = tables.map(|table| format!("(SELECT count(*) FROM dsh_{table})")).join(" + ");
+        Some(crate::database::sql(self.database.as_ref()?, &format!("SELECT {rows}")))
     }
 
     pub fn file(&self) -> PathBuf {

@@ -1,0 +1,19 @@
+//! With `DSH_TEST_DATABASE` set to a server's URL, each store that a test makes is a new schema there.
+
+use std::process::Command;
+
+/// What `psql` prints.
+pub fn sql(url: &str, statement: &str) -> String {
+    let output = Command::new("psql")
+        .args(["-XAtq", "-v", "ON_ERROR_STOP=1", "-d", url, "-c", statement])
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+pub fn new_schema() -> Option<String> {
+    let (server, name) = (std::env::var("DSH_TEST_DATABASE").ok()?, uuid::Uuid::new_v4().simple());
+    sql(&server, &format!("CREATE SCHEMA t{name}"));
+    Some(format!("{server}?options=-csearch_path%3Dt{name}"))
+}
