@@ -34,11 +34,27 @@ pub enum ContentPart {
     },
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Content {
     pub blocks: Vec<Block>,
     /// The bytes of its images and files.
+    #[serde(with = "in_base64")]
     pub attachments: Vec<Vec<u8>>,
+}
+
+/// For attachments on their way to another node.
+pub mod in_base64 {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(files: &[Vec<u8>], out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(files.iter().map(|bytes| BASE64_STANDARD.encode(bytes)))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<Vec<u8>>, D::Error> {
+        let decode = |text: String| BASE64_STANDARD.decode(text).map_err(de::Error::custom);
+        Vec::deserialize(input)?.into_iter().map(decode).collect()
+    }
 }
 
 impl Content {

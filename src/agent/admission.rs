@@ -109,7 +109,8 @@ impl Runner<'_> {
                 "event {seq} ({kind}) changes the history in a way that dsh cannot read; fork before it"
             ));
         }
-        if self.agents.is_draining() {
+        // A prompt can wait behind the running turn for the node that comes next.
+        if self.agents.is_draining() && !(self.has_turns() && self.agents.can_hand_over()) {
             return Err(shutting_down());
         }
         self.agents.check_daily_tokens(self.recorder.user())

@@ -4,11 +4,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use dsh_storage::view::Claim;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, interval_at};
 
+use super::forward::Fate;
 use super::runner::{Runner, has_work};
 use super::{Action, Agents, Command, Receipt};
+use crate::node::Holding;
 use crate::users::Caller;
 use crate::{ApiError, ErrorCode};
 
@@ -22,6 +25,8 @@ struct Holder {
     session_id: String,
     mailbox: mpsc::UnboundedReceiver<Command>,
     other_failures: u32,
+    /// In a cluster, once a command has needed it.
+    holding: Option<Holding>,
 }
 
 /// How the work that a command started came to an end.
@@ -38,10 +43,10 @@ pub(super) async fn hold(
     session_id: String,
     mailbox: mpsc::UnboundedReceiver<Command>,
 ) {
-    let mut holder = Holder { agents, session_id, mailbox, other_failures: 0 };
+    let mut holder = Holder { agents, session_id, mailbox, other_failures: 0, holding: None };
     let mut next = holder.next_or_retire();
     while let Some(command) = next {
-        next = match holder.carry_out(command).await {
+        next = match holder.carry_out_under_claim(command).await {
             Ending::Idle => holder.next_or_retire(),
             Ending::Deleting(delete) => Some(delete),
             Ending::TurnCut(error) => {
@@ -62,38 +67,80 @@ impl Holder {
         next
     }
 
+    async fn carry_out_under_claim(&mut self, command: Command) -> Ending {
+        let Some(node) = self.agents.hub.node().cloned() else {
+            return self.carry_out(command).await;
+        };
+        let holding = match self.holding.take().filter(|holding| !holding.term.is_over()) {
+            Some(holding) => holding,
+            None => match node.claim(&self.session_id).await {
+                Ok(Ok(holding)) => holding,
+                Ok(Err(holder)) => {
+                    command
+                        .bounce
+                        .map(|bounce| bounce.send(Fate::HeldBy(holder, command.action.into())));
+                    return Ending::Idle;
+                }
+                Err(error) => {
+                    command.reply.send(Err(error.into())).ok();
+                    return Ending::Idle;
+                }
+            },
+        };
+        let term = self.holding.insert(holding).term.clone();
+        // Dropping the work ends its calls to models and tools.
+        match term.within(self.carry_out(command)).await {
+            // Some node takes the turn up again as soon as it can.
+            None | Some(Ending::TurnCut(_)) => {
+                tracing::warn!(
+                    session = self.session_id,
+                    "a turn was cut short, as this node could not write"
+                );
+                self.holding = None;
+                Ending::Idle
+            }
+            Some(ending) => ending,
+        }
+    }
+
     async fn carry_out(&mut self, command: Command) -> Ending {
         let (hub, id) = (&self.agents.hub, self.session_id.clone());
         let caller = command.caller.clone();
-        let may_have_turn = self.agents.found_active.lock().contains(&id);
+        let claim = self.holding.as_ref().map(|holding| holding.claim);
+        let may_have_turn = match claim {
+            Some(_) => hub.store.is_active(&id).unwrap_or(true),
+            None => self.agents.found_active.lock().contains(&id),
+        };
         // None of these loads the session, so they work on a damaged one too.
         let outcome = match command.action {
-            Action::Delete => {
-                hub.delete(&id, move |info| caller.reaches_info(info)).await.map_err(ApiError::from)
-            }
+            Action::Delete => hub
+                .delete(&id, claim, move |info| caller.reaches_info(info))
+                .await
+                .map_err(ApiError::from),
             Action::DeleteIfIdle(_) if may_have_turn => Err(has_work()),
-            Action::DeleteIfIdle(is_due) => {
-                hub.delete(&id, move |info| info.is_some_and(&is_due)).await.map_err(ApiError::from)
-            }
+            Action::DeleteIfIdle(is_due) => hub
+                .delete(&id, claim, move |info| info.is_some_and(&is_due))
+                .await
+                .map_err(ApiError::from),
             Action::Cancel { .. } if !may_have_turn => {
                 hub.store.blocking(move |store| caller.session(store, &id).map(drop)).await
             }
-            _ => return self.load_and_run(command).await,
+            _ => return self.load_and_run(command, claim).await,
         };
         command.reply.send(outcome.map(|()| Receipt::default())).ok();
         Ending::Idle
     }
 
-    async fn load_and_run(&mut self, command: Command) -> Ending {
-        let mut runner = match Runner::load(&self.agents, &self.session_id, &mut self.mailbox).await
-        {
-            Ok(runner) => runner,
-            Err(error) => {
-                command.reply.send(Err(error.clone())).ok();
-                let had_cut_turn = matches!(command.action, Action::Resume);
-                return if had_cut_turn { Ending::TurnCut(error) } else { Ending::Idle };
-            }
-        };
+    async fn load_and_run(&mut self, command: Command, claim: Option<Claim>) -> Ending {
+        let mut runner =
+            match Runner::load(&self.agents, &self.session_id, claim, &mut self.mailbox).await {
+                Ok(runner) => runner,
+                Err(error) => {
+                    command.reply.send(Err(error.clone())).ok();
+                    let had_cut_turn = matches!(command.action, Action::Resume);
+                    return if had_cut_turn { Ending::TurnCut(error) } else { Ending::Idle };
+                }
+            };
         let outcome = runner.work(command).await;
         match (runner.deletion.take(), outcome) {
             (Some(delete), _) => Ending::Deleting(delete),
@@ -125,7 +172,7 @@ impl Holder {
                 }
                 _ = checks.tick() => if is_writable() {
                     let (reply, _nobody) = oneshot::channel();
-                    return Some(Command { caller: Caller::Operator, action: Action::Resume, reply });
+                    return Some(Command { caller: Caller::Operator, action: Action::Resume, reply, bounce: None });
                 },
                 () = self.agents.stopping.cancelled() => break,
             }

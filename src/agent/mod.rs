@@ -4,6 +4,7 @@
 mod admission;
 mod checks;
 mod fit;
+mod forward;
 mod holder;
 mod logged;
 mod plan;
@@ -29,10 +30,13 @@ use dsh_storage::model::Message;
 use dsh_storage::{SessionInfo, StoreError};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use forward::Fate;
+pub use forward::Forwarded;
 pub use logged::request_of;
 pub use rewind::{OneStep, Retry, Target};
 pub use settings::{ContextRule, Fallback, Overflow, Settings, SettingsChange};
@@ -54,9 +58,11 @@ use crate::{ApiError, ErrorCode};
 const REMEMBERED_PIECES: u64 = 256 << 10;
 
 /// Something that only a session's holder may do.
+#[derive(Serialize, Deserialize)]
 pub enum Action {
     Prompt {
         message: Box<Message>,
+        #[serde(with = "crate::content::in_base64")]
         attachments: Vec<Vec<u8>>,
         mode: Mode,
         /// Cancels the running turn, unless the prompt is a repeat.
@@ -94,11 +100,12 @@ pub enum Action {
     },
     Delete,
     /// Deletes the session if it has no work, and is as this says.
+    #[serde(skip)]
     DeleteIfIdle(Box<dyn Fn(&SessionInfo) -> bool + Send + Sync>),
 }
 
 /// Where to look for what came of an action.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Receipt {
     /// Of the prompt, or of the message that marks the retry.
     pub prompt_id: Option<String>,
@@ -113,6 +120,8 @@ struct Command {
     caller: Caller,
     action: Action,
     reply: Reply,
+    /// Takes the action back if another node holds the session.
+    bounce: Option<oneshot::Sender<Fate>>,
 }
 
 /// What turns are run with.
@@ -184,18 +193,22 @@ impl Agents {
         self.found_active.lock().extend(self.hub.store.active_sessions().unwrap_or_default());
     }
 
-    /// Has the session's holder carry out an action, starting a holder if there is none.
-    pub async fn act(
-        self: &Arc<Self>,
-        caller: Caller,
-        session_id: &str,
-        action: Action,
-    ) -> Result<Receipt, ApiError> {
-        let (reply, outcome) = oneshot::channel();
+    pub fn is_holding(&self, session_id: &str) -> bool {
+        self.mailboxes.lock().get(session_id).is_some_and(|mailbox| !mailbox.is_closed())
+    }
+
+    /// Whether a turn that may go no further here is to be left to another node at once.
+    fn can_hand_over(&self) -> bool {
+        self.hub.node().is_some_and(|node| node.has_successor())
+    }
+
+    /// Gives an action to the session's holder, starting one if this process has none.
+    async fn act_here(self: &Arc<Self>, caller: Caller, session_id: &str, action: Action) -> Fate {
+        let ((reply, outcome), (bounce, bounced)) = (oneshot::channel(), oneshot::channel());
         {
             let mut mailboxes = self.mailboxes.lock();
             if self.stopping.is_cancelled() {
-                return Err(shutting_down());
+                return Fate::Done(Err(shutting_down()));
             }
             // A mailbox is closed only if its holder panicked.
             if mailboxes.get(session_id).is_none_or(mpsc::UnboundedSender::is_closed) {
@@ -203,11 +216,21 @@ impl Agents {
                 mailboxes.insert(session_id.to_owned(), mailbox);
                 self.holders.spawn(holder::hold(self.clone(), session_id.to_owned(), commands));
             }
-            mailboxes[session_id].send(Command { caller, action, reply }).ok();
+            mailboxes[session_id]
+                .send(Command { caller, action, reply, bounce: Some(bounce) })
+                .ok();
         }
-        outcome
-            .await
-            .unwrap_or_else(|_| Err(ErrorCode::Internal.because("the session's task failed")))
+        if let Ok(outcome) = outcome.await {
+            return Fate::Done(outcome);
+        }
+        bounced.await.unwrap_or_else(|_| {
+            Fate::Done(Err(match self.hub.node() {
+                Some(_) => ErrorCode::StorageUnavailable.because(
+                    "this node lost its hold on the session, and may or may not have done this",
+                ),
+                None => ErrorCode::Internal.because("the session's task failed"),
+            }))
+        })
     }
 
     /// Takes up every session that had work at the last stop, and returns once each one's cut turn is
@@ -229,7 +252,7 @@ impl Agents {
                 .await;
         for (session, outcome) in sessions.iter().zip(outcomes) {
             // One damaged session, or a full disk, must not keep the others from being served.
-            if let Err(error) = outcome {
+            if let Some(error) = outcome.err().filter(|error| error.code != ErrorCode::Conflict) {
                 tracing::warn!(session, %error, "could not take a session up again");
             }
         }
@@ -255,7 +278,8 @@ impl Agents {
         let had_work_to_carry_over =
             !self.stopping.is_cancelled() && self.carries_turns_over.swap(false, Ordering::Relaxed);
         self.stop_holders().await;
-        if had_work_to_carry_over {
+        // In a cluster the others go on with what is waiting.
+        if had_work_to_carry_over && self.hub.node().is_none() {
             let sessions = self.hub.store.active_sessions().unwrap_or_default();
             join_all(sessions.iter().map(|session| async move {
                 if let Err(error) = self.put_to_rest(session).await {
@@ -268,7 +292,7 @@ impl Agents {
     }
 
     async fn put_to_rest(&self, session_id: &str) -> Result<(), ApiError> {
-        let (mut recorder, _) = Recorder::take(&self.hub, session_id, false).await?;
+        let (mut recorder, _) = Recorder::take(&self.hub, session_id, None, false).await?;
         recorder.stop_driving();
         recorder.commit(Status::default()).await
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use dsh_storage::json;
 use dsh_storage::model::{Message, Role, Source};
 use dsh_storage::view::State;
+use serde::{Deserialize, Serialize};
 
 use super::admission::rpc_id_is_taken;
 use super::room::task_in;
@@ -15,12 +16,14 @@ use crate::content::Content;
 use crate::users::Caller;
 use crate::{ApiError, ErrorCode};
 
+#[derive(Serialize, Deserialize)]
 pub struct Retry {
     pub target: Target,
     pub rpc_id: Option<String>,
 }
 
 /// What is to be done again.
+#[derive(Serialize, Deserialize)]
 pub enum Target {
     LastStep,
     /// All from the prompt at this seq, with new content if there is any.
@@ -33,6 +36,7 @@ pub enum Target {
     OneStep(Box<OneStep>),
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct OneStep {
     /// They may name tools that nobody here can run.
     pub for_step: Settings,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use dsh_storage::StoreError;
-use dsh_storage::view::{Inbox, Labels, TurnProgress};
+use dsh_storage::view::{Claim, Inbox, Labels, TurnProgress};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::sync::CancellationToken;
 
@@ -52,17 +52,20 @@ impl<'a> Runner<'a> {
     pub async fn load(
         agents: &'a Agents,
         session_id: &str,
+        claim: Option<Claim>,
         commands: &'a mut UnboundedReceiver<Command>,
     ) -> Result<Self, ApiError> {
-        let may_resume = agents.found_active.lock().remove(session_id);
-        let (recorder, found) = Recorder::take(&agents.hub, session_id, may_resume).await?;
+        let may_resume = agents.found_active.lock().remove(session_id)
+            || (claim.is_some() && agents.carries_turns_over.load(Ordering::Relaxed));
+        let (recorder, found) = Recorder::take(&agents.hub, session_id, claim, may_resume).await?;
         let state = recorder.state();
         let settings =
             Settings::stored(found.settings.as_deref()).unwrap_or_else(|| Settings::logged(state));
+        let is_resumed = found.resumed.is_some();
         let mut progress = found.resumed.unwrap_or_default();
         // A command that runs no turn leaves this one as it found it.
         if agents.models.is_some() {
-            progress.was_resumed = may_resume && state.step_open && !state.step_answered;
+            progress.was_resumed = is_resumed && state.step_open && !state.step_answered;
             progress.saved_at = 0;
         }
         Ok(Self {
@@ -153,7 +156,7 @@ impl<'a> Runner<'a> {
         self.commit().await.map(|()| None)
     }
 
-    fn handle(&mut self, Command { caller, action, reply }: Command) {
+    fn handle(&mut self, Command { caller, action, reply, bounce }: Command) {
         let id = self.recorder.session_id();
         if self.deletion.is_some() || !caller.reaches(id, self.recorder.user()) {
             reply.send(Err(StoreError::NotFound(id.to_owned()).into())).ok();
@@ -165,7 +168,7 @@ impl<'a> Runner<'a> {
         let outcome = match action {
             Action::Delete => {
                 self.cancel.cancel();
-                self.deletion = Some(Command { caller, action, reply });
+                self.deletion = Some(Command { caller, action, reply, bounce });
                 return;
             }
             Action::DeleteIfIdle(_) => Err(has_work()),

@@ -129,11 +129,17 @@ impl Runner<'_> {
                 running.push(AbortOnDropHandle::new(tokio::spawn(self.run_on_host(plan, call))));
             }
             let awaits_client = self.calls.iter().any(|pending| pending.needs().is_some());
+            let (draining, can_hand_over) =
+                (self.agents.draining.clone(), running.is_empty() && self.can_hand_over());
             let next = async {
                 tokio::select! {
                     biased;
                     Some(finished) = running.next() => Wake::McpCallEnded(finished),
                     () = cancel.cancelled() => Wake::Cancelled,
+                    () = draining.cancelled(), if can_hand_over => {
+                        cancel.cancel();
+                        Wake::Cancelled
+                    }
                     () = sleep_until(patience_ends), if awaits_client => Wake::ClientsTimedOut,
                 }
             };

@@ -124,12 +124,19 @@ impl Runner<'_> {
     /// While the service drains, a turn that may go no further still takes commands.
     pub async fn wait_for_stop(&mut self) -> Result<TurnEnd, ApiError> {
         self.commit().await?;
+        if self.can_hand_over() {
+            self.cancel.cancel();
+        }
         self.serving(self.cancel.clone().cancelled_owned()).await?;
         Ok(self.stopped())
     }
 
+    pub fn can_hand_over(&self) -> bool {
+        self.agents.can_hand_over() && self.is_resumable()
+    }
+
     pub fn stopped(&self) -> TurnEnd {
-        let is_service = self.agents.stopping.is_cancelled() && !self.is_cancelled;
+        let is_service = self.agents.is_draining() && !self.is_cancelled;
         if is_service { TurnEnd::Interrupted } else { TurnEnd::Cancelled }
     }
 

@@ -27,6 +27,29 @@ pub struct Config {
     pub limits: Limits,
     pub timeouts: Timeouts,
     pub retention: Retention,
+    pub cluster: Cluster,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cluster {
+    /// How long a node may be silent before the others take its sessions, in seconds.
+    #[serde(deserialize_with = "lease")]
+    pub lease: Duration,
+}
+
+impl Default for Cluster {
+    fn default() -> Self {
+        Self { lease: Duration::from_secs(10) }
+    }
+}
+
+fn lease<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let lease = seconds(deserializer)?;
+    if lease < Duration::from_millis(500) {
+        return Err(serde::de::Error::custom("a lease must be at least 0.5 seconds"));
+    }
+    Ok(lease)
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]

@@ -1,8 +1,9 @@
 //! Who is calling, and what they may reach.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use dsh_storage::store::GrantKey;
 use dsh_storage::{Session, SessionInfo, Store, StoreError, now_ms};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,13 @@ pub enum Caller {
     User(Arc<UserToken>),
 }
 
+/// A caller, as one node names it to another.
+#[derive(Serialize, Deserialize)]
+pub enum Credential {
+    Operator,
+    User(GrantKey),
+}
+
 /// What a token was minted with.
 #[derive(Serialize, Deserialize)]
 pub struct Grant {
@@ -53,7 +61,7 @@ pub struct OneSession {
 
 pub struct UserToken {
     pub(super) user: Arc<User>,
-    pub(super) expires_at: i64,
+    pub(super) key: GrantKey,
     pub(super) revoked: CancellationToken,
     pub grant: Grant,
 }
@@ -62,6 +70,8 @@ pub struct UserToken {
 pub(super) struct User {
     name: String,
     pub revoked: Mutex<CancellationToken>,
+    /// Those that are in use, and some that were.
+    pub tokens: Mutex<Vec<Weak<UserToken>>>,
     turns: Allowance,
     sockets: Allowance,
 }
@@ -82,7 +92,13 @@ impl User {
         let [turns, sockets] = [limits.user_running_turns, limits.user_sockets].map(|most| {
             Allowance { most, free: Semaphore::new(most.min(Semaphore::MAX_PERMITS)).into() }
         });
-        Self { name: name.to_owned(), revoked: Mutex::default(), turns, sockets }
+        Self {
+            name: name.to_owned(),
+            revoked: Mutex::default(),
+            tokens: Mutex::default(),
+            turns,
+            sockets,
+        }
     }
 
     fn take(self: &Arc<Self>, allowance: &Allowance, things: &str) -> Result<UserSlot, ApiError> {
@@ -106,6 +122,10 @@ impl UserToken {
 impl Caller {
     pub fn token(&self) -> Option<&UserToken> {
         if let Self::User(token) = self { Some(token) } else { None }
+    }
+
+    pub fn credential(&self) -> Credential {
+        self.token().map_or(Credential::Operator, |token| Credential::User(token.key.clone()))
     }
 
     pub fn check(&self, scope: Scope) -> Result<(), ApiError> {
@@ -168,7 +188,7 @@ impl Caller {
     /// Resolves when the token expires or is revoked, with the error that says so.
     pub async fn lapse(self) -> ApiError {
         let Some(token) = self.token() else { return std::future::pending().await };
-        let left = Duration::from_millis((token.expires_at - now_ms()).max(0).cast_unsigned());
+        let left = Duration::from_millis((token.key.expires_at - now_ms()).max(0).cast_unsigned());
         match tokio::time::timeout(left, token.revoked.cancelled()).await {
             Ok(()) => ErrorCode::Unauthorized.because("the token has been revoked"),
             Err(_) => ErrorCode::Unauthorized.because("the token has expired"),

@@ -3,8 +3,9 @@
 mod caller;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use dsh_storage::store::GrantKey;
@@ -12,13 +13,15 @@ use dsh_storage::{ContentId, StoreError, json, now_ms};
 use parking_lot::Mutex;
 
 use caller::User;
-pub use caller::{Caller, Grant, OneSession, Scope, UserSlot, UserToken};
+pub use caller::{Caller, Credential, Grant, OneSession, Scope, UserSlot, UserToken};
 
 use crate::config::Limits;
 use crate::shared_store::SharedStore;
+use crate::{ApiError, ErrorCode};
 
 pub const PREFIX: &str = "dshu.";
 const SWEEP_EVERY_MS: i64 = 10 * 60 * 1000;
+const RECHECK_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Users {
     store: SharedStore,
@@ -26,6 +29,8 @@ pub(crate) struct Users {
     /// Those with a call, a socket or a turn under way, and some that have gone.
     present: Mutex<HashMap<String, Weak<User>>>,
     swept_at: AtomicI64,
+    /// All tokens are about to be looked up again.
+    is_doubting: AtomicBool,
 }
 
 /// A token spells out its user and its expiry, which lead to its grant. The digest covers both.
@@ -38,7 +43,13 @@ fn key_of(token: &str) -> Option<GrantKey> {
 
 impl Users {
     pub fn new(store: SharedStore, limits: Limits) -> Self {
-        Self { store, limits, present: Mutex::default(), swept_at: AtomicI64::new(0) }
+        Self {
+            store,
+            limits,
+            present: Mutex::default(),
+            swept_at: AtomicI64::new(0),
+            is_doubting: AtomicBool::new(false),
+        }
     }
 
     pub async fn mint(
@@ -60,13 +71,69 @@ impl Users {
     }
 
     /// `None` unless the token was minted here, and has neither expired nor been revoked.
-    pub fn authenticate(&self, token: &str) -> Option<Caller> {
-        let key = key_of(token).filter(|key| now_ms() < key.expires_at)?;
+    pub fn authenticate(&self, token: &str) -> Result<Option<Caller>, ApiError> {
+        match key_of(token).map(|key| self.caller_with(Credential::User(key))) {
+            Some(Err(error)) if error.code == ErrorCode::Unauthorized => Ok(None),
+            outcome => outcome.transpose(),
+        }
+    }
+
+    pub fn caller_with(&self, credential: Credential) -> Result<Caller, ApiError> {
+        let Credential::User(key) = credential else { return Ok(Caller::Operator) };
         // Taken before the store is read, so that a revocation in between is not missed.
         let user = self.user(&key.user);
-        let revoked = user.revoked.lock().clone();
-        let grant = json::parse(&self.store.grant(&key).ok()??).ok()?;
-        Some(Caller::User(Arc::new(UserToken { user, expires_at: key.expires_at, grant, revoked })))
+        let revoked = user.revoked.lock().child_token();
+        let grant = self
+            .store
+            .grant(&key)?
+            .filter(|_| now_ms() < key.expires_at)
+            .and_then(|grant| json::parse(&grant).ok());
+        let grant =
+            grant.ok_or_else(|| ErrorCode::Unauthorized.because("the token is no longer good"))?;
+        let token = Arc::new(UserToken { user, key, grant, revoked });
+        let mut in_use = token.user.tokens.lock();
+        in_use.retain(|token| token.strong_count() > 0);
+        in_use.push(Arc::downgrade(&token));
+        drop(in_use);
+        Ok(Caller::User(token))
+    }
+
+    /// It asks the store, since news of a revocation on another node may not have come yet. It blocks.
+    pub fn is_revoked(&self, token: &UserToken) -> Result<bool, StoreError> {
+        if self.store.roster().is_some() && self.store.grant(&token.key)?.is_none() {
+            token.revoked.cancel();
+        }
+        Ok(token.is_revoked())
+    }
+
+    /// Another node has revoked them, but some may have been minted since.
+    pub fn doubt_tokens_of(self: &Arc<Self>, user: &str) {
+        let (users, user) = (self.clone(), self.user(user));
+        tokio::spawn(async move { users.recheck(vec![user]).await });
+    }
+
+    /// News of a revocation may have been missed.
+    pub fn doubt(self: &Arc<Self>) {
+        if !self.is_doubting.swap(true, Ordering::Relaxed) {
+            let users = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(RECHECK_AFTER).await;
+                users.is_doubting.store(false, Ordering::Relaxed);
+                let present = users.present.lock().values().filter_map(Weak::upgrade).collect();
+                users.recheck(present).await
+            });
+        }
+    }
+
+    async fn recheck(self: Arc<Self>, users: Vec<Arc<User>>) {
+        let tokens: Vec<_> = users.iter().flat_map(|user| user.tokens.lock().clone()).collect();
+        let own = self.clone();
+        let check = move |_: &_| {
+            tokens.iter().filter_map(Weak::upgrade).try_for_each(|it| own.is_revoked(&it).map(drop))
+        };
+        if self.store.blocking(check).await.is_err() {
+            self.doubt();
+        }
     }
 
     /// Ends every token that the user has now, and closes what they have opened.
