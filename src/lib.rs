@@ -33,6 +33,7 @@ pub mod exchange;
 mod playback;
 
 mod mcp;
+mod node;
 pub mod provider;
 mod users;
 
@@ -43,6 +44,8 @@ mod agent;
 mod proxy;
 
 mod ops;
+
+mod cluster;
 
 mod http;
 

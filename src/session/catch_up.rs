@@ -68,8 +68,14 @@ impl CatchUp {
         next_seq: Option<u64>,
         purse: Purse,
     ) -> Result<(Arc<Page>, Option<Receiver<Item>>), ReadError> {
-        let (subscribed, live) = self.feed.join(&self.store)?;
-        let present = (subscribed.last_seq + 1).cast_unsigned();
+        let (mut subscribed, live) = self.feed.join(&self.store)?;
+        let mut present = (subscribed.last_seq + 1).cast_unsigned();
+        // The viewer may come from a node that had heard more than this one has.
+        if let Some(seen) = next_seq.filter(|seen| *seen > present && self.store.roster().is_some())
+        {
+            present = seen.min(self.store.session(self.feed.session_id())?.info().events);
+            subscribed.last_seq = present.cast_signed() - 1;
+        }
         let (mut frames, end) = match next_seq {
             Some(next_seq) if next_seq < present => self.event_frames(next_seq..present)?,
             _ => (Vec::new(), present),

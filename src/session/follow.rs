@@ -2,6 +2,7 @@
 //! the same case: stored events, a snapshot of the attempt in flight, then live frames.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use dsh_storage::codec::Streams;
 use futures_util::{Stream, stream};
@@ -15,8 +16,11 @@ use super::catch_up::{CatchUp, Page};
 use super::feed::Item;
 use super::frames::{self, Frame, MuxFrame};
 use super::live::Batch;
-use crate::ApiError;
+use super::mirror::Watch;
 use crate::users::Caller;
+use crate::{ApiError, ErrorCode};
+
+const STORE_RETRY: Duration = Duration::from_millis(250);
 
 /// What a `subscribe` message asks for.
 pub struct Subscription {
@@ -70,6 +74,7 @@ struct Follower {
     /// Events before this are sent from the store before anything else.
     stored_until: u64,
     stage: Stage,
+    watch: Option<Arc<Watch>>,
 }
 
 enum Stage {
@@ -100,12 +105,13 @@ pub fn follow(
         packed,
         next_seq: after_seq.map(|after| after.saturating_add(1).max(0).cast_unsigned()),
         stored_until: 0,
+        watch: None,
         stage: if after_seq.is_some() { Stage::Behind } else { Stage::CatchingUp },
     };
     follower.catch_up.feed.note_viewer_runtime();
     stream::unfold(Some(Box::new(follower)), async |follower| {
         let mut follower = follower?;
-        let last = match follower.next().await {
+        let last = match follower.next_despite_outages().await {
             Ok(delivery) => return Some((delivery, Some(follower))),
             Err(Ending::Removed) => {
                 MuxFrame::Removed { session_id: follower.catch_up.feed.session_id() }.encode()
@@ -119,6 +125,23 @@ pub fn follow(
 }
 
 impl Follower {
+    /// A cluster's turns outlast an outage of its database, and so do their viewers.
+    async fn next_despite_outages(&mut self) -> Result<Delivery, Ending> {
+        if self.watch.is_none() && self.hub.node().is_some() {
+            self.watch = self.catch_up.feed.watch().await;
+        }
+        loop {
+            match self.next().await {
+                Err(Ending::Failed(error))
+                    if error.code == ErrorCode::StorageUnavailable && self.watch.is_some() =>
+                {
+                    tokio::time::sleep(STORE_RETRY).await
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
     async fn next(&mut self) -> Result<Delivery, Ending> {
         loop {
             if let Some(from) = self.next_seq.filter(|next| *next < self.stored_until) {
@@ -155,7 +178,7 @@ impl Follower {
                 Ok(Item::Closed) => return Err(Ending::Removed),
                 Ok(Item::Replaced) => {
                     let cause = "a sync has replaced some of this session's events; load it again";
-                    return Err(Ending::Failed(crate::ErrorCode::Conflict.because(cause)));
+                    return Err(Ending::Failed(ErrorCode::Conflict.because(cause)));
                 }
                 Ok(Item::Resynchronise) => self.stage = Stage::Behind,
                 Err(_) => {

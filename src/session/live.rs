@@ -6,12 +6,13 @@ use bytes::Bytes;
 use dsh_storage::json::to_string;
 use dsh_storage::log::{EventType, Position, short_id};
 use dsh_storage::model::{Record, TimedChunk, pack};
+use serde::{Deserialize, Serialize};
 
 use super::frames::{ActiveAttempt, AttemptFrame, Frame, MuxFrame, Settlement};
 
 /// Names an attempt in each of its frames.
-#[derive(Debug)]
-pub(super) struct AttemptName {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AttemptName {
     session_id: String,
     attempt_id: String,
     /// The session's next seq when it began, so a later attempt has a higher one.

@@ -6,30 +6,37 @@ mod catch_up;
 mod feed;
 mod follow;
 pub mod frames;
+pub mod gossip;
+mod list_news;
 mod live;
+mod mirror;
 mod news;
 mod recorder;
 mod recording;
 mod tokens;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
+use dsh_storage::store::NodeId;
+use dsh_storage::view::Claim;
 use dsh_storage::{SessionInfo, StoreError};
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use feed::Feed;
 pub use follow::{Delivery, PageSlot, Subscription, follow};
-use frames::{Frame, ListFrame, WaitingCall};
+use frames::Frame;
+use gossip::Gossip;
+use list_news::{Change, ListNews};
 pub use news::{News, news};
 pub use recorder::{Recorder, Status};
 
 use crate::metrics::Metrics;
+use crate::node::Node;
 use crate::shared_store::SharedStore;
 use crate::threads::TokenRuntimes;
-use crate::users::Caller;
 
 /// The feed of each session that is running or watched, and the news of sessions as a whole.
 pub struct Hub {
@@ -40,21 +47,13 @@ pub struct Hub {
     started: Instant,
     pub budget: budget::Budget,
     feeds: Mutex<HashMap<String, Weak<Feed>>>,
+    /// Those that run on this node.
     running: Mutex<HashSet<String>>,
     list_frames: broadcast::Sender<Arc<ListNews>>,
-}
-
-/// A frame of `events.host`, with what decides who may see it.
-pub struct ListNews {
-    session_id: String,
-    user: Option<String>,
-    frame: Frame,
-}
-
-impl ListNews {
-    pub fn for_caller(&self, caller: &Caller) -> Option<Frame> {
-        caller.reaches(&self.session_id, self.user.as_deref()).then(|| self.frame.clone())
-    }
+    /// The last news of each session that has any, and the node that it came from.
+    waiting_calls: Mutex<HashMap<String, (Option<NodeId>, Arc<ListNews>)>>,
+    node: OnceLock<Arc<Node>>,
+    pub gossip: Gossip,
 }
 
 impl Hub {
@@ -68,29 +67,53 @@ impl Hub {
             feeds: Mutex::default(),
             running: Mutex::default(),
             list_frames: broadcast::Sender::new(4096),
+            waiting_calls: Mutex::default(),
+            node: OnceLock::new(),
+            gossip: Gossip::default(),
         }
+    }
+
+    /// `None` unless this process is one of a cluster.
+    pub fn node(&self) -> Option<&Arc<Node>> {
+        self.node.get()
+    }
+
+    /// To be called before any session is held.
+    pub fn set_node(&self, node: Arc<Node>) {
+        self.node.set(node).ok();
     }
 
     /// Deletes a session that has no recorder, if it `is_meant`, and ends every subscription to it.
     pub async fn delete(
         self: &Arc<Self>,
         session_id: &str,
+        claim: Option<Claim>,
         is_meant: impl Fn(Option<&SessionInfo>) -> bool + Send + 'static,
     ) -> Result<(), StoreError> {
-        let news = self.news(session_id, &ListFrame::Removed { session_id });
+        let news = self.news_of(session_id, Change::Removed);
         let deletion = async {
-            self.store.delete_if(session_id, is_meant).await?;
-            // A later session with the same id gets a feed of its own.
-            self.feeds.lock().remove(session_id);
-            self.list_frames.send(news).ok();
+            self.store.delete_if(session_id, claim, is_meant).await?;
+            self.take_feed(session_id);
+            self.tell(news);
             Ok(())
         };
         self.feed(session_id).remove(deletion).await
     }
 
-    /// What a session is waiting on. `None` unless it has a recorder.
-    pub fn waiting(self: &Arc<Self>, session_id: &str) -> Option<frames::Waiting> {
-        self.feed(session_id).waiting()
+    /// What a session is waiting on. `None` unless it has a recorder, here or on another node.
+    pub async fn waiting(self: &Arc<Self>, session_id: &str) -> Option<frames::Waiting> {
+        let feed = self.feed(session_id);
+        let _watch = feed.watch().await;
+        feed.waiting()
+    }
+
+    fn existing_feed(&self, session_id: &str) -> Option<Arc<Feed>> {
+        self.feeds.lock().get(session_id).and_then(Weak::upgrade)
+    }
+
+    /// For a session that has been deleted. A later one with the same id gets a feed of its own.
+    fn take_feed(&self, session_id: &str) -> Option<Arc<Feed>> {
+        self.feeds.lock().remove(session_id)?.upgrade()
     }
 
     /// A session's feed, which lasts for as long as someone holds it.
@@ -110,73 +133,29 @@ impl Hub {
         }
     }
 
+    /// In a cluster, work that its node has left is taken up by another, so it never stops running.
     pub fn is_running(&self, session_id: &str) -> bool {
-        self.running.lock().contains(session_id)
+        match self.store.roster() {
+            Some(_) => self.store.is_active(session_id).unwrap_or(false),
+            None => self.running.lock().contains(session_id),
+        }
     }
 
-    pub fn running_count(&self) -> usize {
+    /// Every session for which [`Self::is_running`] holds.
+    pub fn running(&self) -> Result<HashSet<String>, StoreError> {
+        match self.store.roster() {
+            Some(_) => self.store.active_sessions().map(HashSet::from_iter),
+            None => Ok(self.running.lock().clone()),
+        }
+    }
+
+    pub fn running_here(&self) -> usize {
         self.running.lock().len()
     }
 
-    /// The calls that are waiting now, and then all later news.
-    pub fn list_news(self: &Arc<Self>) -> (Vec<Arc<ListNews>>, broadcast::Receiver<Arc<ListNews>>) {
-        let later = self.list_frames.subscribe();
-        let running: Vec<_> = self.running.lock().iter().cloned().collect();
-        let waiting = |session_id: &String| {
-            let calls = self.waiting(session_id)?.calls;
-            (!calls.is_empty()).then(|| self.news_of_calls(session_id, &calls))
-        };
-        (running.iter().filter_map(waiting).collect(), later)
-    }
-
-    fn set_running(&self, session_id: &str, running: bool) {
+    /// Says whether that is a change.
+    fn set_running(&self, session_id: &str, running: bool) -> bool {
         let mut all = self.running.lock();
-        let has_changed =
-            if running { all.insert(session_id.to_owned()) } else { all.remove(session_id) };
-        if has_changed {
-            self.tell(session_id, &ListFrame::Status { session_id, running });
-        }
-    }
-
-    pub fn session_added(&self, session_id: &str) {
-        self.tell(session_id, &ListFrame::Added { session_id });
-    }
-
-    /// Its title, metadata or settings have changed, or an import has added to it.
-    pub fn session_updated(self: &Arc<Self>, session_id: &str, gained_events: bool) {
-        if gained_events {
-            self.feed(session_id).resynchronise();
-        }
-        self.tell(session_id, &ListFrame::Updated { session_id });
-    }
-
-    /// A sync has put other events under seqs that viewers may have seen.
-    pub fn session_replaced(self: &Arc<Self>, session_id: &str) {
-        self.feed(session_id).end_subscriptions();
-        self.tell(session_id, &ListFrame::Updated { session_id });
-    }
-
-    fn calls_changed(&self, session_id: &str, calls: &[WaitingCall]) {
-        self.list_frames.send(self.news_of_calls(session_id, calls)).ok();
-    }
-
-    fn tell(&self, session_id: &str, frame: &ListFrame<'_>) {
-        if self.list_frames.receiver_count() > 0 {
-            self.list_frames.send(self.news(session_id, frame)).ok();
-        }
-    }
-
-    fn news_of_calls(&self, session_id: &str, calls: &[WaitingCall]) -> Arc<ListNews> {
-        let user = self.user_of(session_id);
-        self.news(session_id, &ListFrame::Waiting { session_id, user: user.as_deref(), calls })
-    }
-
-    fn news(&self, session_id: &str, frame: &ListFrame<'_>) -> Arc<ListNews> {
-        let user = self.user_of(session_id);
-        Arc::new(ListNews { session_id: session_id.to_owned(), user, frame: frame.encode() })
-    }
-
-    fn user_of(&self, session_id: &str) -> Option<String> {
-        self.store.session(session_id).ok()?.info().labels.user.clone()
+        if running { all.insert(session_id.to_owned()) } else { all.remove(session_id) }
     }
 }

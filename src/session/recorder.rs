@@ -11,12 +11,12 @@ use dsh_storage::log::EventType;
 use dsh_storage::model::Record;
 use dsh_storage::now_ms;
 use dsh_storage::store::{Append, Lease};
-use dsh_storage::view::{Fence, Journal, Labels, Settled, State, TurnProgress, token_times};
+use dsh_storage::view::{Claim, Fence, Journal, Labels, Settled, State, TurnProgress, token_times};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Hub;
-use super::feed::{Feed, Saved};
+use super::feed::{Feed, INLINE_EVENT_BYTES, Saved, Start, epoch_of};
 use super::frames::{Waiting, WaitingCall, waiting_prompts};
 use super::recording::{Annex, Recording};
 use super::tokens::Tokens;
@@ -29,6 +29,7 @@ const ENCODE_IN_PLACE_BYTES: usize = 32 << 10;
 pub struct Recorder {
     hub: Arc<Hub>,
     feed: Arc<Feed>,
+    claim: Option<Claim>,
     journal: Journal,
     version: u8,
     session_number: u64,
@@ -78,17 +79,22 @@ impl Recorder {
     pub async fn take(
         hub: &Arc<Hub>,
         session_id: &str,
+        claim: Option<Claim>,
         may_resume: bool,
     ) -> Result<(Self, Found), ApiError> {
         let id = session_id.to_owned();
         let lease = hub.store.blocking(move |store| store.take_lease_resuming(&id, may_resume));
-        Ok(Self::of(hub, lease.await?))
+        Ok(Self::of(hub, claim, lease.await?))
     }
 
     /// The same with what [`Self::take_journal`] gave, which saves reading the log.
-    pub async fn take_again(hub: &Arc<Hub>, journal: Journal) -> Result<Self, ApiError> {
+    pub async fn take_again(
+        hub: &Arc<Hub>,
+        claim: Option<Claim>,
+        journal: Journal,
+    ) -> Result<Self, ApiError> {
         let lease = hub.store.blocking(move |store| store.take_lease_again(journal));
-        Ok(Self::of(hub, lease.await?).0)
+        Ok(Self::of(hub, claim, lease.await?).0)
     }
 
     /// After the last commit.
@@ -98,15 +104,24 @@ impl Recorder {
 
     fn of(
         hub: &Arc<Hub>,
+        claim: Option<Claim>,
         Lease { mut journal, resumed, is_active, info, settings }: Lease,
     ) -> (Self, Found) {
         let feed = hub.feed(&info.id);
-        feed.claim(info.events);
+        let session_number = journal.unsaved().fence.map_or(0, Fence::session_number);
+        let (user, running) = (info.labels.user.clone(), is_active && claim.is_some());
+        hub.gossip.note_action();
+        feed.claim(
+            None,
+            epoch_of(claim),
+            Start { session_number, user, next_seq: info.events, running },
+        );
         let recorder = Self {
             hub: hub.clone(),
             feed,
             version: info.version,
-            session_number: journal.unsaved().fence.map_or(0, Fence::session_number),
+            session_number,
+            claim,
             is_driven: is_active,
             is_relayed: false,
             settled: None,
@@ -194,23 +209,24 @@ impl Recorder {
         }
         let mut progress = status.progress.clone();
         progress.iter_mut().filter(|it| it.saved_at == 0).for_each(|it| it.saved_at = now_ms());
-        let mut append = Append { active, progress, ..self.journal.take() };
+        let mut append = Append { active, progress, claim: self.claim, ..self.journal.take() };
         let is_reconfigured = append.labels.is_some() || append.settings.is_some();
         if !append.is_empty() || active == Some(false) || self.progress != status.progress {
             append = self.store(append).await?;
             self.progress = status.progress;
         }
-        let Append { first_seq, lines: events, .. } = append;
-        self.feed.publish(Saved {
-            first_seq,
-            events,
-            settled: self.settled.take(),
-            running,
-            waiting,
-        });
+        let Append { first_seq, lines, .. } = append;
+        let events = lines
+            .into_iter()
+            .map(|line| (line.len() <= INLINE_EVENT_BYTES).then_some(line))
+            .collect();
+        self.feed.publish(
+            epoch_of(self.claim),
+            Saved { first_seq, events, settled: self.settled.take(), running, waiting },
+        );
         if is_reconfigured || self.title != self.journal.state().title {
             self.title.clone_from(&self.journal.state().title);
-            self.hub.session_updated(self.feed.session_id(), false);
+            self.hub.session_updated(self.feed.session_id());
         }
         Ok(())
     }
@@ -249,6 +265,7 @@ impl Recorder {
             tokens: tokens.clone(),
             annex: self.annex.clone(),
             at: state.at,
+            claim: self.claim,
         };
         let running =
             recording.run(opening, LoggedIds::new(state.call_ids().clone()), allowed, cancel);
@@ -287,6 +304,8 @@ impl AttemptInFlight {
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        self.feed.release();
+        self.feed.release(epoch_of(self.claim));
+        // In a cluster its turn may go on, but not here.
+        self.hub.set_running(self.feed.session_id(), false);
     }
 }

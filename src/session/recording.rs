@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use dsh_storage::model::{Chunk, DeltaKind, TimedChunk};
-use dsh_storage::view::Position;
+use dsh_storage::view::{Claim, Position};
 use dsh_storage::{json, now_ms};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::Hub;
-use super::feed::Feed;
+use super::feed::{Feed, epoch_of};
 use super::tokens::Tokens;
 use crate::wire::{ChunkStream, LoggedIds, failure};
 use crate::{ApiError, limits};
@@ -35,6 +35,7 @@ pub(super) struct Recording {
     pub tokens: Arc<Tokens>,
     pub annex: Annex,
     pub at: Position,
+    pub claim: Option<Claim>,
 }
 
 impl Recording {
@@ -49,7 +50,7 @@ impl Recording {
     ) -> Result<(), ApiError> {
         let deadline = Instant::now() + allowed;
         let opened = cancel.run_until_cancelled(timeout_at(deadline, opening)).await;
-        self.feed.start_attempt(self.at, self.tokens.clone());
+        self.feed.start_attempt(epoch_of(self.claim), self.at, self.tokens.clone());
         let mut reader = Reader { call_ids, ..Reader::default() };
         if let Some(Ok(mut chunks)) = opened {
             // The set polls what it holds only when that is woken, and not for every token.
@@ -79,7 +80,7 @@ impl Recording {
     fn pass_on(&self, batch: Vec<TimedChunk>) {
         if !batch.is_empty() {
             self.hub.metrics.chunks.inc_by(batch.len() as u64);
-            self.feed.show_chunks(batch, |chunks| self.tokens.add(chunks));
+            self.feed.show_chunks(epoch_of(self.claim), batch, Some(&self.tokens));
         }
     }
 
@@ -92,14 +93,21 @@ impl Recording {
             if let Some(annex) = self.annex.get().filter(|_| !is_annex_saved) {
                 is_annex_saved = true;
                 // It shares a commit with the tokens, which report a failure.
-                drop(self.hub.store.save_annex_in_flight(self.feed.session_id(), annex.clone()));
+                drop(self.hub.store.save_annex_in_flight(
+                    self.feed.session_id(),
+                    self.claim,
+                    annex.clone(),
+                ));
             }
             let (news, chunks) = self.tokens.since(saved_chunks);
             if news.is_empty() {
                 continue;
             }
-            if let Err(error) =
-                self.hub.store.save_in_flight(self.feed.session_id(), saves, &news).await
+            if let Err(error) = self
+                .hub
+                .store
+                .save_in_flight(self.feed.session_id(), self.claim, saves, &news)
+                .await
             {
                 return error.into();
             }
