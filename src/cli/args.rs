@@ -31,6 +31,15 @@ pub struct Global {
     /// Where sessions are kept [default: dsh-sessions in the platform's data directory]
     #[arg(long, global = true, env = "DSH_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Keep sessions in this Postgres database, and not in the data directory
+    #[arg(
+        long,
+        global = true,
+        env = "DSH_DATABASE_URL",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    database: Option<String>,
     /// The config file [default: dsh-sessions/config.toml in the platform's config directory]
     #[arg(long, global = true, env = "DSH_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -40,6 +49,10 @@ pub struct Global {
 }
 
 impl Global {
+    pub fn database(&self) -> Option<&str> {
+        self.database.as_deref()
+    }
+
     pub fn data_dir(&self) -> anyhow::Result<PathBuf> {
         let default = || {
             Some(etcetera::base_strategy::choose_native_strategy().ok()?.data_dir().join(FOLDER))
@@ -138,6 +151,9 @@ pub struct Serve {
     /// How many threads read answers and send them to viewers [default: one for each core]
     #[arg(long, env = "DSH_THREADS", value_name = "N")]
     pub threads: Option<NonZeroUsize>,
+    /// With a database, where the other nodes reach this one [default: the address that it listens on]
+    #[arg(long, env = "DSH_ADVERTISE", value_name = "URL")]
+    pub advertise: Option<reqwest::Url>,
     #[command(flatten)]
     pub model: ModelChoice,
 }

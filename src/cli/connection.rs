@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use crate::cli::Global;
 use crate::cli::backend::{Access, Found, find_store_or_server};
 use crate::cli::terminal::note;
 use crate::client::Client;
@@ -19,14 +20,15 @@ use crate::{Address, Server, Service};
 const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Connection<'a> {
+    global: &'a Global,
     data_dir: PathBuf,
     config: &'a Config,
     own: Option<(Server, TokenThreads)>,
 }
 
 impl<'a> Connection<'a> {
-    pub fn new(data_dir: PathBuf, config: &'a Config) -> Self {
-        Self { data_dir, config, own: None }
+    pub fn new(global: &'a Global, config: &'a Config) -> anyhow::Result<Self> {
+        Ok(Self { global, data_dir: global.data_dir()?, config, own: None })
     }
 
     pub fn is_own(&self) -> bool {
@@ -35,7 +37,8 @@ impl<'a> Connection<'a> {
 
     /// That of the server which has the directory now.
     pub fn owner_key(&self) -> Option<String> {
-        Address::visit(&self.data_dir).map(|address| address.owner_key)
+        let own = self.own.as_ref().map(|(server, _)| server.address().clone());
+        own.or_else(|| Address::visit(&self.data_dir)).map(|address| address.owner_key)
     }
 
     /// Another command's server cannot stop while the client is kept, so keep it for one prompt.
@@ -43,7 +46,7 @@ impl<'a> Connection<'a> {
         if let Some((server, _)) = &self.own {
             return Client::new(server.address().clone());
         }
-        let store = match find_store_or_server(&self.data_dir, Access::Write).await? {
+        let store = match find_store_or_server(self.global, Access::Serve).await? {
             Found::Server(address) => return Client::new(address),
             Found::Store(store) => store,
         };
@@ -63,6 +66,10 @@ impl<'a> Connection<'a> {
     /// Stops our server, if we have one, once no other command is using it or `hurry` resolves.
     pub async fn stop(self, hurry: impl Future<Output = ()>) {
         let Some((server, _threads)) = self.own else { return };
+        // With a database, each command has a server of its own.
+        if self.global.database().is_some() {
+            return server.stop().await;
+        }
         let alone = async {
             let mut alone = pin!(Address::keep_visitors_out(&self.data_dir));
             if let Ok(lock) = timeout(EXPLAIN_WAIT_AFTER, &mut alone).await {

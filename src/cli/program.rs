@@ -45,6 +45,7 @@ pub async fn run(
         .args(arguments)
         .envs(variables)
         .env_remove("DSH_TOKEN")
+        .env_remove("DSH_DATABASE_URL")
         .spawn();
     // As a shell does.
     let mut child = spawned.map_err(|error| {

@@ -17,7 +17,7 @@ use crate::passage::ending;
 
 pub async fn run(global: &Global, args: args::Rerun, out: &mut Terminal) -> anyhow::Result<()> {
     let config = global.config(&args.model)?;
-    let mut connection = Connection::new(global.data_dir()?, &config);
+    let mut connection = Connection::new(global, &config)?;
     let outcome = rerun(&mut connection, &config, args, out).await;
     connection.stop(stop_signal(true)?).await;
     outcome

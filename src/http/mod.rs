@@ -3,6 +3,7 @@
 mod access;
 mod ai_sdk;
 mod bodies;
+mod cluster;
 mod dispatch;
 mod events;
 mod openapi;
@@ -83,6 +84,7 @@ pub(crate) fn router(
     let router = Router::from(api_routes())
         .merge(page::routes())
         .merge(proxy::routes())
+        .merge(cluster::routes())
         .fallback(async || ErrorCode::NotFound.because("there is nothing at this path"))
         .layer(DefaultBodyLimit::disable())
         .with_state(Arc::new(api));

@@ -42,7 +42,7 @@ pub(super) async fn health(State(api): Shared) -> (StatusCode, Json<Health>) {
 #[utoipa::path(get, path = "/metrics", responses((status = 200, description = "OpenMetrics text")))]
 pub(super) async fn metrics(State(api): Shared) -> impl IntoResponse {
     let Operations { metrics, hub, store, .. } = &*api.ops;
-    metrics.running_turns.set(hub.running_count() as i64);
+    metrics.running_turns.set(hub.running_here() as i64);
     metrics.sockets.set(api.socket_tasks.len() as i64);
     let tasks_here = tokio::runtime::Handle::current().metrics().num_alive_tasks();
     metrics.tasks.set((tasks_here + hub.runtimes.task_count()) as i64);

@@ -59,12 +59,14 @@ pub(super) struct PromptWatch {
     /// `None` once the turn has begun.
     awaited: Option<String>,
     is_queued: bool,
+    /// Some prompt has been taken out unanswered since this one was queued.
+    may_be_withdrawn: bool,
 }
 
 impl PromptWatch {
     /// With no prompt, the turn is the one that is already open.
     pub fn new(prompt_id: Option<String>) -> Self {
-        Self { awaited: prompt_id, is_queued: false }
+        Self { awaited: prompt_id, is_queued: false, may_be_withdrawn: false }
     }
 
     /// Whether `news` is part of the prompt's turn. Fails if the prompt will never get one.
@@ -73,7 +75,8 @@ impl PromptWatch {
         let is_gone = |waiting: &Waiting| waiting.prompts.iter().all(|it| it.prompt_id != *id);
         match news {
             News::Event(entry) => match &entry.event {
-                Event::Splice(Splice { inserted, .. }) => {
+                Event::Splice(Splice { inserted, outcome, .. }) => {
+                    self.may_be_withdrawn |= self.is_queued && outcome.is_some();
                     self.is_queued |= inserted.iter().any(|it| it.id == *id)
                 }
                 event if event.message().is_some_and(|message| message.id == *id) => {
@@ -82,7 +85,7 @@ impl PromptWatch {
                 _ => {}
             },
             News::Joined { waiting, .. } | News::Waiting(waiting)
-                if self.is_queued && is_gone(waiting) =>
+                if self.may_be_withdrawn && is_gone(waiting) =>
             {
                 return Err(ErrorCode::PromptNotWaiting.because("the prompt was withdrawn"));
             }

@@ -244,7 +244,7 @@ impl Method for Pending {
     type Value = Waiting;
 
     async fn run(self, Context { ops, caller, .. }: Context) -> Result<Waiting, ApiError> {
-        if let Some(waiting) = ops.hub.waiting(&self.session_id) {
+        if let Some(waiting) = ops.hub.waiting(&self.session_id).await {
             caller.session(&ops.store, &self.session_id)?;
             return Ok(waiting);
         }

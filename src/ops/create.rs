@@ -155,7 +155,7 @@ impl Context {
     pub(super) async fn announce(&self, session_id: String) -> Result<SessionId, ApiError> {
         self.ops.hub.session_added(&session_id);
         // The erasure of its user may have looked for sessions a moment too early.
-        if self.caller.token().is_some_and(UserToken::is_revoked) {
+        if self.caller.token().is_some_and(|token| self.ops.users.is_revoked(token) == Ok(true)) {
             self.ops.agents.act(Caller::Operator, &session_id, Action::Delete).await.ok();
             return Err(self.caller.clone().lapse().await);
         }

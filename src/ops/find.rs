@@ -83,10 +83,12 @@ impl Method for List {
         };
         let store::Listing { sessions, next_cursor } =
             if is_quick { ops.store.blocking(list).await } else { ops.store.read(list).await }?;
-        Ok(Listing {
-            items: sessions.into_iter().map(|info| Info::new(&ops.hub, info)).collect(),
-            next_cursor,
-        })
+        let running = ops.hub.running()?;
+        let describe = |info: SessionInfo| {
+            let is_running = running.contains(&info.id);
+            Info::new(info, is_running)
+        };
+        Ok(Listing { items: sessions.into_iter().map(describe).collect(), next_cursor })
     }
 }
 

@@ -27,8 +27,10 @@ impl Operations {
     /// Runs until it is dropped.
     pub async fn enforce_retention(self: Arc<Self>, days: f64) {
         let kept_for = Duration::try_from_secs_f64(days * 86_400.0).unwrap_or(Duration::MAX);
+        let pause = (kept_for / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         loop {
-            match self.delete_idle(kept_for.as_millis().try_into().unwrap_or(i64::MAX)).await {
+            match self.delete_idle(kept_for.as_millis().try_into().unwrap_or(i64::MAX), pause).await
+            {
                 Ok(0) => {}
                 Ok(sessions) => {
                     tracing::info!(sessions, "deleted the sessions that were past retention")
@@ -37,11 +39,21 @@ impl Operations {
                     tracing::warn!(%error, "could not look for sessions that are past retention")
                 }
             }
-            tokio::time::sleep((kept_for / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+            tokio::time::sleep(pause).await;
         }
     }
 
-    async fn delete_idle(&self, kept_ms: i64) -> Result<usize, ApiError> {
+    async fn delete_idle(&self, kept_ms: i64, pause: Duration) -> Result<usize, ApiError> {
+        // One node of a cluster does it for all.
+        if !self
+            .store
+            .blocking(move |store| {
+                store.roster().map_or(Ok(true), |it| it.take_duty("retention", pause))
+            })
+            .await?
+        {
+            return Ok(0);
+        }
         let now = now_ms();
         let is_due = move |info: &SessionInfo| {
             !info.damaged && idle_since(info, now) < now.saturating_sub(kept_ms)

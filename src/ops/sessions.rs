@@ -9,7 +9,6 @@ use utoipa::ToSchema;
 
 use super::{Accepted, Context, Method, Scope};
 use crate::agent::{Action, Settings, SettingsChange};
-use crate::session::Hub;
 use crate::{ApiError, ErrorCode};
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -60,7 +59,7 @@ pub struct Info {
 }
 
 impl Info {
-    pub(super) fn new(hub: &Hub, info: SessionInfo) -> Self {
+    pub(super) fn new(info: SessionInfo, running: bool) -> Self {
         let SessionInfo {
             id,
             version,
@@ -76,7 +75,7 @@ impl Info {
             models,
             ..
         } = info;
-        let (running, last_seq) = (hub.is_running(&id), events.cast_signed() - 1);
+        let last_seq = events.cast_signed() - 1;
         Self {
             session_id: id,
             title,
@@ -159,7 +158,10 @@ impl Method for Get {
                 Some(settings) => settings,
                 None => Settings::logged(&session.outline_at(session.info().events)?),
             };
-            Ok(Details { info: Info::new(&hub, session.info().clone()), settings })
+            Ok(Details {
+                info: Info::new(session.info().clone(), hub.is_running(&self.session_id)),
+                settings,
+            })
         });
         details.await
     }

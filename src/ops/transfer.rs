@@ -126,7 +126,7 @@ impl Operations {
             match (outcome.status, &outcome.session_id) {
                 _ if options.dry_run => {}
                 (Status::Imported, Some(id)) => self.hub.session_added(id),
-                (Status::Extended, Some(id)) => self.hub.session_updated(id, true),
+                (Status::Extended, Some(id)) => self.hub.session_extended(id),
                 (Status::Replaced, Some(id)) => self.hub.session_replaced(id),
                 _ => {}
             }

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 use super::{Accepted, Context, Method, Operations, Scope};
 use crate::agent::{Action, Settings, SettingsChange};
+use crate::session::gossip::Report;
 use crate::users::{Caller, Grant, OneSession};
 use crate::{ApiError, ErrorCode, limits};
 
@@ -106,6 +107,14 @@ pub struct RevokeTokens {
     pub user: String,
 }
 
+impl Operations {
+    async fn revoke(&self, user: &str) -> Result<(), StoreError> {
+        self.users.revoke(user).await?;
+        self.hub.gossip.tell_all(|| Report::Revoked { user: user.to_owned() });
+        Ok(())
+    }
+}
+
 impl Method for RevokeTokens {
     const NAME: &str = "token.revoke";
     const SCOPE: Scope = Scope::Operator;
@@ -113,7 +122,7 @@ impl Method for RevokeTokens {
 
     async fn run(self, Context { ops, .. }: Context) -> Result<Accepted, ApiError> {
         check_user(&self.user)?;
-        ops.users.revoke(&self.user).await?;
+        ops.revoke(&self.user).await?;
         Ok(Accepted { accepted: true })
     }
 }
@@ -153,7 +162,7 @@ impl Method for EraseUser {
 
     async fn run(self, Context { ops, .. }: Context) -> Result<Accepted, ApiError> {
         check_user(&self.user)?;
-        ops.users.revoke(&self.user).await?;
+        ops.revoke(&self.user).await?;
         // A fork may be made while its parent is being deleted.
         loop {
             let user = self.user.clone();

@@ -39,7 +39,7 @@ pub(crate) struct Proxy {
     /// How long an answer is recorded for.
     allowed: Duration,
     pub runs: runs::Runs,
-    endings: relay::Endings,
+    pub endings: relay::Endings,
     /// Taken to make the session that a header names, since two requests may bring it at once.
     naming: tokio::sync::Mutex<()>,
     /// By session. With one, the next request reads nothing of the log, and writes only what is new.

@@ -36,6 +36,8 @@ const KEPT_HEADERS: [&str; 7] = [
 ];
 /// How long a provider gets to end its body once the answer is whole.
 const LINGER: Duration = Duration::from_millis(250);
+/// A node that is paused must not hold up the others' requests for long.
+const PEERS_WITHIN: Duration = Duration::from_millis(500);
 
 /// What is still needed of a request once it has been written.
 struct Exchange {
@@ -62,7 +64,7 @@ impl Proxy {
             (Arc::new(Thread::of(&own, &asked)), asked, body)
         });
         let (thread, asked, body) = read.await?;
-        self.endings.wait(thread.owner).await;
+        tokio::join!(self.endings.wait(thread.owner), self.endings_elsewhere(thread.owner));
         let stored = CancellationToken::new();
         let _once_the_seat_is_free = stored.clone().drop_guard();
         let seat = self.seat(&sender, &thread).await?;
@@ -100,6 +102,17 @@ impl Proxy {
         seat.recorder.commit(Status::default()).await?;
         self.leave(Seat { last_request: Some(pieces), ..seat });
         Ok(())
+    }
+
+    /// A client may have had its last answer through another node, which is still storing that.
+    async fn endings_elsewhere(&self, owner: u128) {
+        let Some(node) = self.hub.node() else { return };
+        let peers = node.peers().borrow().clone();
+        let calls = peers
+            .iter()
+            .filter(|it| !it.is_temporary)
+            .map(|peer| node.call::<()>(peer, "endings", &owner));
+        tokio::time::timeout(PEERS_WITHIN, futures_util::future::join_all(calls)).await.ok();
     }
 
     fn write_request(

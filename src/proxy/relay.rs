@@ -79,7 +79,7 @@ pub(super) struct Relay {
 /// The exchanges that are over for their clients, but not yet on disk, each with its owner. A client's
 /// next request must wait for those, or it would not find what it continues.
 #[derive(Default)]
-pub(super) struct Endings(Mutex<Vec<(u128, CancellationToken)>>);
+pub struct Endings(Mutex<Vec<(u128, CancellationToken)>>);
 
 impl Endings {
     pub fn add(&self, owner: u128, stored: &CancellationToken) {

@@ -95,15 +95,16 @@ impl Proxy {
 
     /// `None` if the session is busy or gone, or is now another's.
     async fn take(&self, sender: &Sender, id: &str, known: Known) -> Option<Seat> {
-        let tenancy = self.agents.occupy(id)?;
+        let tenancy = self.agents.occupy(id).await?;
         let (recorder, last_request) = match self.recent.take(id) {
             Some(Remembered { journal, pieces }) => {
                 let end = journal.state().next_seq;
-                let recorder = Recorder::take_again(&self.hub, journal).await.ok()?;
+                let recorder =
+                    Recorder::take_again(&self.hub, tenancy.claim(), journal).await.ok()?;
                 let is_unchanged = recorder.state().next_seq == end;
                 (recorder, is_unchanged.then_some(pieces))
             }
-            None => (Recorder::take(&self.hub, id, false).await.ok()?.0, None),
+            None => (Recorder::take(&self.hub, id, tenancy.claim(), false).await.ok()?.0, None),
         };
         let is_free =
             recorder.state().waiting_prompts() == 0 && recorder.user() == sender.user.as_deref();
@@ -146,7 +147,11 @@ impl Proxy {
             for name in thread.hints.parent.as_deref().into_iter().chain([name]) {
                 id = Some(match self.find_named(thread, name)? {
                     Some(found) => found,
-                    None => self.create_named(sender, thread, name, id.as_deref()).await?,
+                    None => match self.create_named(sender, thread, name, id.as_deref()).await {
+                        // Another node may have made it first.
+                        Err(error) => self.find_named(thread, name)?.ok_or(error)?,
+                        Ok(made) => made,
+                    },
                 });
             }
         }

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use dsh_storage::store::Member;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -40,6 +41,11 @@ impl Address {
         file.try_lock_shared().ok()?;
         let address = serde_json::from_reader(std::io::BufReader::new(&file)).ok()?;
         Some(Self { _visit: Some(file.into()), ..address })
+    }
+
+    /// For a node that was found in the database.
+    pub(crate) fn of_node(Member { url, secret, .. }: Member) -> Self {
+        Self { url, token: secret, owner_key: String::new(), is_temporary: false, _visit: None }
     }
 
     /// Waits until no command is visiting. None can start to for as long as the result is kept.

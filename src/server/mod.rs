@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use reqwest::Url;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -21,6 +22,7 @@ pub use self::address::Address;
 use self::connections::Connections;
 use self::private_files::PrivateFile;
 use crate::app::Service;
+use crate::cluster::Membership;
 use crate::http::{self, Gate};
 
 const TOKEN_FILE: &str = "token";
@@ -41,6 +43,7 @@ pub struct Server {
     /// Writes the files that the disk had no room for at the start.
     writing: JoinHandle<()>,
     _retention: Option<AbortOnDropHandle<()>>,
+    membership: Option<Membership>,
 }
 
 impl Server {
@@ -51,7 +54,29 @@ impl Server {
         bind: SocketAddr,
         token: Option<String>,
     ) -> anyhow::Result<Self> {
-        Self::listen(service, data_dir, bind, token, false).await
+        Self::start_advertising(service, data_dir, bind, token, None).await
+    }
+
+    /// The same. If the store is a database, the other nodes reach this one at `advertised`, or else at `bind`.
+    pub async fn start_advertising(
+        service: Arc<Service>,
+        data_dir: &Path,
+        bind: SocketAddr,
+        token: Option<String>,
+        advertised: Option<Url>,
+    ) -> anyhow::Result<Self> {
+        if service.store().roster().is_some() {
+            ensure!(
+                advertised.is_some() || !bind.ip().is_unspecified(),
+                "give --advertise with a URL at which the other nodes reach this one"
+            );
+            ensure!(
+                token.is_some() || bind.ip().is_loopback(),
+                "set DSH_TOKEN, to the same value on every node"
+            );
+            std::fs::create_dir_all(data_dir).ok();
+        }
+        Self::listen(service, data_dir, bind, token, advertised, false).await
     }
 
     /// A server for the length of one command, on a free loopback port.
@@ -59,7 +84,8 @@ impl Server {
         service: Arc<Service>,
         data_dir: &Path,
     ) -> anyhow::Result<Self> {
-        Self::listen(service, data_dir, (Ipv4Addr::LOCALHOST, 0).into(), None, true).await
+        let token = service.store().roster().map(|_| uuid::Uuid::new_v4().simple().to_string());
+        Self::listen(service, data_dir, (Ipv4Addr::LOCALHOST, 0).into(), token, None, true).await
     }
 
     async fn listen(
@@ -67,6 +93,7 @@ impl Server {
         data_dir: &Path,
         bind: SocketAddr,
         token: Option<String>,
+        advertised: Option<Url>,
         is_temporary: bool,
     ) -> anyhow::Result<Self> {
         let mut files = Vec::new();
@@ -103,11 +130,28 @@ impl Server {
             is_temporary,
             _visit: None,
         };
-        files.push(address.file());
+        let (mut access, mut membership) = (service.config.access.clone(), None);
+        if service.store().roster().is_some() {
+            access.hosts.extend(advertised.as_ref().and_then(Url::host_str).map(str::to_owned));
+            let url = advertised.map_or_else(
+                || address.url.clone(),
+                |url| url.as_str().trim_end_matches('/').to_owned(),
+            );
+            let joined = Membership::join(
+                service.ops.clone(),
+                url,
+                service.config.cluster.lease,
+                is_temporary,
+            )
+            .await?;
+            service.redactor.add_secret(&membership.insert(joined).node.secret);
+        } else {
+            files.push(address.file());
+        }
         let writing = private_files::write_when_possible(data_dir, files);
 
         let (closing, sockets) = (CancellationToken::new(), TaskTracker::new());
-        let gate = Gate::new(&address.token, &service.ops, bound, service.config.access.clone());
+        let gate = Gate::new(&address.token, &service.ops, bound, access);
         let router = http::router(
             service.ops.clone(),
             &service.config,
@@ -117,12 +161,25 @@ impl Server {
         );
         let connections = Connections { router, gate, closing: closing.clone() };
         let accepting = tokio::spawn(connections.accept(listener));
+        if let Some(membership) = &membership {
+            membership.linked().await;
+        }
         let days = service.config.retention.days.filter(|_| !is_temporary);
         let _retention = days.map(|days| {
             AbortOnDropHandle::new(tokio::spawn(service.ops.clone().enforce_retention(days)))
         });
         let data_dir = data_dir.to_owned();
-        Ok(Self { service, address, data_dir, closing, sockets, accepting, writing, _retention })
+        Ok(Self {
+            service,
+            address,
+            data_dir,
+            closing,
+            sockets,
+            accepting,
+            writing,
+            _retention,
+            membership,
+        })
     }
 
     pub fn address(&self) -> &Address {
@@ -134,8 +191,13 @@ impl Server {
         // A late write must not put the address back.
         self.writing.abort();
         self.writing.await.ok();
-        Address::forget(&self.data_dir);
+        if self.membership.is_none() {
+            Address::forget(&self.data_dir);
+        }
         self.service.stop().await;
+        if let Some(membership) = self.membership.take() {
+            membership.leave().await;
+        }
         self.closing.cancel();
         self.sockets.close();
         let farewell = futures_util::future::join(&mut self.accepting, self.sockets.wait());

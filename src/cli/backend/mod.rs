@@ -1,6 +1,7 @@
 //! Where a command's work is done: in the server that holds the data directory, or else here.
 //! Either way it runs the same methods.
 
+mod database;
 mod imports;
 mod migration;
 
@@ -30,6 +31,8 @@ const UNAVAILABLE_TRIES: u32 = 10;
 pub enum Access {
     Read,
     Write,
+    /// To write, and to call models. Any number of processes may do so on one database.
+    Serve,
 }
 
 pub enum Found {
@@ -38,7 +41,14 @@ pub enum Found {
 }
 
 /// Opens the store, or finds the server that has it. Another command that has it is waited for.
-pub async fn find_store_or_server(dir: &Path, access: Access) -> anyhow::Result<Found> {
+pub async fn find_store_or_server(global: &Global, access: Access) -> anyhow::Result<Found> {
+    match global.database() {
+        Some(url) => database::find(url, access).await,
+        None => find_in(&global.data_dir()?, access).await,
+    }
+}
+
+async fn find_in(dir: &Path, access: Access) -> anyhow::Result<Found> {
     let (started, mut told) = (Instant::now(), false);
     let mut tries_left = UNAVAILABLE_TRIES;
     loop {
@@ -47,7 +57,7 @@ pub async fn find_store_or_server(dir: &Path, access: Access) -> anyhow::Result<
         let migrated = tokio::task::spawn_blocking(move || migration::migrate(&owned_dir)).await?;
         let opened = migrated.and_then(|()| match access {
             Access::Read => Store::open_for_reading(dir),
-            Access::Write => Store::open(dir),
+            Access::Write | Access::Serve => Store::open(dir),
         });
         match (opened, Address::visit(dir)) {
             (Ok(store), _) => {
@@ -83,7 +93,7 @@ pub enum Backend {
 
 impl Backend {
     pub async fn open(global: &Global, access: Access) -> anyhow::Result<Self> {
-        Ok(match find_store_or_server(&global.data_dir()?, access).await? {
+        Ok(match find_store_or_server(global, access).await? {
             Found::Store(store) => {
                 // A command that only reads ends no turn.
                 if matches!(access, Access::Write) {

@@ -30,7 +30,7 @@ use crate::{Settings, images};
 const TOOL_WAIT: Duration = Duration::from_secs(10);
 
 pub async fn run(global: &Global, args: Chat, out: &mut Terminal) -> anyhow::Result<()> {
-    let (config, dir) = (global.config(&args.model)?, global.data_dir()?);
+    let config = global.config(&args.model)?;
     let images = args.image.iter().map(|path| image(path)).collect::<anyhow::Result<Vec<_>>>()?;
     let prompt = match args.prompt.as_deref() {
         Some("-") => Some(
@@ -39,7 +39,7 @@ pub async fn run(global: &Global, args: Chat, out: &mut Terminal) -> anyhow::Res
         prompt => prompt.map(str::to_owned),
     };
     let mut session = Session {
-        connection: Connection::new(dir, &config),
+        connection: Connection::new(global, &config)?,
         config: &config,
         args: &args,
         id: None,

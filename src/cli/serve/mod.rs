@@ -5,7 +5,7 @@ mod logging;
 use std::io::IsTerminal;
 use std::num::NonZeroUsize;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
 use self::logging::Logging;
 use super::args::{Global, Serve};
@@ -18,6 +18,13 @@ use crate::{Server, Service};
 pub async fn run(global: &Global, args: Serve, out: &mut Terminal) -> anyhow::Result<()> {
     let _logging = Logging::start();
     let (config, dir) = (global.config(&args.model)?, global.data_dir()?);
+    if let Some(url) = &args.advertise {
+        ensure!(global.database().is_some(), "--advertise is for nodes that share a --database");
+        ensure!(
+            ["http", "https"].contains(&url.scheme()),
+            "--advertise needs a URL such as http://node-a:3090"
+        );
+    }
     let bind = tokio::net::lookup_host((&args.host[..], args.port))
         .await
         .ok()
@@ -28,7 +35,7 @@ pub async fn run(global: &Global, args: Serve, out: &mut Terminal) -> anyhow::Re
     // Every viewer and every call to a provider takes a descriptor, and 1,024 is a common default.
     rlimit::increase_nofile_limit(1 << 20).ok();
     let found = tokio::select! {
-        found = find_store_or_server(&dir, Access::Write) => found?,
+        found = find_store_or_server(global, Access::Serve) => found?,
         _ = signals.next() => return Ok(()),
     };
     let store = match found {
@@ -44,7 +51,8 @@ pub async fn run(global: &Global, args: Serve, out: &mut Terminal) -> anyhow::Re
     let service = Service::with_token_runtimes(store, config, Vec::new(), threads.runtimes())?;
     service.ops.agents.carry_turns_over();
     let token = std::env::var("DSH_TOKEN").ok().filter(|token| !token.is_empty());
-    let server = Server::start(service.clone(), &dir, bind, token).await?;
+    let server =
+        Server::start_advertising(service.clone(), &dir, bind, token, args.advertise).await?;
     tokio::spawn(crate::memory::keep_releasing());
     // Clients that connect once the URL is printed must find the cut turns closed, or going on.
     tokio::select! {

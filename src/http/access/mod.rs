@@ -7,7 +7,7 @@ pub(super) mod tickets;
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use axum::extract::{Query, Request, State};
@@ -21,6 +21,7 @@ use subtle::ConstantTimeEq;
 use self::tickets::Tickets;
 use super::page;
 use crate::config::Access;
+use crate::node::{self, Node};
 use crate::ops::Operations;
 use crate::proxy::{Pass, Proxy, is_proxied, refused};
 use crate::users::{Caller, Scope, Users};
@@ -32,9 +33,13 @@ const TAKE_TOKEN_IN_URL: [&str; 4] =
 /// Nor when it shows an image. Such a URL gets copied, so only a user's token may be in it.
 const TAKES_USERS_TOKEN_IN_URL: &str = "/api/attachment";
 
+/// Why a user's token could not be looked up, which does not make it a bad one.
+type Failure = OnceLock<ApiError>;
+
 #[derive(Clone)]
 pub struct Gate {
     token: String,
+    node: Option<Arc<Node>>,
     users: Arc<Users>,
     proxy: Arc<Proxy>,
     tickets: Arc<Tickets>,
@@ -46,6 +51,7 @@ impl Gate {
     pub fn new(token: &str, ops: &Operations, bound: SocketAddr, allowed: Access) -> Self {
         Self {
             token: token.to_owned(),
+            node: ops.hub.node().cloned(),
             users: ops.users.clone(),
             proxy: ops.proxy.clone(),
             tickets: Arc::default(),
@@ -97,27 +103,53 @@ impl Gate {
     }
 
     fn is_token(&self, offered: &str) -> bool {
-        offered.as_bytes().ct_eq(self.token.as_bytes()).into()
+        offered.as_bytes().ct_eq(self.token.as_bytes()).into() || self.is_nodes_secret(offered)
     }
 
-    fn identify(&self, token: &str) -> Option<Caller> {
-        if self.is_token(token) { Some(Caller::Operator) } else { self.users.authenticate(token) }
+    /// Other nodes, and commands that are given the database, read it there.
+    fn is_nodes_secret(&self, offered: &str) -> bool {
+        self.node
+            .as_ref()
+            .is_some_and(|node| offered.as_bytes().ct_eq(node.secret.as_bytes()).into())
     }
 
-    fn pass(&self, request: &Request) -> Option<Pass> {
+    fn is_from_peer(&self, request: &Request) -> bool {
+        let offered = request.headers().get(header::AUTHORIZATION).and_then(|it| it.to_str().ok());
+        offered.and_then(|it| it.strip_prefix("Bearer ")).is_some_and(|it| self.is_nodes_secret(it))
+    }
+
+    /// Uses up the ticket in `uri`, here or on the node that issued it.
+    async fn redeem(&self, uri: &Uri) -> Option<Uri> {
+        if let Some(target) = self.tickets.redeem(uri, Instant::now()) {
+            return Some(target);
+        }
+        let (node, issuer) = self.node.as_ref().zip(tickets::issuer_of(uri))?;
+        let peer = node.peers().borrow().iter().find(|peer| peer.id == issuer)?.clone();
+        node.call::<Option<String>>(&peer, "ticket", &uri.to_string()).await.ok()??.parse().ok()
+    }
+
+    fn identify(&self, token: &str, failure: &Failure) -> Option<Caller> {
+        if self.is_token(token) { Some(Caller::Operator) } else { self.user(token, failure) }
+    }
+
+    fn user(&self, token: &str, failure: &Failure) -> Option<Caller> {
+        self.users.authenticate(token).map_err(|error| failure.set(error)).ok()?
+    }
+
+    fn pass(&self, request: &Request, failure: &Failure) -> Option<Pass> {
         let path = Some(request.uri().path()).filter(|path| is_proxied(path))?;
-        self.proxy.pass(path, request.headers(), |token| self.identify(token))
+        self.proxy.pass(path, request.headers(), |token| self.identify(token, failure))
     }
 
     /// `None` unless the request has a token that is good.
-    fn caller(&self, request: &Request) -> Option<Caller> {
-        let identify = |token: &str| self.identify(token);
+    fn caller(&self, request: &Request, failure: &Failure) -> Option<Caller> {
+        let identify = |token: &str| self.identify(token, failure);
         let bearer = |value: &HeaderValue| {
             let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
             identify(token.trim()).filter(|_| scheme.eq_ignore_ascii_case("bearer"))
         };
         let in_url = || match request.uri().path() {
-            TAKES_USERS_TOKEN_IN_URL => self.users.authenticate(&token_in_url(request.uri())?),
+            TAKES_USERS_TOKEN_IN_URL => self.user(&token_in_url(request.uri())?, failure),
             path if TAKE_TOKEN_IN_URL.contains(&path) => identify(&token_in_url(request.uri())?),
             _ => None,
         };
@@ -128,8 +160,11 @@ impl Gate {
     pub fn authorises(&self, request: &Request) -> bool {
         let has_ticket =
             request.method() == Method::GET && self.tickets.admit(request.uri(), Instant::now());
+        let failure = &Failure::new();
         self.check_addressing(request.headers()).is_ok()
-            && (has_ticket || self.caller(request).is_some() || self.pass(request).is_some())
+            && (has_ticket
+                || self.caller(request, failure).is_some()
+                || self.pass(request, failure).is_some())
     }
 }
 
@@ -171,30 +206,37 @@ async fn require_credential(
     if path == "/healthz" || page::has_file_at(path) {
         return next.run(request).await;
     }
+    if path.starts_with(node::PATH) && !gate.is_from_peer(&request) {
+        return ErrorCode::Unauthorized
+            .because("only this cluster's nodes may call this")
+            .into_response();
+    }
+    let failure = Failure::new();
+    let refusal =
+        |advice| failure.get().cloned().unwrap_or_else(|| ErrorCode::Unauthorized.because(advice));
     if is_proxied(path) {
-        let Some(pass) = gate.pass(&request) else {
+        let Some(pass) = gate.pass(&request, &failure) else {
             let advice =
                 "give a dsh token as the API key, or in x-dsh-token beside a key of your own";
-            return refused(&ErrorCode::Unauthorized.because(advice));
+            return refused(&refusal(advice));
         };
         request.extensions_mut().insert(pass);
         return next.run(request).await;
     }
-    if let Some(caller) = gate.caller(&request) {
+    if let Some(caller) = gate.caller(&request, &failure) {
         request.extensions_mut().insert(caller);
         request.extensions_mut().insert(gate.tickets.clone());
         return next.run(request).await;
     }
     if request.method() == Method::GET
-        && let Some(target) = gate.tickets.redeem(request.uri(), Instant::now())
+        && let Some(target) = gate.redeem(&request.uri().clone()).await
     {
         *request.uri_mut() = target;
         request.extensions_mut().insert(Caller::Operator);
         return next.run(request).await;
     }
     let advice = "a token that has not expired is needed: open the URL that `dsh serve` printed, or send `Authorization: Bearer TOKEN`";
-    ([(header::WWW_AUTHENTICATE, "Bearer")], ErrorCode::Unauthorized.because(advice))
-        .into_response()
+    ([(header::WWW_AUTHENTICATE, "Bearer")], refusal(advice)).into_response()
 }
 
 /// For routes that no user's token may take.

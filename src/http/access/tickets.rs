@@ -6,14 +6,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::Extension;
-use axum::extract::Query;
 use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
 use axum::http::Uri;
 use axum::response::Response;
+use dsh_storage::store::NodeId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use crate::http::Shared;
 use crate::http::openapi::Success;
 use crate::http::rpc::respond;
 use crate::{ApiError, ErrorCode};
@@ -36,15 +38,21 @@ fn secret_in(uri: &Uri) -> Option<&str> {
     uri.query()?.strip_prefix("ticket=")
 }
 
+/// In a cluster, a ticket starts with the id of the node that keeps it.
+pub(super) fn issuer_of(uri: &Uri) -> Option<NodeId> {
+    secret_in(uri)?.split_once('-')?.0.parse().ok()
+}
+
 impl Tickets {
-    fn issue(&self, target: Uri, now: Instant) -> Result<String, ApiError> {
+    fn issue(&self, issuer: Option<NodeId>, target: Uri, now: Instant) -> Result<String, ApiError> {
         let mut tickets = self.0.lock();
         tickets.retain(|_, ticket| now < ticket.expires);
         if tickets.len() >= MOST_UNUSED {
             let message = format!("{MOST_UNUSED} tickets are waiting to be used already");
             return Err(ErrorCode::LimitReached.because(message));
         }
-        let secret = uuid::Uuid::new_v4().simple().to_string();
+        let prefix = issuer.map(|id| format!("{id}-")).unwrap_or_default();
+        let secret = format!("{prefix}{}", uuid::Uuid::new_v4().simple());
         tickets.insert(secret.clone(), Ticket { target, expires: now + LIFETIME });
         Ok(secret)
     }
@@ -82,7 +90,8 @@ pub struct Issued {
 
 /// Lets a browser download an export or an attachment without the token.
 #[utoipa::path(post, path = "/api/ticket", operation_id = "ticket", params(Wanted), responses(Success<Issued>))]
-pub async fn issue(
+pub(in crate::http) async fn issue(
+    State(api): Shared,
     Extension(tickets): Extension<Arc<Tickets>>,
     wanted: Result<Query<Wanted>, QueryRejection>,
 ) -> Result<Response, ApiError> {
@@ -90,7 +99,8 @@ pub async fn issue(
         wanted.map_err(|error| ErrorCode::BadRequest.because(error.body_text()))?;
     match url.parse::<Uri>() {
         Ok(target) if DOWNLOADS.contains(&target.path()) => {
-            let ticket = tickets.issue(target, Instant::now())?;
+            let ticket =
+                tickets.issue(api.ops.hub.node().map(|node| node.id()), target, Instant::now())?;
             Ok(respond(None, Ok(Issued { ticket })))
         }
         _ => {
@@ -107,7 +117,7 @@ mod tests {
     #[test]
     fn unused_tickets_are_limited_and_expire() {
         let (tickets, now) = (Tickets::default(), Instant::now());
-        let issue = |at| tickets.issue(Uri::from_static("/api/attachment?id=a"), at);
+        let issue = |at| tickets.issue(None, Uri::from_static("/api/attachment?id=a"), at);
         let secrets: Vec<_> = (0..MOST_UNUSED).map(|_| issue(now).unwrap()).collect();
         assert!(issue(now).is_err());
 

@@ -23,6 +23,7 @@ use reply::Reply;
 use super::Context;
 use super::answers::PromptWatch;
 use crate::agent::shutting_down;
+use crate::session::gossip::Report;
 use crate::{ApiError, ErrorCode};
 
 /// Server-sent events, each piece holding one or more whole chunks.
@@ -55,18 +56,19 @@ impl Context {
     pub(crate) async fn chat_messages(&self, id: String) -> Result<Vec<Value>, ApiError> {
         self.caller.session(&self.ops.store, &id)?;
         let (was_running, waiting) =
-            (self.ops.hub.is_running(&id), self.ops.hub.waiting(&id).unwrap_or_default());
+            (self.ops.hub.is_running(&id), self.ops.hub.waiting(&id).await.unwrap_or_default());
         let (caller, session_id) = (self.caller.clone(), id.clone());
         let read = move |store: &_| {
             let conversation = messages::Conversation::read(&caller.session(store, &session_id)?)?;
             Ok((conversation.last_prompt(), conversation.into_messages(&caller, &waiting)))
         };
         let (last_prompt, messages) = self.ops.store.read(read).await?;
-        if was_running {
-            self.ops.reloads.note(id, last_prompt);
-        } else {
-            self.ops.reloads.forget_others(&id, last_prompt);
-        }
+        self.ops.hub.gossip.tell_all(|| Report::Loaded {
+            session_id: id.clone(),
+            prompt: last_prompt,
+            was_running,
+        });
+        self.ops.reloads.note(id, last_prompt, was_running);
         Ok(messages)
     }
 
@@ -82,12 +84,14 @@ impl Context {
             read => read?,
         };
         let prompt = entries.first().filter(|it| it.said().is_some_and(|it| it.is_prompt()));
-        match self.ops.reloads.follow_up(&id, prompt.map(|entry| entry.seq)) {
+        let prompt = prompt.map(|entry| entry.seq);
+        self.ops.hub.gossip.tell_all(|| Report::FollowedUp { session_id: id.clone(), prompt });
+        match self.ops.reloads.follow_up(&id, prompt) {
             Loaded::EarlierPrompt => return Err(messages::moved_on().into()),
             Loaded::Unknown if !is_running => return Ok(None),
             Loaded::Unknown | Loaded::LatestPrompt => {}
         }
-        let queued = self.ops.hub.waiting(&id).and_then(|it| it.prompts.into_iter().next());
+        let queued = self.ops.hub.waiting(&id).await.and_then(|it| it.prompts.into_iter().next());
         let mut reply = Reply::new(self.caller.clone());
         if let Some(prompt) = queued.filter(|_| !is_open(&entries)) {
             return Ok(Some(self.stream_reply(id, end, Some(prompt.prompt_id), reply)));

@@ -232,7 +232,7 @@ impl Context {
 
     async fn answer_calls(&self, id: String, parts: &[Value]) -> Result<ChatStream, ApiError> {
         self.caller.session(&self.ops.store, &id)?;
-        for call in self.ops.hub.waiting(&id).unwrap_or_default().calls {
+        for call in self.ops.hub.waiting(&id).await.unwrap_or_default().calls {
             let Some(part) = parts.iter().find(|part| part["toolCallId"] == call.call_id) else {
                 continue;
             };

@@ -22,7 +22,7 @@ struct Load {
 pub struct Reloads(Mutex<HashMap<String, Vec<Load>>>);
 
 /// What a page that asks for the answer under way has probably loaded.
-pub(super) enum Loaded {
+pub enum Loaded {
     /// The latest prompt, but perhaps not the end of its answer.
     LatestPrompt,
     /// So the latest answer would appear under the wrong prompt.
@@ -31,7 +31,10 @@ pub(super) enum Loaded {
 }
 
 impl Reloads {
-    pub(super) fn note(&self, session_id: String, prompt: Option<u64>) {
+    pub fn note(&self, session_id: String, prompt: Option<u64>, was_running: bool) {
+        if !was_running {
+            return self.forget_others(&session_id, prompt);
+        }
         let mut sessions = self.0.lock();
         sessions.retain(|_, loads| loads.iter().any(|load| load.at.elapsed() < REMEMBERED_FOR));
         let loads = sessions.entry(session_id).or_default();
@@ -42,7 +45,7 @@ impl Reloads {
     }
 
     /// For a load that met no turn. The next page to resume is then likely to be up to date.
-    pub(super) fn forget_others(&self, session_id: &str, prompt: Option<u64>) {
+    fn forget_others(&self, session_id: &str, prompt: Option<u64>) {
         if let Some(loads) = self.0.lock().get_mut(session_id) {
             loads.retain(|load| load.prompt == prompt);
         }
@@ -52,7 +55,7 @@ impl Reloads {
         self.0.lock().contains_key(session_id)
     }
 
-    pub(super) fn follow_up(&self, session_id: &str, latest_prompt: Option<u64>) -> Loaded {
+    pub fn follow_up(&self, session_id: &str, latest_prompt: Option<u64>) -> Loaded {
         let mut sessions = self.0.lock();
         let Some(loads) = sessions.get_mut(session_id) else { return Loaded::Unknown };
         loads.retain(|load| load.at.elapsed() < REMEMBERED_FOR);
