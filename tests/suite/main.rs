@@ -10,10 +10,14 @@ mod briefs;
 mod browser;
 mod clients;
 mod close_codes;
+mod cluster;
+mod cluster_faults;
 mod commands;
 mod connections;
 mod conversation;
 mod crashes;
+#[path = "../../storage/tests/suite/database.rs"]
+mod database;
 mod disk;
 mod errors;
 mod faults;

@@ -1,4 +1,5 @@
 mod answer;
+pub mod cluster;
 mod mock;
 mod process;
 mod viewer;

@@ -19,6 +19,8 @@ pub struct Dsh {
     pub url: String,
     pub http: reqwest::Client,
     pub protocol: Protocol,
+    /// Takes the place of the data directory.
+    pub database: Option<String>,
     child: Option<Child>,
     home: TempDir,
 }
@@ -38,6 +40,7 @@ impl Dsh {
             url: String::new(),
             http,
             protocol,
+            database: crate::database::new_schema(),
             child: None,
             home: TempDir::new().unwrap(),
         };
@@ -71,6 +74,7 @@ impl Dsh {
             ("DSH_API_KEY", KEY),
             ("DSH_LOG", "trace"),
         ]);
+        command.envs(self.database.iter().map(|url| ("DSH_DATABASE_URL", url)));
         command.env("DSH_THREADS", super::token_threads().to_string());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -123,7 +127,12 @@ impl Dsh {
     /// Sends a signal such as `KILL`, and waits for the server to exit.
     pub async fn stop(&mut self, signal: &str) -> Option<i32> {
         Self::signal(self.pid(), signal).await;
-        self.exited().await
+        let code = self.exited().await;
+        // A test of a single server need not wait for the lease of the last one.
+        if let Some(url) = self.database.as_ref().filter(|url| url.contains("search_path")) {
+            crate::database::sql(url, "DELETE FROM dsh_nodes");
+        }
+        code
     }
 
     /// Kills the server, if it is running, and starts it again.
