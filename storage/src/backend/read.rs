@@ -58,8 +58,14 @@ pub(crate) trait Read {
     fn has_branch(&self, base: Part, strand: StrandId) -> Result<bool>;
 
     fn segment(&self, strand: StrandId, first_seq: u64) -> Result<Option<StoredSegment>>;
-    /// The first seq of the last segment that starts at `seq` or earlier.
-    fn segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>>;
+    /// The last segment that starts at `seq` or earlier, with its first seq. Where each read is a
+    /// round trip, up to `ahead` small ones that follow come with it.
+    fn segments_at(
+        &self,
+        strand: StrandId,
+        seq: u64,
+        ahead: u64,
+    ) -> Result<Vec<(u64, StoredSegment)>>;
     /// The first seq of the first segment that starts at `seq` or later.
     fn next_segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>>;
     /// Visits the strand and first seq of every segment, in order, and the place of a packed one.

@@ -63,9 +63,4 @@ impl Store {
         let id = session_id.to_owned();
         self.backend.submit_for(session_id, Box::new(move |txn| txn.remove_claim(&id, claim)))
     }
-
-    /// The node that has claimed a session, if one has.
-    pub fn holder(&self, session_id: &str) -> Result<Option<Member>> {
-        Ok(self.backend.read(|txn| txn.claim_on(session_id))?.map(|(holder, _)| holder))
-    }
 }

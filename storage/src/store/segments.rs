@@ -1,5 +1,6 @@
 //! The segments of a strand: finding, adding and cutting them.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -34,6 +35,13 @@ pub(super) enum Found {
 }
 
 impl Found {
+    fn new(first_seq: u64, stored: StoredSegment) -> Result<Self> {
+        Ok(match stored {
+            StoredSegment::Loose(bytes) => Self::Loose(Segment::from_bytes(&bytes)?),
+            StoredSegment::Packed(place) => Self::Packed { first_seq, place },
+        })
+    }
+
     pub fn seqs(&self) -> Range<u64> {
         match self {
             Self::Loose(segment) => segment.seqs.clone(),
@@ -59,18 +67,17 @@ pub(super) fn segment_from(
     strand: StrandId,
     first_seq: u64,
 ) -> Result<Option<Found>> {
-    Ok(match txn.segment(strand, first_seq)? {
-        Some(StoredSegment::Loose(bytes)) => Some(Found::Loose(Segment::from_bytes(&bytes)?)),
-        Some(StoredSegment::Packed(place)) => Some(Found::Packed { first_seq, place }),
-        None => None,
-    })
+    txn.segment(strand, first_seq)?.map(|stored| Found::new(first_seq, stored)).transpose()
 }
 
 /// The segment that holds event `seq`.
 pub(super) fn segment_at(txn: &dyn Read, strand: StrandId, seq: u64) -> Result<Found> {
-    let start = txn.segment_start(strand, seq)?.ok_or_else(missing)?;
-    let found = segment_from(txn, strand, start)?.ok_or_else(missing)?;
-    if found.seqs().contains(&seq) { Ok(found) } else { Err(missing()) }
+    first_holding(&mut txn.segments_at(strand, seq, 0)?.into_iter(), seq)
+}
+
+fn first_holding(run: &mut impl Iterator<Item = (u64, StoredSegment)>, seq: u64) -> Result<Found> {
+    let (first_seq, stored) = run.next().ok_or_else(missing)?;
+    Some(Found::new(first_seq, stored)?).filter(|it| it.seqs().contains(&seq)).ok_or_else(missing)
 }
 
 /// All that decoding a segment needs, read in one snapshot. Decoding is left until that has ended.
@@ -94,7 +101,24 @@ impl<'a> Loaded<'a> {
         strand: StrandId,
         seq: u64,
     ) -> Result<Self> {
-        let found = segment_at(txn, strand, seq)?;
+        Ok(Self::with_next(txn, open_packs, strand, seq, 0)?.0)
+    }
+
+    /// Also gives up to `ahead` loose segments that follow it.
+    pub fn with_next(
+        txn: &dyn Read,
+        open_packs: &'a OpenPacks,
+        strand: StrandId,
+        seq: u64,
+        ahead: u64,
+    ) -> Result<(Self, VecDeque<Segment>)> {
+        let mut run = txn.segments_at(strand, seq, ahead)?.into_iter();
+        let found = first_holding(&mut run, seq)?;
+        // Damage is reported when its own turn comes.
+        let next = run.map_while(|(_, stored)| match stored {
+            StoredSegment::Loose(bytes) => Segment::from_bytes(&bytes).ok(),
+            StoredSegment::Packed(_) => None,
+        });
         let seqs = found.seqs();
         let source = match found {
             Found::Loose(segment) => Source::Loose(segment),
@@ -103,7 +127,7 @@ impl<'a> Loaded<'a> {
                 None => Source::StoredPack(place.pack, txn.pack(place.pack)?.ok_or_else(missing)?),
             },
         };
-        Ok(Self { seqs, strand, source, open_packs })
+        Ok((Self { seqs, strand, source, open_packs }, next.collect()))
     }
 
     pub fn into_rows(self) -> Result<Rows> {

@@ -1,5 +1,6 @@
 //! Reading a session. Sealed, unsealed and inherited events all look the same from here.
 
+use std::collections::VecDeque;
 use std::ops::{Bound, Range};
 use std::sync::{Arc, OnceLock};
 
@@ -9,9 +10,12 @@ use super::{Result, SessionInfo, Store, StoreError};
 use super::{blobs, strands};
 use crate::ContentId;
 use crate::backend::{Backend, Part, Read, StoredSession, StrandId};
-use crate::codec::{RowIndex, Rows, Streams};
+use crate::codec::{RowIndex, Rows, Segment, Streams};
 use crate::log::{EventType, Header, Row, RowClass, Version};
 use crate::view::{Attempt, Entry, Journal, Reader, State, Stats};
+
+/// Until it is sealed, each commit is a segment, so a cursor that reads in order asks for many at once.
+const SEGMENTS_AHEAD: u64 = 256;
 
 /// A session as it was when looked up. Later events are not part of it.
 #[derive(Clone)]
@@ -88,7 +92,13 @@ impl<'s> Session<'s> {
     }
 
     pub fn cursor(&self, streams: Streams) -> Cursor<'s> {
-        Cursor { session: self.clone(), streams, current: None, text: Vec::new() }
+        Cursor {
+            session: self.clone(),
+            streams,
+            current: None,
+            next: VecDeque::new(),
+            text: Vec::new(),
+        }
     }
 
     /// A cursor for one inherited part alone, which starts at `start`.
@@ -298,14 +308,6 @@ impl<'s> Session<'s> {
         });
         outcome.map_err(|error| error.at(&self.info().id, seq))
     }
-
-    fn load(&self, seq: u64) -> Result<(Rows, Range<u64>)> {
-        let (strand, seqs) = self
-            .part_at(seq)?
-            .ok_or_else(|| StoreError::Invalid(format!("there is no seq {seq}")))?;
-        let loaded = self.read(Some(seq), |txn| Loaded::at(txn, self.open_packs, strand, seq))?;
-        Ok((loaded.into_rows().map_err(|error| error.at(&self.info().id, Some(seq)))?, seqs))
-    }
 }
 
 /// Reads rows in any order, holding one decoded segment and no transaction.
@@ -314,6 +316,8 @@ pub struct Cursor<'s> {
     streams: Streams,
     /// The segment, and the seqs that may be read from it: a parent's later events are not ours.
     current: Option<(Rows, Range<u64>)>,
+    /// Segments of the same strand that follow it.
+    next: VecDeque<Segment>,
     text: Vec<u8>,
 }
 
@@ -331,8 +335,31 @@ impl Cursor<'_> {
         if let Some(row) = current.and_then(|(rows, _)| rows.find(seq)) {
             return Ok(row.clone());
         }
-        let (rows, _) = self.current.insert(self.session.load(seq)?);
+        let loaded = self.load(seq)?;
+        let (rows, _) = self.current.insert(loaded);
         rows.find(seq).cloned().ok_or_else(|| self.session.damaged("its row is missing", Some(seq)))
+    }
+
+    fn load(&mut self, seq: u64) -> Result<(Rows, Range<u64>)> {
+        let session = &self.session;
+        let (strand, seqs) = session
+            .part_at(seq)?
+            .ok_or_else(|| StoreError::Invalid(format!("there is no seq {seq}")))?;
+        let goes_on = self.current.as_ref().is_some_and(|(rows, within)| {
+            *within == seqs && seq.checked_sub(1).is_some_and(|last| rows.find(last).is_some())
+        });
+        let rows = match self.next.pop_front().filter(|next| goes_on && next.seqs.contains(&seq)) {
+            Some(next) => next.into_rows().map_err(StoreError::from),
+            None => {
+                let ahead = if goes_on { SEGMENTS_AHEAD } else { 0 };
+                let load =
+                    |txn: &dyn Read| Loaded::with_next(txn, session.open_packs, strand, seq, ahead);
+                let loaded;
+                (loaded, self.next) = session.read(Some(seq), load)?;
+                loaded.into_rows()
+            }
+        };
+        Ok((rows.map_err(|error| error.at(&session.info().id, Some(seq)))?, seqs))
     }
 
     /// The row that holds event `seq`.

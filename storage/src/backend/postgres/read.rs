@@ -18,6 +18,7 @@ use crate::view::{Claim, Label, LedgerRow, TurnProgress};
 /// A scan reads this many rows first, since it is often stopped there, and then more at a time.
 const FIRST_ROWS: u64 = 128;
 const MOST_ROWS: u64 = 8192;
+const AHEAD_BYTES: u64 = 256 << 10;
 
 fn decoded<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     postcard::from_bytes(bytes).map_err(StoreError::damaged)
@@ -49,6 +50,14 @@ fn strand_in(row: &Row) -> Strand {
 /// From the columns `pack`, `end_seq` and `plain_len`.
 fn placement_in(row: &Row) -> Option<Placement> {
     optional(row, 0).map(|pack| Placement { pack, end: number(row, 1), plain_len: number(row, 2) })
+}
+
+/// From the same, and `bytes`.
+fn segment_in(row: &Row) -> StoredSegment {
+    match placement_in(row) {
+        Some(place) => StoredSegment::Packed(place),
+        None => StoredSegment::Loose(row.get::<_, Option<_>>(3).unwrap_or_default()),
+    }
 }
 
 /// Visits rows a page at a time. `page` is given the last row so far, and how many to read.
@@ -186,14 +195,22 @@ impl Read for Txn<'_> {
 
     fn segment(&self, strand: StrandId, first_seq: u64) -> Result<Option<StoredSegment>> {
         let sql = "SELECT pack, end_seq, plain_len, bytes FROM dsh_segments WHERE strand = $1 AND first_seq = $2";
-        Ok(self.row(sql, &[&strand, &first_seq])?.map(|row| match placement_in(&row) {
-            Some(place) => StoredSegment::Packed(place),
-            None => StoredSegment::Loose(row.get::<_, Option<_>>(3).unwrap_or_default()),
-        }))
+        Ok(self.row(sql, &[&strand, &first_seq])?.as_ref().map(segment_in))
     }
 
-    fn segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>> {
-        self.number("SELECT first_seq FROM dsh_segments WHERE strand = $1 AND first_seq <= $2 ORDER BY 1 DESC LIMIT 1", &[&strand, &seq])
+    fn segments_at(
+        &self,
+        strand: StrandId,
+        seq: u64,
+        ahead: u64,
+    ) -> Result<Vec<(u64, StoredSegment)>> {
+        let sql = "SELECT pack, end_seq, plain_len, bytes, first_seq FROM (
+                SELECT *, sum(length(bytes)) OVER (ORDER BY first_seq) AS so_far FROM dsh_segments WHERE strand = $1
+                AND first_seq >= (SELECT max(first_seq) FROM dsh_segments WHERE strand = $1 AND first_seq <= $2)
+                ORDER BY first_seq LIMIT 1 + $3
+            ) run WHERE first_seq <= $2 OR coalesce(so_far, 0) < $4 ORDER BY first_seq";
+        let rows = self.rows(sql, &[&strand, &seq, &ahead, &AHEAD_BYTES])?;
+        Ok(rows.iter().map(|row| (number(row, 4), segment_in(row))).collect())
     }
 
     fn next_segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>> {
@@ -282,8 +299,8 @@ impl Read for Txn<'_> {
 
     fn grant(&self, key: &GrantKey) -> Result<Option<Vec<u8>>> {
         self.bytes(
-            "SELECT bytes FROM dsh_grants WHERE owner = $1 AND digest = $2",
-            &[&&key.user[..], &key.digest],
+            "SELECT bytes FROM dsh_grants WHERE owner = $1 AND digest = $2 AND expires_at = $3",
+            &[&&key.user[..], &key.digest, &key.expires_at],
         )
     }
 

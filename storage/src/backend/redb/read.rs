@@ -161,9 +161,12 @@ impl<T: TableSet> Read for T {
         }
     }
 
-    fn segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>> {
+    fn segments_at(&self, strand: StrandId, seq: u64, _: u64) -> Result<Vec<(u64, StoredSegment)>> {
         let keys = names::segments(strand).through(names::segments(strand).number(seq));
-        Ok(two_numbers(self.scan(keys)?.next_back())?.map(|(_, start)| start))
+        let Some((_, start)) = two_numbers(self.scan(keys)?.next_back())? else {
+            return Ok(Vec::new());
+        };
+        Ok(Vec::from_iter(self.segment(strand, start)?.map(|segment| (start, segment))))
     }
 
     fn next_segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>> {
