@@ -33,7 +33,7 @@ CREATE INDEX ON dsh_uses (blob);
 -- `owner` is empty for nobody's open rows, and null for nobody's closed ones.
 CREATE TABLE dsh_ledger (day bigint, id bigint, owner bytea, value bytea NOT NULL, PRIMARY KEY (day, id));
 CREATE INDEX ON dsh_ledger (owner, day);
-CREATE TABLE dsh_grants (owner bytea, digest bytea, expires_at bigint NOT NULL, bytes bytea NOT NULL, PRIMARY KEY (owner, digest));
+CREATE TABLE dsh_grants (owner bytea, digest bytea, expires_at bigint, bytes bytea NOT NULL, PRIMARY KEY (owner, digest, expires_at));
 CREATE TABLE dsh_tombstones (fingerprint bytea PRIMARY KEY);
 CREATE TABLE dsh_stamps (file bigint PRIMARY KEY, stamp bigint NOT NULL);
 

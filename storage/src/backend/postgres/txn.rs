@@ -19,17 +19,20 @@ use tokio_postgres::types::{ToSql, Type};
 use super::pools::{PATIENCE, Pools, Use, unavailable};
 use crate::backend::{Result, StoreError};
 
+const KEPT_BUFFER_BYTES: usize = 2 << 20;
+
 /// Ids are `bytea`, which takes NUL and sorts as Rust does.
 pub(super) trait Param {
-    fn typed(&self) -> (Box<dyn ToSql + Sync>, Type);
+    /// Its value, its type and about how many bytes it has.
+    fn typed(&self) -> (Box<dyn ToSql + Sync>, Type, usize);
 }
 
 macro_rules! params {
-    ($($rust:ty => $sql:ident, |$value:ident| $convert:expr;)*) => {$(
+    ($($rust:ty => $sql:ident, |$value:ident| $convert:expr $(, $len:expr)?;)*) => {$(
         impl Param for $rust {
-            fn typed(&self) -> (Box<dyn ToSql + Sync>, Type) {
+            fn typed(&self) -> (Box<dyn ToSql + Sync>, Type, usize) {
                 let $value = self;
-                (Box::new($convert), Type::$sql)
+                (Box::new($convert), Type::$sql, 0 $(+ $len)?)
             }
         }
     )*};
@@ -43,8 +46,8 @@ params! {
     u128 => BYTEA, |it| it.to_be_bytes().to_vec();
     &str => BYTEA, |it| it.as_bytes().to_vec();
     Option<&str> => BYTEA, |it| it.map(|it| it.as_bytes().to_vec());
-    &[u8] => BYTEA, |it| it.to_vec();
-    Vec<u8> => BYTEA, |it| it.clone();
+    &[u8] => BYTEA, |it| it.to_vec(), it.len();
+    Vec<u8> => BYTEA, |it| it.clone(), it.len();
     crate::ContentId => BYTEA, |it| it.as_bytes().to_vec();
     Duration => FLOAT8, |it| it.as_secs_f64();
 }
@@ -79,6 +82,7 @@ pub(super) struct Txn<'a> {
     pub was_contended: Cell<bool>,
     /// Nobody knows what state the connection is in.
     is_broken: Cell<bool>,
+    has_grown: Cell<bool>,
     is_open: Cell<bool>,
     /// Sets its locks apart from those of a store in another schema.
     pub schema: i64,
@@ -97,6 +101,7 @@ impl<'a> Txn<'a> {
             failure: RefCell::default(),
             was_contended: Cell::default(),
             is_broken: Cell::default(),
+            has_grown: Cell::default(),
             is_open: Cell::default(),
             schema: 0,
             locks: HashSet::new(),
@@ -128,11 +133,17 @@ impl<'a> Txn<'a> {
         self.start(async move |client| client.batch_execute(&script).map_ok(|()| Vec::new()).await);
     }
 
+    /// The driver's buffers never shrink, so a connection that has carried much at once is not kept.
+    fn note_carried(&self, bytes: usize) {
+        self.has_grown.set(self.has_grown.get() || bytes > KEPT_BUFFER_BYTES);
+    }
+
     pub fn send(&self, sql: &'static str, params: &[&dyn Param]) {
         let params = Vec::from_iter(params.iter().map(|param| param.typed()));
+        self.note_carried(params.iter().map(|(_, _, bytes)| bytes).sum());
         self.start(async move |client| {
             let params =
-                Vec::from_iter(params.iter().map(|(value, kind)| (&**value, kind.clone())));
+                Vec::from_iter(params.iter().map(|(value, kind, _)| (&**value, kind.clone())));
             client.query_typed(sql, &params).await
         });
     }
@@ -153,6 +164,7 @@ impl<'a> Txn<'a> {
         };
         let outcome = self.pools.wait(self.patience, all).inspect_err(|_| self.is_broken.set(true));
         let outcome = outcome.and_then(|rows| rows.map_err(|error| self.explain(&error)));
+        outcome.iter().flatten().for_each(|row| self.note_carried(row.raw_size_bytes()));
         outcome.inspect_err(|failure| *self.failure.borrow_mut() = Some(failure.clone()))
     }
 
@@ -208,8 +220,11 @@ impl Drop for Txn<'_> {
             self.send_script("ROLLBACK");
         }
         self.sent.take();
-        if let Some(connection) =
-            self.connection.take().and_then(Rc::into_inner).filter(|_| self.is_broken.get())
+        if let Some(connection) = self
+            .connection
+            .take()
+            .and_then(Rc::into_inner)
+            .filter(|_| self.is_broken.get() || self.has_grown.get())
         {
             drop(Object::take(connection));
         }
