@@ -68,6 +68,16 @@ impl Agents {
                     }
                     (Fate::HeldBy(..), _) => return Err(has_work()),
                 };
+            // A command that is a node of its own has other providers, so the turn waits for the session.
+            if (node.is_temporary || holder.is_temporary)
+                && matches!(action, Action::Prompt { .. } | Action::Retry(_))
+            {
+                if started.elapsed() > node.lease + EXTRA_PATIENCE {
+                    return Err(ErrorCode::Conflict.because("this session is at work in a process with other providers; try again once it is idle"));
+                }
+                sleep(LONGEST_PAUSE).await;
+                continue;
+            }
             let is_repeatable = action.make_repeatable();
             let forwarded = Forwarded {
                 session_id: session_id.to_owned(),

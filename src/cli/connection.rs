@@ -13,7 +13,8 @@ use crate::cli::Global;
 use crate::cli::backend::{Access, Found, find_store_or_server};
 use crate::cli::terminal::note;
 use crate::client::Client;
-use crate::config::Config;
+use crate::config::{Config, ModelChoice};
+use crate::ops::ListProviders;
 use crate::threads::TokenThreads;
 use crate::{Address, Server, Service};
 
@@ -23,12 +24,18 @@ pub struct Connection<'a> {
     global: &'a Global,
     data_dir: PathBuf,
     config: &'a Config,
+    /// `None` for a command that calls no model of a server's.
+    choice: Option<&'a ModelChoice>,
     own: Option<(Server, TokenThreads)>,
 }
 
 impl<'a> Connection<'a> {
-    pub fn new(global: &'a Global, config: &'a Config) -> anyhow::Result<Self> {
-        Ok(Self { global, data_dir: global.data_dir()?, config, own: None })
+    pub fn new(
+        global: &'a Global,
+        config: &'a Config,
+        choice: Option<&'a ModelChoice>,
+    ) -> anyhow::Result<Self> {
+        Ok(Self { global, data_dir: global.data_dir()?, config, choice, own: None })
     }
 
     pub fn is_own(&self) -> bool {
@@ -46,6 +53,9 @@ impl<'a> Connection<'a> {
         if let Some((server, _)) = &self.own {
             return Client::new(server.address().clone());
         }
+        if let Some(client) = self.node_with_our_model().await? {
+            return Ok(client);
+        }
         let store = match find_store_or_server(self.global, Access::Serve).await? {
             Found::Server(address) => return Client::new(address),
             Found::Store(store) => store,
@@ -61,6 +71,19 @@ impl<'a> Connection<'a> {
         let server = Server::start_temporary(service, &self.data_dir).await?;
         let (server, _) = self.own.insert((server, threads));
         Client::new(server.address().clone())
+    }
+
+    /// A provider cannot be lent to a cluster, since any of its nodes may come to run the turn.
+    async fn node_with_our_model(&self) -> anyhow::Result<Option<Client>> {
+        let choice = self.choice.filter(|choice| choice.base_url.is_none());
+        let Some((choice, _)) = choice.zip(self.global.database()) else { return Ok(None) };
+        let Found::Server(address) = find_store_or_server(self.global, Access::Write).await? else {
+            return Ok(None);
+        };
+        let client = Client::new(address)?;
+        let served = client.call(ListProviders {}).await?.providers;
+        let is_served = |name: &String| served.iter().any(|it| it.name == *name && it.ready);
+        Ok(choice.provider.as_ref().is_none_or(is_served).then_some(client))
     }
 
     /// Stops our server, if we have one, once no other command is using it or `hurry` resolves.

@@ -25,7 +25,7 @@ pub async fn run(global: &Global, args: Record) -> anyhow::Result<()> {
     let mut config = global
         .config(&ModelChoice { provider: Some(DEMO.to_owned()), ..ModelChoice::default() })?;
     config.mcp.clear();
-    let mut connection = Connection::new(global, &config)?;
+    let mut connection = Connection::new(global, &config, None)?;
     let outcome = record(&mut connection, args).await;
     connection.stop(stop_signal(true)?).await;
     outcome

@@ -17,8 +17,8 @@ use crate::passage::ending;
 
 pub async fn run(global: &Global, args: args::Rerun, out: &mut Terminal) -> anyhow::Result<()> {
     let config = global.config(&args.model)?;
-    let mut connection = Connection::new(global, &config)?;
-    let outcome = rerun(&mut connection, &config, args, out).await;
+    let mut connection = Connection::new(global, &config, Some(&args.model))?;
+    let outcome = rerun(&mut connection, &config, &args, out).await;
     connection.stop(stop_signal(true)?).await;
     outcome
 }
@@ -26,7 +26,7 @@ pub async fn run(global: &Global, args: args::Rerun, out: &mut Terminal) -> anyh
 async fn rerun(
     connection: &mut Connection<'_>,
     config: &Config,
-    args: args::Rerun,
+    args: &args::Rerun,
     out: &mut Terminal,
 ) -> anyhow::Result<()> {
     let client = connection.connect().await?;

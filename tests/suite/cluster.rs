@@ -254,3 +254,17 @@ async fn commands_move_a_whole_store_there_and_back_and_print_no_password() {
         );
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres"]
+async fn a_chat_with_its_own_provider_waits_for_the_session_and_reaches_no_other() {
+    let (_postgres, [a, _b, _c]) = with_session("").await;
+    let (own, (reply, gate)) = (Mock::start().await, Answer::saying(Chat, "The first.").held_at(1));
+    a.mock.script([reply]);
+    a.prompt("s", "Go.").await;
+    let chat = a.command(&["chat", "-s", "s", "Private.", "--base-url", &own.url]).spawn().unwrap();
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    gate.notify_one();
+    assert_eq!(Output::of(chat).await.stdout, "Fine.\n");
+    assert_eq!((a.mock.received().len(), own.received().len()), (1, 1));
+}

@@ -39,7 +39,7 @@ pub async fn run(global: &Global, args: Chat, out: &mut Terminal) -> anyhow::Res
         prompt => prompt.map(str::to_owned),
     };
     let mut session = Session {
-        connection: Connection::new(global, &config)?,
+        connection: Connection::new(global, &config, Some(&args.model))?,
         config: &config,
         args: &args,
         id: None,
