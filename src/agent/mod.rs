@@ -279,7 +279,7 @@ impl Agents {
             !self.stopping.is_cancelled() && self.carries_turns_over.swap(false, Ordering::Relaxed);
         self.stop_holders().await;
         // In a cluster the others go on with what is waiting.
-        if had_work_to_carry_over && self.hub.node().is_none() {
+        if had_work_to_carry_over && !self.can_hand_over() {
             let sessions = self.hub.store.active_sessions().unwrap_or_default();
             join_all(sessions.iter().map(|session| async move {
                 if let Err(error) = self.put_to_rest(session).await {

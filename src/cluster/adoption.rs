@@ -20,9 +20,9 @@ const REST_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 pub(super) async fn keep_adopting(ops: Arc<Operations>, node: Arc<Node>) {
     let mut failed = HashMap::<String, Instant>::new();
-    while !node.is_temporary {
+    loop {
         sleep(LOOK_EVERY).await;
-        if ops.agents.is_draining() {
+        if node.is_temporary || ops.agents.is_draining() {
             return;
         }
         let id = node.id();

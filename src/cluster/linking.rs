@@ -133,7 +133,7 @@ fn hear(ops: &Arc<Operations>, peer: NodeId, report: Report) {
             ops.reloads.note(session_id, prompt, was_running)
         }
         Report::FollowedUp { session_id, prompt } => {
-            drop(ops.reloads.follow_up(&session_id, prompt))
+            ops.reloads.follow_up(&session_id, prompt);
         }
         Report::Synced => gossip.hear_synced(peer),
         Report::Hello { .. } | Report::Heartbeat | Report::Farewell => {}

@@ -7,6 +7,7 @@ mod strangers;
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -74,7 +75,7 @@ impl Server {
                 token.is_some() || bind.ip().is_loopback(),
                 "set DSH_TOKEN, to the same value on every node"
             );
-            std::fs::create_dir_all(data_dir).ok();
+            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(data_dir).ok();
         }
         Self::listen(service, data_dir, bind, token, advertised, false).await
     }

@@ -38,6 +38,9 @@ use crate::node::Node;
 use crate::shared_store::SharedStore;
 use crate::threads::TokenRuntimes;
 
+/// With the node that told it, unless that is this one.
+type NewsFrom = (Option<NodeId>, Arc<ListNews>);
+
 /// The feed of each session that is running or watched, and the news of sessions as a whole.
 pub struct Hub {
     pub store: SharedStore,
@@ -51,7 +54,7 @@ pub struct Hub {
     running: Mutex<HashSet<String>>,
     list_frames: broadcast::Sender<Arc<ListNews>>,
     /// The last news of each session that has any, and the node that it came from.
-    waiting_calls: Mutex<HashMap<String, (Option<NodeId>, Arc<ListNews>)>>,
+    waiting_calls: Mutex<HashMap<String, NewsFrom>>,
     node: OnceLock<Arc<Node>>,
     pub gossip: Gossip,
 }
