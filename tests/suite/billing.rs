@@ -43,7 +43,8 @@ async fn every_attempt_is_billed_once_and_outlives_its_session_and_its_user() {
     assert!(Viewer::connect_as(&token, &dsh.url, "mux").await.is_err());
 
     dsh.ok("store.compact", json!({})).await;
-    let file = std::fs::read(dsh.path("data/sessions.v2.redb")).unwrap();
+    let read = || std::fs::read(dsh.path("data/sessions.v2.redb")).unwrap();
+    let file = dsh.database.as_deref().map_or_else(read, crate::database::file_bytes);
     assert!(memchr::memmem::find(&file, b"someone@example.com").is_none());
 }
 

@@ -17,3 +17,20 @@ pub fn new_schema() -> Option<String> {
     sql(&server, &format!("CREATE SCHEMA t{name}"));
     Some(format!("{server}?options=-csearch_path%3Dt{name}"))
 }
+
+/// The files of the schema's tables and indexes, free space and all.
+pub fn file_bytes(url: &str) -> Vec<u8> {
+    sql(url, "CHECKPOINT");
+    let own = "FROM pg_class WHERE relnamespace = current_schema()::regnamespace";
+    let files =
+        format!("FROM pg_class WHERE oid IN (SELECT oid {own} UNION SELECT reltoastrelid {own})");
+    sql(
+        url,
+        &format!("SELECT encode(pg_read_binary_file(pg_relation_filepath(oid)), 'hex') {files}"),
+    )
+    .replace('\n', "")
+    .as_bytes()
+    .chunks(2)
+    .map(|pair| u8::from_str_radix(str::from_utf8(pair).unwrap(), 16).unwrap())
+    .collect()
+}

@@ -20,7 +20,7 @@ fn replaced_settings_leave_the_file_once_no_fork_has_them() {
     let scratch = Scratch::new();
     let is_in_file = || {
         scratch.compact(Effort::Quick).unwrap();
-        memchr::memmem::find(&std::fs::read(scratch.file()).unwrap(), SECRET.as_bytes()).is_some()
+        memchr::memmem::find(&scratch.file_bytes(), SECRET.as_bytes()).is_some()
     };
     configure(&scratch, "s", SECRET);
     scratch.write("s", |journal| turn(journal, "Hello.", "Hi."));

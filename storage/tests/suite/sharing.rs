@@ -108,7 +108,7 @@ fn deleted_text_is_gone_from_the_file_after_compaction_but_a_fork_keeps_its_part
     scratch.fork("parent", None, "fork").unwrap();
     scratch.write("parent", |journal| begin_turn(journal, "Be brief.", vec![Block::text(secret)]));
     let (fork, in_file) = (scratch.export("fork"), || {
-        memchr::memmem::find(&std::fs::read(scratch.file()).unwrap(), secret.as_bytes()).is_some()
+        memchr::memmem::find(&scratch.file_bytes(), secret.as_bytes()).is_some()
     });
     assert!(in_file());
     scratch.seal("parent").unwrap();

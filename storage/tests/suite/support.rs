@@ -57,6 +57,12 @@ impl Scratch {
         Some(crate::database::sql(self.database.as_ref()?, &format!("SELECT {rows}")))
     }
 
+    pub fn file_bytes(&self) -> Vec<u8> {
+        self.database
+            .as_deref()
+            .map_or_else(|| std::fs::read(self.file()).unwrap(), crate::database::file_bytes)
+    }
+
     pub fn file(&self) -> PathBuf {
         self.dir.path().join("sessions.v2.redb")
     }
