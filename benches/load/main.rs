@@ -3,6 +3,7 @@
 //! The mock provider, the server and the viewers are separate processes on loopback, and
 //! durability stays on. `docs/performance.md` says what each figure means.
 
+mod cluster;
 mod mock;
 mod server;
 #[path = "../shared/mod.rs"]
@@ -50,6 +51,8 @@ enum Scenario {
     Viewers,
     Bytes,
     Sessions,
+    /// It needs Postgres, so it runs only when named.
+    Cluster,
 }
 
 /// Ten seconds of an evenly paced stream.
@@ -74,6 +77,10 @@ async fn main() -> anyhow::Result<()> {
         println!("\nthe mock, read directly");
         floor(&mock.origin(), &args.streams).await?;
     }
+    if args.only.contains(&Scenario::Cluster) {
+        println!("\nredb and Postgres");
+        cluster::run(&mock.origin()).await?;
+    }
     let upstream = args
         .upstream
         .map(std::path::absolute)
@@ -90,6 +97,7 @@ async fn main() -> anyhow::Result<()> {
                 Scenario::Viewers => bench.many_viewers().await?,
                 Scenario::Bytes => bench.socket_bytes().await?,
                 Scenario::Sessions => bench.stored_sessions().await?,
+                Scenario::Cluster => {}
             }
         }
     }

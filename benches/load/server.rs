@@ -24,6 +24,8 @@ pub type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 #[derive(Clone)]
 pub enum Product {
     Dsh,
+    /// The URL of its database.
+    Node(String),
     /// The path of its `dsh` command.
     Upstream(PathBuf),
 }
@@ -46,7 +48,7 @@ impl Product {
 
     fn command(&self, dir: &Path, mock_url: &str) -> Command {
         let Self::Upstream(program) = self else {
-            return process::dsh(
+            let mut command = process::dsh(
                 dir,
                 &[
                     "serve",
@@ -60,6 +62,10 @@ impl Product {
                     mock::MODEL,
                 ],
             );
+            if let Self::Node(url) = self {
+                command.env("DSH_DATABASE_URL", url);
+            }
+            return command;
         };
         let mut command = Command::new(program);
         command.args([
@@ -105,7 +111,7 @@ impl Server {
     pub async fn start(product: &Product, dir: &Path, mock_url: &str) -> anyhow::Result<Self> {
         let (http, process) =
             (http_client()?, Running::start(product.command(dir, mock_url)).await?);
-        let is_ours = matches!(product, Product::Dsh);
+        let is_ours = !matches!(product, Product::Upstream(_));
         let credential = if is_ours {
             let mut query = process.url.query_pairs();
             let (_, token) = query.find(|(name, _)| name == "token").context("no token")?;

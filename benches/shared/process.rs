@@ -15,6 +15,25 @@ pub fn dsh(data_dir: &Path, args: &[&str]) -> Command {
     command
 }
 
+const TICKS_PER_SECOND: f64 = 100.0;
+
+/// Those after its name. The parent is at 1, its own times at 11 and 12, and its dead children's follow.
+fn stat_fields(id: u32) -> anyhow::Result<Vec<f64>> {
+    let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
+    let fields = stat.rsplit_once(") ").context("unreadable")?.1.split(' ');
+    Ok(fields.map(|field| field.parse().unwrap_or(0.0)).collect())
+}
+
+/// User and system time of a process and its children, living or dead.
+pub fn family_cpu_seconds(parent: u32) -> anyhow::Result<f64> {
+    let ids =
+        fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let family = ids.filter_map(|id| {
+        stat_fields(id).ok().filter(|it| id == parent || it[1] == f64::from(parent))
+    });
+    Ok(family.map(|fields| fields[11..15].iter().sum::<f64>()).sum::<f64>() / TICKS_PER_SECOND)
+}
+
 /// A server, which is killed when this is dropped.
 pub struct Running {
     child: Child,
@@ -73,10 +92,7 @@ impl Running {
 
     /// User and system time of all its threads.
     pub fn cpu_seconds(&self) -> anyhow::Result<f64> {
-        const TICKS_PER_SECOND: f64 = 100.0;
-        let stat = self.read("stat")?;
-        let fields = stat.rsplit_once(") ").context("unreadable")?.1.split(' ').skip(11).take(2);
-        fields.map(|ticks| Ok(ticks.parse::<f64>()? / TICKS_PER_SECOND)).sum()
+        Ok(stat_fields(self.id()?)?[11..13].iter().sum::<f64>() / TICKS_PER_SECOND)
     }
 
     /// `VmRSS` for now, or `VmHWM` for the peak.
