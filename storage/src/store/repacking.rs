@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rayon::prelude::*;
 
 use super::packing::{OldPack, Purpose};
-use super::segments::{Found, copy_rows, segment_from};
+use super::segments::{Found, copy_rows, segment_from, shortened};
 use super::upkeep::Upkeep;
 use super::{Commit, Result, Store, StoreError};
 use crate::backend::{Change, PackId, PackInfo, Placement, StrandId};
@@ -101,8 +101,13 @@ impl Store {
             for (strand, seqs, plain_len) in members.iter().cloned() {
                 txn.lock_strand(strand)?;
                 // Events never change, so a member is right if its segment still has the same seqs.
-                match segment_from(txn, strand, seqs.start) {
-                    Ok(Some(found)) if found.seqs() == seqs => {}
+                let end = match segment_from(txn, strand, seqs.start) {
+                    Ok(Some(found)) if found.seqs() == seqs => seqs.end,
+                    // Its session has been deleted meanwhile, and a fork still needs the start of it.
+                    Ok(Some(Found::Packed { place, .. })) if replaces.contains(&place.pack) => {
+                        txn.note_deletion(None)?;
+                        place.end
+                    }
                     // Another node may have finished erasing it, and this pack brings it back.
                     Ok(_) if is_shared => {
                         txn.note_deletion(None)?;
@@ -110,13 +115,10 @@ impl Store {
                     }
                     Ok(_) | Err(StoreError::Damaged { .. }) => continue,
                     Err(error) => return Err(error),
-                }
+                };
                 txn.remove_segments(strand, seqs.start..=seqs.start)?;
-                txn.put_placement(
-                    strand,
-                    seqs.start,
-                    Placement { pack: id, end: seqs.end, plain_len },
-                )?;
+                let whole = Placement { pack: id, end: seqs.end, plain_len };
+                txn.put_placement(strand, seqs.start, shortened(whole, seqs.start, end))?;
             }
             replaces.iter().try_for_each(|&old| txn.remove_pack(old))?;
             if members.is_empty() { Ok(()) } else { txn.put_pack(id, &info, &bytes) }

@@ -160,6 +160,11 @@ impl<'a> Loaded<'a> {
     }
 }
 
+/// The place of a member's events before `end`. The shorter length marks the rest as dead.
+pub(super) fn shortened(place: Placement, start: u64, end: u64) -> Placement {
+    Placement { end, plain_len: place.plain_len * (end - start) / (place.end - start), ..place }
+}
+
 /// Adds the rows before `end` to another segment.
 pub(super) fn copy_rows(rows: &Rows, end: u64, encoder: &mut Encoder) -> Result<()> {
     let mut index = rows.index().iter();
@@ -207,7 +212,7 @@ impl dyn Write + '_ {
             Ok(_) | Err(StoreError::Damaged { .. }) => return Ok(()),
             Err(error) => return Err(error),
         };
-        let Range { start, end: old_end } = found.seqs();
+        let start = found.seqs().start;
         self.remove_segments(strand, start..=start)?;
         match found {
             Found::Loose(segment) => {
@@ -216,10 +221,9 @@ impl dyn Write + '_ {
                 let kept = encoder.finish(Effort::Quick).map_err(StoreError::damaged)?;
                 self.add_segment(strand, &kept.into())
             }
-            // Decoding the pack would hold the writer up. The shorter length marks the rest as dead.
+            // Decoding the pack would hold the writer up.
             Found::Packed { place, .. } => {
-                let plain_len = place.plain_len * (end - start) / (old_end - start);
-                self.put_placement(strand, start, Placement { end, plain_len, ..place })
+                self.put_placement(strand, start, shortened(place, start, end))
             }
         }
     }

@@ -199,3 +199,29 @@ fn a_damaged_pack_costs_only_its_sessions_and_does_not_keep_the_store_busy() {
     scratch.compact(Effort::Quick).unwrap();
     assert_eq!(scratch.verify().unwrap().faults, [""; 0]);
 }
+
+#[test]
+fn forks_keep_their_history_when_their_parents_are_deleted_while_their_pack_is_replaced() {
+    let scratch = chats(60);
+    let parents = Vec::from_iter((0..60).map(|number| format!("chat-{number:04}")));
+    for id in &parents {
+        scratch.fork(id, None, &format!("fork-of-{id}")).unwrap();
+        scratch.write(id, |journal| turn(journal, "And then?", "That is all."));
+    }
+    scratch.compact(Effort::Quick).unwrap();
+    let mut logs = scratch.logs();
+    std::thread::scope(|scope| {
+        let deleting = scope.spawn(|| {
+            for id in &parents {
+                scratch.delete(id).wait().unwrap();
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        });
+        while !deleting.is_finished() {
+            scratch.compact(Effort::Strong).unwrap();
+        }
+    });
+    logs.retain(|id, _| !parents.contains(id));
+    assert_eq!(scratch.verify().unwrap().faults, [""; 0]);
+    assert!(scratch.logs() == logs);
+}
