@@ -32,6 +32,10 @@ impl dyn Write + '_ {
     /// A row only grows, and only loses its user. So two copies of it can be merged in any order.
     fn merge_ledger_row(&mut self, copy: &LedgerRow) -> Result<()> {
         self.lock_ledger(copy.user.as_deref())?;
+        // A copy that has lost its user may be of a row that still has one.
+        if let Ok(Some(stored)) = self.ledger_row(copy.charge.day, copy.id) {
+            self.lock_ledger(stored.user.as_deref())?;
+        }
         let stored = match self.ledger_row(copy.charge.day, copy.id) {
             Err(StoreError::Damaged { .. }) => None,
             stored => stored?,
