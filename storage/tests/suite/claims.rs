@@ -101,3 +101,16 @@ fn writing_forking_deleting_and_compacting_in_three_processes_at_once_lose_nothi
     scratch.compact(Effort::Quick).unwrap();
     assert_eq!(scratch.rows_of_content().unwrap(), "0");
 }
+
+#[test]
+#[ignore = "needs Postgres"]
+fn the_planner_keeps_no_sample_of_anyones_text() {
+    let url = database();
+    let scratch = Scratch::at(Some(url.clone()));
+    for id in ["one", "two"] {
+        scratch.write(id, |journal| journal.title("Private", None));
+    }
+    sql(&url, "ANALYZE dsh_sessions, dsh_segments");
+    let sampled = "SELECT attname FROM pg_stats WHERE schemaname = current_schema() AND tablename = 'dsh_sessions'";
+    assert_eq!(sql(&url, sampled), "updated_at");
+}

@@ -49,3 +49,13 @@ CREATE TABLE dsh_writers (id bigint PRIMARY KEY, last bigint NOT NULL, at timest
 ALTER TABLE dsh_segments ALTER bytes SET STORAGE EXTERNAL;
 ALTER TABLE dsh_packs ALTER bytes SET STORAGE EXTERNAL;
 ALTER TABLE dsh_blobs ALTER bytes SET STORAGE EXTERNAL;
+
+-- The planner's samples of a column would outlive an erasure. Primary keys serve without them.
+DO $$ DECLARE it record; BEGIN
+  FOR it IN SELECT attrelid::regclass AS name, attname FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
+    WHERE atttypid = 'bytea'::regtype AND relkind = 'r' AND relname ~ '^dsh_[a-z]+$'
+    AND relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = 'dsh_schema'::regclass)
+  LOOP
+    EXECUTE format('ALTER TABLE %s ALTER %I SET STATISTICS 0', it.name, it.attname);
+  END LOOP;
+END $$;

@@ -17,6 +17,7 @@ const BATCH_LOCK_WAIT_MS: u64 = 20;
 const LOCK_WAIT_MS: u64 = 250;
 /// A node that is paused inside a transaction holds its locks for no longer.
 const IDLE_MS: u64 = 3000;
+const STUCK_AFTER: Duration = Duration::from_secs(4);
 /// For locks, and for learning the fate of a commit.
 const KEEPS_TRYING_FOR: Duration = Duration::from_secs(15);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
@@ -75,7 +76,9 @@ impl Writer {
             match self.commit(std::slice::from_mut(job), LOCK_WAIT_MS) {
                 Ok(outcomes) => return outcomes.into_iter().collect(),
                 Err(Undone::Failed(error)) => return Err(error),
-                Err(Undone::Contended) if started.elapsed() < KEEPS_TRYING_FOR => {}
+                Err(Undone::Contended) if started.elapsed() < KEEPS_TRYING_FOR => {
+                    self.end_stuck_transactions()?
+                }
                 Err(Undone::Contended) => {
                     return Err(StoreError::Unavailable(
                         "something else holds a lock in Postgres".to_owned(),
@@ -83,6 +86,17 @@ impl Writer {
                 }
             }
         }
+    }
+
+    /// A node that falls silent halfway through a statement is not idle to Postgres, so no timeout frees its locks.
+    fn end_stuck_transactions(&self) -> Result<()> {
+        let sql = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+            WHERE usename = current_user AND wait_event_type = 'Client' AND state_change < now() - make_interval(secs => $2)
+            AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted AND (classid::bigint << 32 | objid::bigint) >> 16 = $1)
+            AND datname = current_database()";
+        Txn::none(&self.shared.pools, Use::Writing)?
+            .rows(sql, &[&self.shared.schema, &STUCK_AFTER])
+            .map(drop)
     }
 
     /// The outcome of each change. If nobody can say whether they were committed, each is a failure.
