@@ -3,6 +3,9 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Context;
+use clap::error::ErrorKind;
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches};
 use clap::{Parser, Subcommand, ValueEnum};
 use etcetera::BaseStrategy;
 
@@ -48,9 +51,24 @@ pub struct Global {
     pub json: bool,
 }
 
+impl Args {
+    /// Exits on wrong usage.
+    pub fn from_command_line() -> Self {
+        let matches = Self::command().get_matches();
+        let args = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if args.global.database().is_some()
+            && matches.value_source("data_dir") == Some(ValueSource::CommandLine)
+        {
+            let cause = "--data-dir and a database name two stores; drop one, or set DSH_DATABASE_URL to nothing";
+            Self::command().error(ErrorKind::ArgumentConflict, cause).exit();
+        }
+        args
+    }
+}
+
 impl Global {
     pub fn database(&self) -> Option<&str> {
-        self.database.as_deref()
+        self.database.as_deref().filter(|url| !url.is_empty())
     }
 
     pub fn data_dir(&self) -> anyhow::Result<PathBuf> {

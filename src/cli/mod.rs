@@ -28,13 +28,13 @@ mod verify;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 
 use args::{Args, Command, Global};
 use terminal::{Terminal, note};
 
 pub fn main(runtime: tokio::runtime::Runtime) -> ExitCode {
-    let Args { global, command } = Args::parse();
+    let Args { global, command } = Args::from_command_line();
     let outcome = runtime.block_on(run(&global, command));
     // A thread may be waiting on the keyboard for good.
     runtime.shutdown_timeout(std::time::Duration::from_millis(200));

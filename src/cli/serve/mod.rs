@@ -21,7 +21,7 @@ pub async fn run(global: &Global, args: Serve, out: &mut Terminal) -> anyhow::Re
     if let Some(url) = &args.advertise {
         ensure!(global.database().is_some(), "--advertise is for nodes that share a --database");
         ensure!(
-            ["http", "https"].contains(&url.scheme()),
+            ["http", "https"].contains(&url.scheme()) && !url.authority().contains('@'),
             "--advertise needs a URL such as http://node-a:3090"
         );
     }
