@@ -12,13 +12,15 @@ use tokio::time::timeout;
 use crate::cli::Global;
 use crate::cli::backend::{Access, Found, find_store_or_server};
 use crate::cli::terminal::note;
-use crate::client::Client;
+use crate::client::{Client, Socket};
 use crate::config::{Config, ModelChoice};
 use crate::ops::ListProviders;
 use crate::threads::TokenThreads;
 use crate::{Address, Server, Service};
 
 const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(1);
+const NODE_TRIES: u32 = 10;
+const NODE_AGAIN_AFTER: Duration = Duration::from_millis(500);
 
 pub struct Connection<'a> {
     global: &'a Global,
@@ -84,6 +86,24 @@ impl<'a> Connection<'a> {
         let served = client.call(ListProviders {}).await?.providers;
         let is_served = |name: &String| served.iter().any(|it| it.name == *name && it.ready);
         Ok(choice.provider.as_ref().is_none_or(is_served).then_some(client))
+    }
+
+    /// A turn outlives the node that it was sent through.
+    pub async fn follow_on_another_node(
+        &self,
+        session_id: &str,
+        after_seq: u64,
+    ) -> Option<(Client, Socket)> {
+        self.global.database().filter(|_| !self.is_own())?;
+        for _ in 0..NODE_TRIES {
+            if let Ok(Some(client)) = self.node_with_our_model().await
+                && let Ok(socket) = client.follow_after(session_id, Some(after_seq)).await
+            {
+                return Some((client, socket));
+            }
+            tokio::time::sleep(NODE_AGAIN_AFTER).await;
+        }
+        None
     }
 
     /// Stops our server, if we have one, once no other command is using it or `hurry` resolves.

@@ -62,6 +62,11 @@ pub struct Socket(WebSocketStream<MaybeTlsStream<TcpStream>>);
 impl Client {
     /// Follows what is new in a session. The first frame is `session/subscribed`.
     pub async fn follow(&self, session_id: &str) -> anyhow::Result<Socket> {
+        self.follow_after(session_id, None).await
+    }
+
+    /// The same, but first come the stored events that follow `seq`.
+    pub async fn follow_after(&self, session_id: &str, seq: Option<u64>) -> anyhow::Result<Socket> {
         let mut request = format!("{}/api/events.mux", self.address.url.replacen("http", "ws", 1))
             .into_client_request()?;
         request
@@ -74,7 +79,7 @@ impl Client {
             .context("cannot open the server's socket")?;
         let subscribe = ClientMessage::Subscribe {
             session_id: session_id.to_owned(),
-            after_seq: None,
+            after_seq: seq.map(u64::cast_signed),
             packed: true,
             streams: None,
         };

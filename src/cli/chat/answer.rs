@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::calls::{Calls, Decision};
 use super::printer::Printer;
+use crate::cli::connection::Connection;
 use crate::cli::terminal::{Terminal, excerpt, note};
 use crate::client::{Client, Frame, StreamFrame};
 use crate::ops::{Approve, Cancel, ContentPart, Prompt, ToolResult, Waiting, Withdraw};
@@ -25,7 +26,9 @@ const SHOWN_CHARS: usize = 200;
 const NO_RESULT: &str = "No client answered this call, so whether the tool ran is unknown.";
 
 struct Turn<'a> {
-    client: &'a Client,
+    client: Client,
+    /// Of the latest event.
+    seq: Option<u64>,
     session_id: String,
     rpc_id: String,
     printer: Printer<'a>,
@@ -40,6 +43,7 @@ struct Turn<'a> {
 }
 
 pub async fn stream(
+    connection: &Connection<'_>,
     client: &Client,
     session_id: &str,
     rpc_id: String,
@@ -50,7 +54,8 @@ pub async fn stream(
     let mut interrupts = signal(SignalKind::interrupt())?;
     let mut socket = client.follow(session_id).await?;
     let mut turn = Turn {
-        client,
+        client: client.clone(),
+        seq: None,
         session_id: session_id.to_owned(),
         rpc_id,
         printer: Printer::new(out, session_id),
@@ -91,12 +96,18 @@ pub async fn stream(
                 }
                 turn.stop().await?;
             }
-            frame = socket.next() => if let Some(reason) = turn.take(frame?)? {
-                if let Some(question) = question {
-                    note("\nThe turn has ended; press Enter.");
-                    question.await;
+            frame = socket.next() => match (frame, turn.seq) {
+                (Err(error), Some(seq)) => {
+                    let found = connection.follow_on_another_node(session_id, seq).await;
+                    (turn.client, socket) = found.ok_or(error)?;
                 }
-                return turn.finish(&reason);
+                (frame, _) => if let Some(reason) = turn.take(frame?)? {
+                    if let Some(question) = question {
+                        note("\nThe turn has ended; press Enter.");
+                        question.await;
+                    }
+                    return turn.finish(&reason);
+                }
             }
         }
     }
@@ -107,6 +118,7 @@ impl Turn<'_> {
     fn take(&mut self, frame: Frame) -> anyhow::Result<Option<TurnEnd>> {
         match frame {
             Frame::Event { event } => {
+                self.seq = event["seq"].as_u64();
                 let line = event.to_string();
                 return self.event(Reader::new(Streams::Include).event(&Row::parse(&line)?));
             }

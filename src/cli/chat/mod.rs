@@ -127,7 +127,7 @@ impl Session<'_> {
         };
         let content =
             std::iter::once(ContentPart::Text { text }).chain(self.images.drain(..)).collect();
-        answer::stream(&client, &id, rpc_id, content, tool_wait, out).await
+        answer::stream(&self.connection, &client, &id, rpc_id, content, tool_wait, out).await
     }
 
     /// Makes the session if need be, and gives its id. The server may be another than for the last
