@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use dsh_storage::store::Member;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::runner::has_work;
 use super::{Action, Agents, Receipt, Retry};
@@ -70,7 +70,7 @@ impl Agents {
                 };
             // A command that is a node of its own has other providers, so the turn waits for the session.
             if (node.is_temporary || holder.is_temporary)
-                && matches!(action, Action::Prompt { .. } | Action::Retry(_))
+                && matches!(action, Action::Prompt { .. } | Action::Retry(_) | Action::Summarise)
             {
                 if started.elapsed() > node.lease + EXTRA_PATIENCE {
                     return Err(ErrorCode::Conflict.because("this session is at work in a process with other providers; try again once it is idle"));
@@ -84,7 +84,13 @@ impl Agents {
                 credential: caller.credential(),
                 action: &action,
             };
-            match node.call(&holder, "act", &forwarded).await {
+            let patience = match action {
+                // It lasts as long as the model's answer.
+                Action::Summarise => Duration::MAX,
+                _ => node.lease + EXTRA_PATIENCE,
+            };
+            let calling = timeout(patience, node.call(&holder, "act", &forwarded));
+            match calling.await.unwrap_or(Err(Unanswered::NoReply)) {
                 Ok(Some(outcome)) => return outcome,
                 Err(Unanswered::NoReply) if !is_repeatable => {
                     let cause = "the node that held this session went away, and may or may not have done this";

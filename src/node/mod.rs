@@ -15,6 +15,8 @@ use tokio::sync::watch;
 pub use calls::{PATH, Unanswered};
 use lease::{Keeper, Term};
 
+const GIVE_UP_AGAIN_AFTER: Duration = Duration::from_millis(250);
+
 pub struct Node {
     store: Arc<Store>,
     keeper: Keeper,
@@ -35,8 +37,16 @@ pub struct Holding {
 
 impl Drop for Holding {
     fn drop(&mut self) {
-        // If this fails, whatever comes for the session is sent here, and claims it anew.
-        drop(self.store.give_up(&self.session_id, self.claim));
+        let (store, id, claim) =
+            (self.store.clone(), std::mem::take(&mut self.session_id), self.claim);
+        let (mut giving_up, term) = (store.give_up(&id, claim), self.term.clone());
+        tokio::spawn(async move {
+            // The lease may outlast an outage, and the claim would last with it.
+            while giving_up.await.is_err() && !term.is_over() {
+                tokio::time::sleep(GIVE_UP_AGAIN_AFTER).await;
+                giving_up = store.give_up(&id, claim);
+            }
+        });
     }
 }
 
