@@ -8,7 +8,7 @@ use anyhow::Context;
 use dsh_storage::json;
 use dsh_storage::store::{Member, NodeId};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::HEARTBEAT;
@@ -53,7 +53,7 @@ async fn follow_peer(ops: Arc<Operations>, node: Arc<Node>, peer: Member) {
         sleep(RELINK_AFTER).await;
     };
     let listening = async {
-        let mut has_warned = false;
+        let (mut has_warned, mut list_doubted) = (false, Instant::now());
         while let Err(error) = listen(&ops, &node, &peer).await {
             ops.hub.gossip.remove_link(peer.id);
             if !std::mem::replace(&mut has_warned, true) && !ops.agents.is_draining() {
@@ -64,6 +64,12 @@ async fn follow_peer(ops: Arc<Operations>, node: Arc<Node>, peer: Member) {
                 );
             }
             ops.users.doubt();
+            let hub = ops.hub.clone();
+            tokio::task::spawn_blocking(move || hub.gossip.look_in_store()).await.ok();
+            if list_doubted.elapsed() > node.lease {
+                list_doubted = Instant::now();
+                ops.hub.doubt_list();
+            }
             sleep(RELINK_AFTER).await;
         }
         has_told_all = true;
@@ -102,7 +108,7 @@ async fn listen(ops: &Arc<Operations>, node: &Node, peer: &Member) -> anyhow::Re
             // A newer node may say more than this one knows of.
             match serde_json::from_str(&line) {
                 Ok(Report::Farewell) => return Ok(()),
-                Ok(report) => hear(ops, peer.id, report),
+                Ok(report) => hear(ops, peer.id, report).await,
                 Err(_) => ops.hub.doubt(),
             }
         }
@@ -113,7 +119,7 @@ async fn listen(ops: &Arc<Operations>, node: &Node, peer: &Member) -> anyhow::Re
     }
 }
 
-fn hear(ops: &Arc<Operations>, peer: NodeId, report: Report) {
+async fn hear(ops: &Arc<Operations>, peer: NodeId, report: Report) {
     let gossip = &ops.hub.gossip;
     match report {
         Report::Hello { has_acted: true } => {
@@ -128,7 +134,8 @@ fn hear(ops: &Arc<Operations>, peer: NodeId, report: Report) {
         }
         Report::Feed { number, epoch, update } => gossip.hear_update(peer, number, epoch, update),
         Report::List(news) => ops.hub.hear_list_news(Some(peer), news),
-        Report::Revoked { user } => ops.users.doubt_tokens_of(&user),
+        // What follows on the link is not for those tokens.
+        Report::Revoked { user } => ops.users.recheck_tokens_of(&user).await,
         Report::Loaded { session_id, prompt, was_running } => {
             ops.reloads.note(session_id, prompt, was_running)
         }

@@ -248,12 +248,13 @@ impl Method for Pending {
             caller.session(&ops.store, &self.session_id)?;
             return Ok(waiting);
         }
+        let calls = ops.hub.calls_waiting_in(&self.session_id);
         let outline = move |store: &dsh_storage::Store| {
             let session = caller.session(store, &self.session_id)?;
             session.outline_at(session.info().events)
         };
         let state = ops.store.read(outline).await?;
-        Ok(Waiting { calls: Vec::new(), prompts: waiting_prompts(&state) })
+        Ok(Waiting { calls, prompts: waiting_prompts(&state) })
     }
 }
 

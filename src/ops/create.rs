@@ -155,7 +155,8 @@ impl Context {
     pub(super) async fn announce(&self, session_id: String) -> Result<SessionId, ApiError> {
         self.ops.hub.session_added(&session_id);
         // The erasure of its user may have looked for sessions a moment too early.
-        if self.caller.token().is_some_and(|token| self.ops.users.is_revoked(token) == Ok(true)) {
+        if self.caller.token().is_some_and(|token| token.is_revoked_in(&self.ops.store) == Ok(true))
+        {
             self.ops.agents.act(Caller::Operator, &session_id, Action::Delete).await.ok();
             return Err(self.caller.clone().lapse().await);
         }

@@ -109,7 +109,7 @@ pub(super) struct State {
     session_number: Option<u64>,
     user: Option<String>,
     /// While the session has a recorder: the seq after the last event sent.
-    next_seq: Option<u64>,
+    pub next_seq: Option<u64>,
     running: bool,
     pub attempt: Option<InFlight>,
     pub waiting: Waiting,
@@ -413,11 +413,15 @@ impl Feed {
             let (stream, next_index) = tokens.since(0);
             name.snapshot(next_index, stream)
         });
+        let mut waiting = state.waiting.clone();
+        if state.next_seq.is_none() {
+            waiting.calls = self.hub.calls_waiting_in(&self.session_id);
+        }
         let subscribed = Subscribed {
             session_id: self.session_id.clone(),
             last_seq: next_seq.cast_signed() - 1,
             running,
-            waiting: state.waiting.clone(),
+            waiting,
             active_attempt,
         };
         Ok((

@@ -137,6 +137,10 @@ impl Follower {
                 {
                     tokio::time::sleep(STORE_RETRY).await
                 }
+                // The stream is about to be closed, with the reason.
+                Ok(_) if self.caller.token().is_some_and(|token| token.is_revoked()) => {
+                    std::future::pending().await
+                }
                 outcome => return outcome,
             }
         }
@@ -208,7 +212,9 @@ impl Follower {
         // The feed belongs to one session, so a check that passes holds for all its live frames.
         let read = move |reader: &CatchUp, purse| {
             caller.session(&reader.store, reader.feed.session_id())?;
-            read(reader, purse)
+            let value = read(reader, purse)?;
+            caller.token().map(|token| token.is_revoked_in(&reader.store)).transpose()?;
+            Ok(value)
         };
         // A socket that is stuck in a write polls nothing else. In a task of its own, this never sits
         // at the head of a queue that other sockets wait in.

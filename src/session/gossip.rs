@@ -202,6 +202,11 @@ impl Gossip {
         }
     }
 
+    /// Shows viewers what has been stored without a report of it. It blocks.
+    pub fn look_in_store(&self) {
+        self.watched().iter().for_each(|feed| feed.look_in_store());
+    }
+
     /// Some node's reports may have been missed, so viewers are caught up from the store.
     pub(super) fn doubt_feeds(&self) {
         self.watched().iter().for_each(|feed| feed.doubt());

@@ -59,6 +59,14 @@ impl Hub {
         (waiting.values().map(|(_, news)| news.clone()).collect(), self.list_frames.subscribe())
     }
 
+    /// As last heard, for a session whose holder cannot be asked.
+    pub fn calls_waiting_in(&self, session_id: &str) -> Vec<WaitingCall> {
+        match self.waiting_calls.lock().get(session_id).map(|(_, news)| &news.change) {
+            Some(Change::Calls(calls)) => calls.clone(),
+            _ => Vec::new(),
+        }
+    }
+
     pub fn session_added(&self, session_id: &str) {
         self.tell_of(session_id, Change::Added);
     }
@@ -142,6 +150,10 @@ impl Hub {
     /// For when another node's reports may have been missed.
     pub fn doubt(&self) {
         self.gossip.doubt_feeds();
+        self.doubt_list();
+    }
+
+    pub fn doubt_list(&self) {
         self.list_frames
             .send(ListNews { session_id: String::new(), user: None, change: Change::Missed }.into())
             .ok();

@@ -141,6 +141,21 @@ impl Feed {
         }
     }
 
+    /// For when the holder may be a node that cannot be heard. It blocks.
+    pub(super) fn look_in_store(&self) {
+        let Ok(session) = self.hub.store.session(self.session_id()) else { return };
+        let (end, state) = (session.info().events, self.state.lock());
+        match (state.next_seq, end.checked_sub(1)) {
+            _ if state.is_live => {}
+            (None, Some(seq)) => state.send(|| Item::Event { seq, frame: None, has_stream: false }),
+            (Some(heard), _) if heard < end => {
+                drop(state);
+                self.doubt();
+            }
+            _ => {}
+        }
+    }
+
     pub(super) fn doubt(&self) {
         let mut state = self.state.lock();
         if !state.is_live {

@@ -117,6 +117,14 @@ impl UserToken {
     pub fn is_revoked(&self) -> bool {
         self.revoked.is_cancelled()
     }
+
+    /// Asks the store, since news of a revocation on another node may not have come yet. It blocks.
+    pub fn is_revoked_in(&self, store: &Store) -> Result<bool, StoreError> {
+        if store.roster().is_some() && store.grant(&self.key)?.is_none() {
+            self.revoked.cancel();
+        }
+        Ok(self.is_revoked())
+    }
 }
 
 impl Caller {

@@ -98,18 +98,9 @@ impl Users {
         Ok(Caller::User(token))
     }
 
-    /// It asks the store, since news of a revocation on another node may not have come yet. It blocks.
-    pub fn is_revoked(&self, token: &UserToken) -> Result<bool, StoreError> {
-        if self.store.roster().is_some() && self.store.grant(&token.key)?.is_none() {
-            token.revoked.cancel();
-        }
-        Ok(token.is_revoked())
-    }
-
     /// Another node has revoked them, but some may have been minted since.
-    pub fn doubt_tokens_of(self: &Arc<Self>, user: &str) {
-        let (users, user) = (self.clone(), self.user(user));
-        tokio::spawn(async move { users.recheck(vec![user]).await });
+    pub async fn recheck_tokens_of(self: &Arc<Self>, user: &str) {
+        self.clone().recheck(vec![self.user(user)]).await
     }
 
     /// News of a revocation may have been missed.
@@ -127,9 +118,11 @@ impl Users {
 
     async fn recheck(self: Arc<Self>, users: Vec<Arc<User>>) {
         let tokens: Vec<_> = users.iter().flat_map(|user| user.tokens.lock().clone()).collect();
-        let own = self.clone();
-        let check = move |_: &_| {
-            tokens.iter().filter_map(Weak::upgrade).try_for_each(|it| own.is_revoked(&it).map(drop))
+        let check = move |store: &_| {
+            tokens
+                .iter()
+                .filter_map(Weak::upgrade)
+                .try_for_each(|it| it.is_revoked_in(store).map(drop))
         };
         if self.store.blocking(check).await.is_err() {
             self.doubt();

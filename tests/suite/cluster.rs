@@ -239,6 +239,16 @@ async fn commands_move_a_whole_store_there_and_back_and_print_no_password() {
     );
     assert_eq!(sql(&postgres.url, "SELECT count(*) FROM dsh_nodes"), "0");
 
+    dsh.database = Some(url);
+    assert!(
+        dsh.run(&["--data-dir", "data", "delete", "--yes", "s"])
+            .await
+            .stderr
+            .contains("two stores")
+    );
+    dsh.database = Some(String::new());
+    assert_eq!(dsh.stdout(&["export", "--all"]).await, backup);
+
     let wrong_password = postgres.url.replace("secret", "secret-2");
     for bad in [
         &verified,
@@ -267,4 +277,62 @@ async fn a_chat_with_its_own_provider_waits_for_the_session_and_reaches_no_other
     gate.notify_one();
     assert_eq!(Output::of(chat).await.stdout, "Fine.\n");
     assert_eq!((a.mock.received().len(), own.received().len()), (1, 1));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres"]
+async fn a_node_that_falls_silent_inside_a_statement_does_not_keep_its_locks() {
+    let (_postgres, [a, b, _c]) = with_session(SHORT_LEASE).await;
+    a.to_database.passage.send_replace(Passage::SilentAt("Half of this"));
+    let rename = json!({"sessionId": "s", "title": "Half of this"});
+    assert_eq!(a.refusal("session.rename", rename).await, "503 storage-unavailable");
+    assert_eq!(b.ask("s", "Hello.").await["text"], "Fine.");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres"]
+async fn a_node_that_cannot_hear_another_serves_viewers_from_the_store_until_their_token_is_revoked()
+ {
+    let (_postgres, [a, b, _c]) = with_session(SHORT_LEASE).await;
+    let token = a.mint(json!({"user": "u"})).await;
+    let mut viewer = Viewer::connect_as(&token, &b.url, "mux").await.unwrap();
+    viewer.subscribe(json!({"sessionId": "s"})).await;
+    viewer.until(|frame| frame["type"] == "session/subscribed").await;
+    a.from_peers.passage.send_replace(Passage::Silent);
+    a.ask("s", "Hello.").await;
+    assert_eq!(viewer.turn_end().await["kind"], "completed");
+    a.ok("token.revoke", json!({"user": "u"})).await;
+    a.ask("s", "Not for them.").await;
+    let next =
+        viewer.until(|frame| frame["type"] == "session/event" || frame["type"] == "stream/error");
+    assert_eq!(next.await["error"]["code"], "unauthorized");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres"]
+async fn a_dead_nodes_call_is_still_listed_as_waiting() {
+    let (_postgres, [mut a, b, _c]) = with_session("").await;
+    let mut list = Viewer::connect(&b.url, "host").await.unwrap();
+    a.mock.script([Answer::calling(Chat, &[("c1", "ls", "{}")])]);
+    a.ask("s", "Call.").await;
+    list.until(|frame| frame["calls"][0]["callId"] == "c1").await;
+    a.dsh.stop("KILL").await;
+    let pending = b.ok("session.pending", json!({"sessionId": "s"})).await;
+    assert_eq!(pending["calls"][0]["callId"], "c1");
+    assert_eq!(b.follow("s").await.waiting["calls"], pending["calls"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres"]
+async fn a_chat_gets_its_answer_though_the_node_that_it_went_through_dies() {
+    let (postgres, mock) = (Postgres::start(), Mock::start().await);
+    let mut first = Node::start(&postgres.url, &mock, SHORT_LEASE).await;
+    let second = Node::start(&postgres.url, &mock, SHORT_LEASE).await;
+    second.ok("session.create", json!({"sessionId": "s"})).await;
+    let mut viewer = second.follow("s").await;
+    mock.script([Answer::saying(Chat, &"word ".repeat(999)).paced(20)]);
+    let chat = second.command(&["chat", "-s", "s", "Go."]).spawn().unwrap();
+    viewer.until_deltas(20).await;
+    first.dsh.stop("KILL").await;
+    assert_eq!(Output::of(chat).await.stdout, "Fine.\n");
 }

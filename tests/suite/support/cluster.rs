@@ -49,6 +49,8 @@ pub enum Passage {
     Open,
     /// Nothing passes, and nobody is told.
     Silent,
+    /// The same, from the middle of the next statement that has these bytes.
+    SilentAt(&'static str),
     /// The next commit that follows these bytes breaks its connection, after or before it is passed on.
     BreaksAtCommit {
         after: &'static str,
@@ -94,6 +96,13 @@ async fn pass(
         };
         let now = *passage.subscribe().wait_for(|it| *it != Passage::Silent).await.ok()?;
         let bytes = &(if is_up { &up } else { &down })[..count.ok().filter(|count| *count > 0)?];
+        if let Passage::SilentAt(text) = now
+            && let Some(at) = memchr::memmem::find(bytes, text.as_bytes())
+        {
+            passage.send_replace(Passage::Silent);
+            server.write_all(&bytes[..at]).await.ok()?;
+            return std::future::pending().await;
+        }
         if let Passage::BreaksAtCommit { after, is_delivered } = now {
             let has = |text: &str| memchr::memmem::find(bytes, text.as_bytes()).is_some();
             is_marked |= has(after);
@@ -130,8 +139,11 @@ impl Node {
         let (to_database, from_peers) = (Relay::to(server).await, Relay::to("").await);
         let mut dsh = Dsh::new(Chat, config).await;
         dsh.mock = mock.clone();
-        dsh.database =
-            Some(format!("{}?sslmode=disable", database.replace(server, &to_database.address)));
+        dsh.database = Some(format!(
+            "{}?sslmode=disable&application_name={}",
+            database.replace(server, &to_database.address),
+            from_peers.address
+        ));
         let mut node = Self { dsh, to_database, from_peers };
         node.serve().await;
         node
