@@ -145,6 +145,13 @@ pub async fn run(mock_url: &str) -> anyhow::Result<()> {
     let start = |product| Server::start(product, dir.path(), mock_url);
     let (alone, holder, other) =
         (start(&Product::Dsh).await?, start(&node).await?, start(&node).await?);
+    let idle = async {
+        sleep(4 * SETTLE).await;
+        Ok(())
+    };
+    postgres
+        .report_cost("an idle node, each second", 2.0 * 5.0 * SETTLE.as_secs_f64(), idle)
+        .await?;
     for (name, prompted, watched) in [
         ("redb", &alone, &alone),
         ("Postgres", &holder, &holder),
@@ -160,13 +167,6 @@ pub async fn run(mock_url: &str) -> anyhow::Result<()> {
         }
         report_delays(&format!("{name}: 25 streams"), watchers, EVEN_DELTAS).await?;
     }
-    let idle = async {
-        sleep(4 * SETTLE).await;
-        Ok(())
-    };
-    postgres
-        .report_cost("an idle node, each second", 2.0 * 5.0 * SETTLE.as_secs_f64(), idle)
-        .await?;
     for (name, turns, pace, deltas) in [
         ("an instant answer", 5, Pace::Fast, 20),
         ("an answer of 10 s", 2, Pace::Even, EVEN_DELTAS),

@@ -19,6 +19,18 @@ use crate::support::*;
 const LEASE: Duration = Duration::from_secs(2);
 const SESSIONS: usize = 6;
 
+/// Has Postgres itself note any save of tokens, or of a turn's state, by a node that lacks the claim.
+const AUDIT: &str = "CREATE TABLE strays (id bytea);
+    CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$ DECLARE written bytea; BEGIN
+        IF TG_TABLE_NAME = 'dsh_active' THEN written = NEW.id;
+        ELSE written = (SELECT session FROM dsh_strands WHERE id = NEW.strand); END IF;
+        INSERT INTO strays SELECT written WHERE NOT EXISTS (SELECT FROM dsh_claims c JOIN dsh_nodes n ON n.id = node
+            WHERE c.id = written AND url = convert_to('http://' || current_setting('application_name'), 'UTF8'));
+        RETURN NEW;
+    END $$;
+    CREATE TRIGGER audit BEFORE INSERT ON dsh_scratch FOR EACH ROW EXECUTE FUNCTION audit();
+    CREATE TRIGGER audit BEFORE INSERT ON dsh_active FOR EACH ROW EXECUTE FUNCTION audit()";
+
 /// Each node's, as it is now.
 type Urls = Arc<Mutex<Vec<String>>>;
 
@@ -139,6 +151,7 @@ async fn every_prompt_ends_once_no_tool_runs_twice_and_every_viewer_sees_the_sam
     let (postgres, mut nodes) =
         cluster(&format!("[cluster]\nlease = {}\n{tool}", LEASE.as_secs())).await;
     improvise(&nodes[0].mock);
+    sql(&postgres.url, AUDIT);
     let urls = Urls::new(Mutex::new(nodes.iter().map(|node| node.url.clone()).collect()));
     let (stop, mut sessions) = (CancellationToken::new(), Vec::new());
     for number in 0..SESSIONS {
@@ -196,6 +209,7 @@ async fn every_prompt_ends_once_no_tool_runs_twice_and_every_viewer_sees_the_sam
             .unwrap()
     };
     assert_eq!(HashSet::<u64>::from_iter(runs.lines().map(call)).len(), runs.lines().count());
+    assert_eq!(sql(&postgres.url, "SELECT count(*) FROM strays"), "0", "writes got past the fence");
     assert_eq!(sql(&postgres.url, "SELECT count(*) FROM dsh_scratch"), "0");
     assert_eq!(nodes[0].ok("store.verify", json!({})).await["faults"], json!([]));
     println!("{count} faults: {endings:?}, and {} runs of a tool", runs.lines().count());
