@@ -24,7 +24,7 @@ static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&pattern).expect("it is valid")
 });
 static PROSE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"[A-Za-z]{2,} [A-Za-z]{2,} [A-Za-z]{2,}|[，。、；]|^ \| .* \| $|^\{[A-Za-z_]{2}|^[0-9.,]+(?:\|$|[^\x00-\x7f]{2})")
+    Regex::new(r"[A-Za-z]{2,} [A-Za-z]{2,} [A-Za-z]{2,}|[，。、；]|^ \| .* \| $|^\{[A-Za-z_]{2}|^[0-9.,]+ (?:or|to|and) [0-9]|^[0-9.,]+(?:\|$|[^\x00-\x7f]{2})")
         .expect("it is valid")
 });
 
@@ -63,7 +63,13 @@ fn is_inline(before: &str, latex: &str, after: &str) -> bool {
             && latex.contains(char::is_alphabetic)
             && after.starts_with(char::is_lowercase));
     let is_one_sign = matches!(latex, "<" | ">" | "=" | "+" | "*");
-    is_spaced_well && (is_one_sign || !is_prose(latex)) && (may_touch || !touches_a_word)
+    // As in `$PATH:$(pwd)` and `${a}${b}`.
+    let is_shell = after.starts_with(['(', '{'])
+        && (latex.starts_with(['(', '{']) || latex.ends_with([':', '/']));
+    !is_shell
+        && is_spaced_well
+        && (is_one_sign || !is_prose(latex))
+        && (may_touch || !touches_a_word)
 }
 
 fn is_display(line_before: &str, latex: &str) -> bool {
@@ -83,7 +89,9 @@ pub(super) fn find<'a>(before: &str, rest: &'a str) -> (Found<'a>, usize) {
         word.trim_start_matches(['(', '"', '*']).as_bytes(),
         [b'A'..=b'Z', b':'] | [b'A'..=b'Z', b':', b'\\', ..]
     );
-    if is_in_path && [r"\.", r"\_", r"\$"].iter().any(|escape| rest.starts_with(escape)) {
+    if is_in_path
+        && [r"\.", r"\_", r"\$", r"\*", r"\(", r"\["].iter().any(|escape| rest.starts_with(escape))
+    {
         return (Found::Verbatim, 1);
     }
     let Some(found) = CANDIDATE.captures(rest).filter(|_| !word.contains("://")) else {

@@ -285,10 +285,17 @@ mod tests {
             "售价$5（约合美元$）",
             "handlers[name](args) in [main.rs](src/main.rs#L10)",
             "[注]: 这很重要",
+            "g[k](a (b)) and __utf8__",
+            "[x]: a (t)",
+            "PATH=$PATH:$(pwd) ${a}${b} $(a)$(b)",
+            "$5 or 6$",
+            r"C:\*.txt D:\a\(b)\[c]",
             r"C:\Users\me\.config\_x",
         ] {
             assert_eq!(seen(text), text);
         }
+        assert_eq!(seen("<std::vector>"), "&lt;std::vector&gt;");
+        assert!(seen("m[i][j]\n\n[j]: index").starts_with("m[i][j]<"));
         let table = seen("|a|b|\n|-|-|\n| P(A|B) | $$ |\n|`c|d`|$$$|");
         assert!(
             table.contains(

@@ -1,6 +1,6 @@
 //! Changes to the parsed document, so that it is safe and says what the model meant.
 
-use comrak::nodes::NodeValue;
+use comrak::nodes::{LineColumn, NodeValue};
 use comrak::{Arena, Node};
 use linkify::{LinkFinder, LinkKind, Span};
 use math_core::MathDisplay;
@@ -105,10 +105,9 @@ impl<'a> Editor<'a, '_> {
                 && starts(after)
         };
         let is_name_in = |case: fn(&u8) -> bool| {
-            inside
-                .split("__")
-                .next()
-                .is_some_and(|name| name.bytes().all(|it| case(&it) || it == b'_'))
+            inside.split("__").next().is_some_and(|name| {
+                name.bytes().all(|it| case(&it) || it == b'_' || it.is_ascii_digit())
+            })
         };
         let is_meant = match mark {
             "*" => {
@@ -134,18 +133,34 @@ impl<'a> Editor<'a, '_> {
             NodeValue::Image(link) if !may_be_followed(&link.url) => ("![", link.clone()),
             _ => return,
         };
-        let title =
-            if link.title.is_empty() { String::new() } else { format!(" \"{}\"", link.title) };
-        let target =
-            if link.reference.is_some() { String::new() } else { format!("({}{title})", link.url) };
-        self.unwrap(node, opening, &format!("]{target}"));
+        let span = node.data().sourcepos;
+        if self.source(span.start, span.end).is_some_and(|source| source.starts_with('<')) {
+            return self.unwrap(node, "<", ">");
+        }
+        let written = node.last_child().and_then(|last| {
+            let end = last.data().sourcepos.end;
+            self.source(LineColumn { column: end.column + 1, ..end }, span.end)
+        });
+        let closing = written.filter(|it| it.starts_with(']') && it.ends_with([']', ')']));
+        self.unwrap(node, opening, closing.unwrap_or(&format!("]({})", link.url)));
+    }
+
+    /// `None` unless both ends, which it includes, are on one line.
+    fn source(&self, start: LineColumn, end: LineColumn) -> Option<&str> {
+        let line = self.lines.get(start.line.checked_sub(1)?).filter(|_| start.line == end.line)?;
+        line.get(start.column.checked_sub(1)?..end.column)
     }
 
     fn safe(&mut self, node: Node<'a>, value: NodeValue) -> NodeValue {
         let formulas = self.formulas;
         match value {
             NodeValue::LinkReferenceDefinition(it) => {
-                let line = format!("[{}]: {} {}", it.label, it.url, it.title);
+                let (span, rebuilt) =
+                    (node.data().sourcepos, format!("[{}]: {} {}", it.label, it.url, it.title));
+                let line = self
+                    .source(span.start, span.end)
+                    .filter(|it| it.starts_with('['))
+                    .unwrap_or(&rebuilt);
                 NodeValue::Raw(format!("<p>{}</p>\n", with_links(line.trim_end(), formulas)))
             }
             NodeValue::HtmlInline(tag)
