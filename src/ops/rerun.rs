@@ -62,6 +62,8 @@ fn drop_those_of_one_model(parameters: &mut Map<String, Value>) {
 /// What an attempt asked.
 struct Original {
     state: State,
+    /// The session's own, as they are now.
+    settings: Option<Settings>,
     /// The protocol and the body, if it came through the proxy. The log's header then has no parameters.
     proxied: Option<(String, Vec<u8>)>,
 }
@@ -130,11 +132,16 @@ impl Operations {
                 .chain(&mut settings.extra_body)
                 .for_each(drop_those_of_one_model);
         }
-        // They are there if this step was itself the rerun of a proxied one.
-        settings
-            .extra_body
-            .iter_mut()
-            .for_each(|parameters| drop(parameters.shift_remove("tools")));
+        // The step may itself be a rerun, whose tools and parameters were for it alone.
+        if let Some(lasting) = original.settings {
+            settings.tools = settings.tools.filter(|_| lasting.tools.is_some());
+            settings.max_tokens = settings.max_tokens.filter(|_| lasting.max_tokens.is_some());
+            settings.extra_body =
+                settings.extra_body.zip(lasting.extra_body).map(|(mut sent, lasting)| {
+                    sent.retain(|name, _| lasting.contains_key(name));
+                    sent
+                });
+        }
         self.agents.checked(&settings)?;
         Ok(OneStep { for_step, afterwards: settings })
     }
@@ -154,7 +161,11 @@ impl Method for Rerun {
         let read = move |store: &Store| {
             let session = caller.session(store, &id)?;
             session.attempt(seq)?;
-            Ok(Original { state: session.outline_at(seq)?, proxied: proxied(&session, seq)? })
+            Ok(Original {
+                settings: Settings::stored(session.settings()?.as_deref()),
+                state: session.outline_at(seq)?,
+                proxied: proxied(&session, seq)?,
+            })
         };
         let step =
             context.ops.step_to_rerun(context.ops.store.read(read).await?, provider, model)?;

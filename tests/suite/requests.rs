@@ -147,6 +147,9 @@ async fn a_proxied_step_runs_again_with_its_own_tools_and_parameters() {
             json!([0.5, cap, more["tools"]])
         );
     }
+    dsh.ask(&id, "And now?").await;
+    let asked = dsh.mock.last_body();
+    assert_eq!([asked.get("top_p"), asked.get("tools")], [None; 2]);
 }
 
 #[tokio::test]
