@@ -44,6 +44,7 @@ fn add(whole: &mut Value, part: &Value) {
                 // Some servers give every call the index 0.
                 let is_new = |it: &Value| {
                     part["id"].as_str().is_some_and(|id| !id.is_empty() && it["id"] != id)
+                        && part["function"]["name"].as_str().is_some_and(|name| !name.is_empty())
                 };
                 let is_its_start = |it: &&mut Value| {
                     it["index"].is_number() && it["index"] == part["index"] && !is_new(it)
@@ -137,7 +138,8 @@ mod tests {
 
     #[test]
     fn calls_that_share_an_index_keep_their_own_members() {
-        let calls = ["a", "b"].map(|id| json!({"index": 0, "id": id, "signature": id}));
+        let calls = ["a", "b"]
+            .map(|id| json!({"index": 0, "id": id, "signature": id, "function": {"name": "f"}}));
         let chunk = |call| json!({"choices": [{"index": 0, "delta": {"tool_calls": [call]}, "finish_reason": "stop"}]});
         let whole = fold(Protocol::Chat, &calls.each_ref().map(chunk));
         assert_eq!(whole["choices"][0]["message"]["tool_calls"], json!(calls));
