@@ -44,6 +44,10 @@ impl<'a> Connection<'a> {
         self.own.is_some()
     }
 
+    pub fn is_through_node(&self) -> bool {
+        self.global.database().is_some() && !self.is_own()
+    }
+
     /// That of the server which has the directory now.
     pub fn owner_key(&self) -> Option<String> {
         let own = self.own.as_ref().map(|(server, _)| server.address().clone());
@@ -94,7 +98,7 @@ impl<'a> Connection<'a> {
         session_id: &str,
         after_seq: u64,
     ) -> Option<(Client, Socket)> {
-        self.global.database().filter(|_| !self.is_own())?;
+        self.is_through_node().then_some(())?;
         for _ in 0..NODE_TRIES {
             if let Ok(Some(client)) = self.node_with_our_model().await
                 && let Ok(socket) = client.follow_after(session_id, Some(after_seq)).await

@@ -1,12 +1,15 @@
 //! `events.mux`, from the client's side.
 
-use anyhow::Context;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
 use dsh_storage::json;
 use dsh_storage::model::Record;
 use futures_util::{SinkExt, StreamExt};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
@@ -59,6 +62,8 @@ pub enum StreamFrame {
 /// A socket that follows one session.
 pub struct Socket(WebSocketStream<MaybeTlsStream<TcpStream>>);
 
+const PING_AFTER: Duration = Duration::from_secs(4);
+
 impl Client {
     /// Follows what is new in a session. The first frame is `session/subscribed`.
     pub async fn follow(&self, session_id: &str) -> anyhow::Result<Socket> {
@@ -91,15 +96,40 @@ impl Client {
 impl Socket {
     pub async fn next(&mut self) -> anyhow::Result<Frame> {
         loop {
-            if let Message::Text(text) = self
-                .0
-                .next()
-                .await
-                .and_then(Result::ok)
-                .context("the server closed the connection")?
-            {
-                return Ok(json::parse(&text)?);
+            if let Some(frame) = self.next_message().await? {
+                return Ok(frame);
             }
+        }
+    }
+
+    /// The same, but it fails if the server stops answering pings.
+    pub async fn next_while_answered(&mut self) -> anyhow::Result<Frame> {
+        let mut has_pinged = false;
+        loop {
+            match timeout(PING_AFTER, self.next_message()).await {
+                Ok(message) => match message? {
+                    Some(frame) => return Ok(frame),
+                    None => has_pinged = false,
+                },
+                Err(_) if std::mem::replace(&mut has_pinged, true) => {
+                    bail!("the server has fallen silent")
+                }
+                Err(_) => self.0.send(Message::Ping(Default::default())).await?,
+            }
+        }
+    }
+
+    /// `None` for a message that is no frame.
+    async fn next_message(&mut self) -> anyhow::Result<Option<Frame>> {
+        match self
+            .0
+            .next()
+            .await
+            .and_then(Result::ok)
+            .context("the server closed the connection")?
+        {
+            Message::Text(text) => Ok(Some(json::parse(&text)?)),
+            _ => Ok(None),
         }
     }
 }

@@ -324,15 +324,15 @@ async fn a_dead_nodes_call_is_still_listed_as_waiting() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres"]
-async fn a_chat_gets_its_answer_though_the_node_that_it_went_through_dies() {
+async fn a_chat_gets_its_answer_though_the_node_that_it_went_through_falls_silent() {
     let (postgres, mock) = (Postgres::start(), Mock::start().await);
-    let mut first = Node::start(&postgres.url, &mock, SHORT_LEASE).await;
+    let first = Node::start(&postgres.url, &mock, SHORT_LEASE).await;
     let second = Node::start(&postgres.url, &mock, SHORT_LEASE).await;
     second.ok("session.create", json!({"sessionId": "s"})).await;
     let mut viewer = second.follow("s").await;
     mock.script([Answer::saying(Chat, &"word ".repeat(999)).paced(20)]);
     let chat = second.command(&["chat", "-s", "s", "Go."]).spawn().unwrap();
     viewer.until_deltas(20).await;
-    first.dsh.stop("KILL").await;
+    Dsh::signal(first.pid(), "STOP").await;
     assert_eq!(Output::of(chat).await.stdout, "Fine.\n");
 }

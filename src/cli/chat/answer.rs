@@ -83,6 +83,13 @@ pub async fn stream(
     loop {
         question = question.or_else(|| turn.calls.decide_next());
         let held_up = turn.held_up_since.map(|since| sleep_until(since + tool_wait));
+        let next_frame = async {
+            if connection.is_through_node() {
+                socket.next_while_answered().await
+            } else {
+                socket.next().await
+            }
+        };
         tokio::select! {
             Some(()) = OptionFuture::from(held_up), if turn.prompt_id.is_some() => turn.stop_queueing().await?,
             Some(decision) = OptionFuture::from(question.as_mut()) => {
@@ -96,7 +103,7 @@ pub async fn stream(
                 }
                 turn.stop().await?;
             }
-            frame = socket.next() => match (frame, turn.seq) {
+            frame = next_frame => match (frame, turn.seq) {
                 (Err(error), Some(seq)) => {
                     let found = connection.follow_on_another_node(session_id, seq).await;
                     (turn.client, socket) = found.ok_or(error)?;
