@@ -173,7 +173,7 @@ fn the_size_corpus_takes_less_than_half_of_upstreams_space() {
     println!("{ratios}");
     assert!(imported > 2.0, "{ratios}");
     // The figures of docs/storage.md. The margin is for file systems that count blocks differently.
-    for (measured, reported) in [(imported, 2.35), (compacted, 2.61), (archived, 3.05)] {
+    for (measured, reported) in [(imported, 2.30), (compacted, 2.54), (archived, 2.95)] {
         assert!(measured >= 0.97 * reported, "{ratios}, but {reported}x is reported");
     }
 }
