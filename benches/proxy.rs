@@ -54,7 +54,7 @@ async fn main() -> anyhow::Result<()> {
     let conversation = Conversation {
         system: workload.text(SYSTEM_TOKENS),
         messages: messages.filter(|message| message.role != Role::System).collect(),
-        http: reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?,
+        http: shared::http_client()?,
     };
     let mut provider = process::dsh(&path("provider"), &["serve", "--port", "0"]);
     provider.env("DSH_CONFIG", path("config.toml")).env("DSH_TOKEN", TOKEN);

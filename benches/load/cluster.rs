@@ -1,10 +1,8 @@
 //! Two nodes on a Postgres server of the benchmark's own, beside one process on redb.
 
-use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use dsh::storage::Store;
 use dsh::storage::codec::Effort;
 use futures_util::StreamExt;
@@ -12,39 +10,16 @@ use futures_util::future::try_join_all;
 use tempfile::TempDir;
 use tokio::time::sleep;
 
-use crate::mock::{self, Pace};
 use crate::server::{Product, Server};
+use crate::shared::mock::Mock;
+use crate::shared::postgres::Postgres;
+use crate::shared::script::{self, Pace};
 use crate::shared::workload::Workload;
 use crate::shared::{disk_bytes, import, median_of, milliseconds, process};
-use crate::viewer::watch;
+use crate::viewer::{watch, watch_apart};
 use crate::{EVEN_DELTAS, SETTLE, report, report_delays};
 
-struct Postgres {
-    url: String,
-    dir: TempDir,
-}
-
-fn output(command: &mut Command) -> anyhow::Result<String> {
-    let output = command.output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?.trim().to_owned())
-}
-
-fn manage(verb: &str, dir: &Path) -> anyhow::Result<String> {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/tools/postgres.sh");
-    output(Command::new(script).arg(verb).arg(dir))
-}
-
 impl Postgres {
-    fn start() -> anyhow::Result<Self> {
-        let dir = TempDir::new()?;
-        Ok(Self { url: manage("make", dir.path())?, dir })
-    }
-
-    fn number(&self, sql: &str) -> anyhow::Result<f64> {
-        Ok(output(Command::new("psql").args(["-XAt", "-d", &self.url, "-c", sql]))?.parse()?)
-    }
-
     /// So far: commits that wrote, milliseconds of CPU in all its processes, and kB of write-ahead log.
     fn spent(&self) -> anyhow::Result<[f64; 3]> {
         let pid_file = std::fs::read_to_string(self.dir.path().join("data/postmaster.pid"))?;
@@ -73,21 +48,15 @@ impl Postgres {
     }
 }
 
-impl Drop for Postgres {
-    fn drop(&mut self) {
-        manage("stop", self.dir.path()).ok();
-    }
-}
-
 async fn first_token_ms(prompted: &Server, watched: &Server) -> anyhow::Result<f64> {
     let id = prompted.create().await?;
     let mut socket = watched.follow(&id, false).await?;
-    let (prompt, first_delta) = (mock::prompt(Pace::Fast, 5), async {
+    let (prompt, first_delta) = (script::prompt(Pace::Fast, 5), async {
         while !socket.next().await.context("closed")??.to_text()?.contains("text-delta") {}
         Ok(())
     });
     let (elapsed, _) = tokio::try_join!(milliseconds(first_delta), prompted.prompt(&id, &prompt))?;
-    watch(socket).await?;
+    watch(&mut socket).await?;
     sleep(Duration::from_millis(20)).await;
     Ok(elapsed)
 }
@@ -103,8 +72,8 @@ async fn conversations(
         sleep(Duration::from_secs(1).mul_f64(position as f64 / count as f64)).await;
         let id = server.create().await?;
         for _ in 0..turns {
-            let socket = server.follow(&id, false).await?;
-            tokio::try_join!(server.prompt(&id, prompt), watch(socket))?;
+            let mut socket = server.follow(&id, false).await?;
+            tokio::try_join!(server.prompt(&id, prompt), watch(&mut socket))?;
         }
         Ok(())
     };
@@ -113,9 +82,8 @@ async fn conversations(
 
 fn sizes() -> anyhow::Result<()> {
     let (dir, postgres) = (TempDir::new()?, Postgres::start()?);
-    let tables = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables";
     let stores = [Store::open(dir.path())?, Store::connect(&postgres.url)?];
-    report("Postgres: an empty store", postgres.number(tables)? / 1e6, "MB");
+    report("Postgres: an empty store", postgres.table_bytes()? / 1e6, "MB");
     for store in &stores {
         let (mut workload, started) = (Workload::new(19), Instant::now());
         import(store, (0..40).map(|number| workload.log(&format!("long-{number}"), 200, 500)));
@@ -130,7 +98,7 @@ fn sizes() -> anyhow::Result<()> {
         );
         report(
             &format!("Postgres: 40 long sessions, {state}"),
-            postgres.number(tables)? / 1e6,
+            postgres.table_bytes()? / 1e6,
             "MB",
         );
         stores.iter().try_for_each(|store| store.compact(Effort::Quick).map(drop))?;
@@ -138,19 +106,19 @@ fn sizes() -> anyhow::Result<()> {
     Ok(())
 }
 
-pub async fn run(mock_url: &str) -> anyhow::Result<()> {
+pub async fn run(mock: &Mock) -> anyhow::Result<()> {
     const STREAMS: usize = 200;
     let (dir, postgres) = (TempDir::new()?, Postgres::start()?);
     let node = Product::Node(postgres.url.clone());
-    let start = |product| Server::start(product, dir.path(), mock_url);
+    let start = |product| Server::start(product, dir.path(), mock);
     let (alone, holder, other) =
         (start(&Product::Dsh).await?, start(&node).await?, start(&node).await?);
     let idle = async {
-        sleep(4 * SETTLE).await;
+        sleep(2 * SETTLE).await;
         Ok(())
     };
     postgres
-        .report_cost("an idle node, each second", 2.0 * 5.0 * SETTLE.as_secs_f64(), idle)
+        .report_cost("an idle node, each second", 2.0 * 3.0 * SETTLE.as_secs_f64(), idle)
         .await?;
     for (name, prompted, watched) in [
         ("redb", &alone, &alone),
@@ -162,16 +130,16 @@ pub async fn run(mock_url: &str) -> anyhow::Result<()> {
         let mut watchers = Vec::new();
         for _ in 0..25 {
             let id = prompted.create().await?;
-            watchers.push(tokio::spawn(watch(watched.follow(&id, false).await?)));
-            prompted.prompt(&id, &mock::prompt(Pace::Even, EVEN_DELTAS)).await?;
+            watchers.push(watch_apart(watched.follow(&id, false).await?));
+            prompted.prompt(&id, &script::prompt(Pace::Stamped, EVEN_DELTAS)).await?;
         }
         report_delays(&format!("{name}: 25 streams"), watchers, EVEN_DELTAS).await?;
     }
     for (name, turns, pace, deltas) in [
         ("an instant answer", 5, Pace::Fast, 20),
-        ("an answer of 10 s", 2, Pace::Even, EVEN_DELTAS),
+        ("an answer of 10 s", 2, Pace::Stamped, EVEN_DELTAS),
     ] {
-        let prompt = mock::prompt(pace, deltas);
+        let prompt = script::prompt(pace, deltas);
         let work = conversations(&holder, STREAMS, turns, &prompt);
         postgres.report_cost(name, (STREAMS * turns) as f64, work).await?;
     }

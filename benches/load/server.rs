@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use dsh::provider::Protocol;
 use dsh::storage::Store;
 use dsh::storage::interchange::{Home, Selection};
 use futures_util::{SinkExt, StreamExt};
@@ -16,8 +17,10 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_config};
 
-use crate::mock;
+use crate::shared::http_client;
+use crate::shared::mock::Mock;
 use crate::shared::process::{self, Running};
+use crate::shared::script::MODEL;
 
 pub type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
@@ -46,22 +49,12 @@ impl Product {
         Ok(theirs)
     }
 
-    fn command(&self, dir: &Path, mock_url: &str) -> Command {
+    pub fn command(&self, dir: &Path, mock: &Mock, protocol: Protocol) -> Command {
+        let mock_url = mock.url();
         let Self::Upstream(program) = self else {
-            let mut command = process::dsh(
-                dir,
-                &[
-                    "serve",
-                    "--port",
-                    "0",
-                    "--base-url",
-                    mock_url,
-                    "--protocol",
-                    "messages",
-                    "--model",
-                    mock::MODEL,
-                ],
-            );
+            let mut command = process::dsh(dir, &["serve", "--port", "0", "--model", MODEL]);
+            command.args(["--base-url", &format!("{mock_url}/v1"), "--protocol", protocol.name()]);
+            command.envs(mock.authority.iter().map(|path| ("SSL_CERT_FILE", path)));
             if let Self::Node(url) = self {
                 command.env("DSH_DATABASE_URL", url);
             }
@@ -85,18 +78,10 @@ impl Product {
         command.envs([
             ("DSH_TELEMETRY_DISABLED", "1"),
             ("DEEPSEEK_API_KEY", "not-a-key"),
-            ("DEEPSEEK_BASE_URL", mock_url),
+            ("DEEPSEEK_BASE_URL", &mock_url),
         ]);
         command
     }
-}
-
-pub fn http_client() -> reqwest::Result<reqwest::Client> {
-    reqwest::Client::builder()
-        .no_proxy()
-        .tls_certs_only([])
-        .redirect(reqwest::redirect::Policy::none())
-        .build()
 }
 
 pub struct Server {
@@ -108,14 +93,15 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(product: &Product, dir: &Path, mock_url: &str) -> anyhow::Result<Self> {
-        let (http, process) =
-            (http_client()?, Running::start(product.command(dir, mock_url)).await?);
+    pub async fn start(product: &Product, dir: &Path, mock: &Mock) -> anyhow::Result<Self> {
+        Self::with_command(product, product.command(dir, mock, Protocol::Messages)).await
+    }
+
+    pub async fn with_command(product: &Product, command: Command) -> anyhow::Result<Self> {
+        let (http, process) = (http_client()?, Running::start(command).await?);
         let is_ours = !matches!(product, Product::Upstream(_));
         let credential = if is_ours {
-            let mut query = process.url.query_pairs();
-            let (_, token) = query.find(|(name, _)| name == "token").context("no token")?;
-            (AUTHORIZATION, format!("Bearer {token}"))
+            (AUTHORIZATION, format!("Bearer {}", process.token()?))
         } else {
             let login = http.get(process.url.clone()).send().await?;
             let cookie = login.headers().get(SET_COOKIE).context("no cookie")?.to_str()?;
@@ -140,6 +126,10 @@ impl Server {
         let mut reply: Value = request.send().await?.json().await?;
         ensure!(reply["result"]["ok"] == true, "{method}: {reply}");
         Ok(reply["result"]["value"].take())
+    }
+
+    pub async fn call_ours(&self, verb: &str, payload: Value) -> anyhow::Result<Value> {
+        self.call(verb, payload, Value::Null).await
     }
 
     pub async fn create(&self) -> anyhow::Result<String> {
@@ -189,7 +179,7 @@ impl Server {
     /// Upstream sends the last page as the first frame to whoever follows a session.
     pub async fn last_page(&self, id: &str) -> anyhow::Result<()> {
         if self.is_ours {
-            self.call("history", json!({"sessionId": id}), Value::Null).await.map(drop)
+            self.call_ours("history", json!({"sessionId": id})).await.map(drop)
         } else {
             self.follow(id, false).await.map(drop)
         }

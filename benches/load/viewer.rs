@@ -4,9 +4,10 @@ use anyhow::{Context, ensure};
 use futures_util::StreamExt;
 use memchr::memmem;
 use serde_json::json;
+use tokio::task::JoinHandle;
 
-use crate::mock::{self, Pace, now_micros};
 use crate::server::Socket;
+use crate::shared::script::{self, MODEL, Pace, now_micros};
 
 /// Says in its first bytes what a frame is.
 const HEAD_BYTES: usize = 200;
@@ -32,9 +33,14 @@ impl Watched {
     }
 }
 
-pub async fn watch(mut socket: Socket) -> anyhow::Result<Watched> {
-    let [delta, run, event, turn_end] =
-        [r#""text-delta""#, r#""type":"chunks""#, r#""event":"#, r#""turn/end""#]
+pub fn watch_apart(mut socket: Socket) -> JoinHandle<anyhow::Result<Watched>> {
+    tokio::spawn(async move { watch(&mut socket).await })
+}
+
+/// Until the turn ends, or waits for a tool's result.
+pub async fn watch(socket: &mut Socket) -> anyhow::Result<Watched> {
+    let [delta, run, event, turn_end, call] =
+        [r#""text-delta""#, r#""type":"chunks""#, r#""event":"#, r#""turn/end""#, r#""calls":[{"#]
             .map(memmem::Finder::new);
     let mut watched = Watched::default();
     loop {
@@ -53,6 +59,8 @@ pub async fn watch(mut socket: Socket) -> anyhow::Result<Watched> {
             watched.note_stamps(&frame);
             watched.frames += 1;
             watched.bytes += frame.len() + if frame.len() < 126 { 2 } else { 4 };
+        } else if call.find(head).is_some() {
+            return Ok(watched);
         }
     }
 }
@@ -63,11 +71,17 @@ pub async fn watch_directly(
     mock_url: String,
     deltas: usize,
 ) -> anyhow::Result<Watched> {
-    let body = json!({"model": mock::MODEL, "prompt": mock::prompt(Pace::Even, deltas)});
-    let (mut response, mut watched) =
-        (http.post(mock_url).json(&body).send().await?, Watched::default());
-    while let Some(bytes) = response.chunk().await? {
+    let body = json!({"model": MODEL, "prompt": script::prompt(Pace::Stamped, deltas)});
+    watch_body(http.post(mock_url).json(&body).send().await?, deltas).await
+}
+
+pub async fn watch_body(mut response: reqwest::Response, deltas: usize) -> anyhow::Result<Watched> {
+    let mut watched = Watched::default();
+    while watched.delays_ms.len() < deltas
+        && let Some(bytes) = response.chunk().await?
+    {
         watched.note_stamps(&bytes);
     }
+    watched.delays_ms.truncate(deltas);
     Ok(watched)
 }

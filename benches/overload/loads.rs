@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
-use crate::mock::{self, Pace};
+use crate::shared::script::{self, Pace};
 use crate::target::{Api, Target, read_until};
 
 pub type Load<'a> = LocalBoxFuture<'a, anyhow::Result<()>>;
@@ -67,9 +67,9 @@ async fn long_queue(api: &Api) -> anyhow::Result<()> {
     const QUEUED: usize = 1000;
     let (id, mut socket) = api.create(json!({})).await?;
     let queueing = async {
-        api.prompt(&id, &mock::prompt(Pace::Even, 80 * 600)).await?;
+        api.prompt(&id, &script::prompt(Pace::Stamped, 80 * 600)).await?;
         for _ in 0..QUEUED {
-            api.prompt(&id, &mock::prompt(Pace::Fast, 3)).await?;
+            api.prompt(&id, &script::prompt(Pace::Fast, 3)).await?;
         }
         api.call("session.cancel", json!({"sessionId": id})).await
     };

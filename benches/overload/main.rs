@@ -2,9 +2,6 @@
 //! the server's memory capped. `docs/reliability.md` says what the figures mean.
 
 mod loads;
-#[allow(dead_code)]
-#[path = "../load/mock.rs"]
-mod mock;
 #[path = "../shared/mod.rs"]
 mod shared;
 mod target;
@@ -12,7 +9,7 @@ mod witnesses;
 
 use std::time::Duration;
 
-use shared::process::Running;
+use shared::mock::Mock;
 use shared::rounded;
 use target::Target;
 use tokio::time::sleep;
@@ -25,12 +22,10 @@ const SETTLE: Duration = Duration::from_secs(15);
 async fn main() -> anyhow::Result<()> {
     rlimit::increase_nofile_limit(1 << 16)?;
     if std::env::args().any(|argument| argument == "--mock") {
-        return mock::serve().await;
+        return shared::mock::serve(None).await;
     }
-    let mut command = tokio::process::Command::new(std::env::current_exe()?);
-    command.arg("--mock");
-    let mock = Running::start(command).await?;
-    let target = Target::start(&mock.origin(), &loads::flooding_provider().await?).await?;
+    let mock = Mock::start(None).await?;
+    let target = Target::start(&mock.url(), &loads::flooding_provider().await?).await?;
     let witnesses = Witnesses::start(&target.api).await?;
 
     println!("{:58}{:>14}{:>14}{:>10}", "", "stream, ms", "new turn, ms", "MiB");

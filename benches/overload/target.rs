@@ -11,8 +11,8 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 use tokio_tungstenite::{MaybeTlsStream, WebSocketStream, connect_async_with_config};
 
-use crate::mock;
 use crate::shared::process::{self, Running};
+use crate::shared::script;
 
 const MEMORY_CAP: u64 = 1536 << 20;
 const DESCRIPTORS: u64 = 1024;
@@ -44,7 +44,7 @@ impl Target {
             "#
         );
         std::fs::write(dir.path().join("config.toml"), config)?;
-        let model = ["--base-url", mock_url, "--protocol", "messages", "--model", mock::MODEL];
+        let model = ["--base-url", mock_url, "--protocol", "messages", "--model", script::MODEL];
         let mut command = process::dsh(&dir.path().join("data"), &["serve", "--port", "0"]);
         command.args(model).current_dir(dir.path()).env("PATH", std::env::var("PATH")?);
         command.envs([("DSH_CONFIG", "config.toml"), ("DSH_TOKEN", TOKEN)]);
@@ -63,7 +63,7 @@ pub struct Api {
 
 impl Api {
     pub fn new(origin: String) -> anyhow::Result<Self> {
-        Ok(Self { origin, http: reqwest::Client::builder().no_proxy().tls_certs_only([]).build()? })
+        Ok(Self { origin, http: crate::shared::http_client()? })
     }
 
     /// The status and body of the reply.

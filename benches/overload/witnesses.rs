@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::mock::{self, Pace, now_micros};
+use crate::shared::script::{self, Pace, now_micros};
 use crate::target::{Api, read_until};
 
 const NEW_TURN_EVERY: Duration = Duration::from_millis(200);
@@ -57,7 +57,7 @@ impl Witnesses {
 
 async fn watch_stream(api: &Api, worst: &Worst) -> anyhow::Result<()> {
     let (id, mut socket) = api.create(json!({})).await?;
-    api.prompt(&id, &mock::prompt(Pace::Even, DELTAS)).await?;
+    api.prompt(&id, &script::prompt(Pace::Stamped, DELTAS)).await?;
     loop {
         let frame = socket.next().await.context("the stream's socket closed")??.into_data();
         let stamp =

@@ -1,7 +1,10 @@
 //! What the benchmarks have in common. Each uses a part of it.
 #![allow(dead_code)]
 
+pub mod mock;
+pub mod postgres;
 pub mod process;
+pub mod script;
 pub mod workload;
 
 use std::os::unix::fs::MetadataExt;
@@ -17,6 +20,14 @@ pub fn import(store: &Store, logs: impl IntoIterator<Item = String>) {
         Importer::new(store, ImportOptions::default(), |outcome| assert_eq!(outcome.error, None));
     logs.into_iter().for_each(|log| importer.import("generated", log.as_bytes(), None));
     importer.finish();
+}
+
+pub fn http_client() -> reqwest::Result<reqwest::Client> {
+    reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .redirect(reqwest::redirect::Policy::none())
+        .build()
 }
 
 /// The disk blocks that the files of a directory take, in bytes.

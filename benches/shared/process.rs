@@ -64,6 +64,23 @@ impl Running {
         }
     }
 
+    /// For a server that prints no URL.
+    pub async fn listening_at(mut command: Command, url: reqwest::Url) -> anyhow::Result<Self> {
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        let mut child =
+            command.kill_on_drop(true).spawn().with_context(|| format!("{command:?}"))?;
+        while tokio::net::TcpStream::connect(url.authority()).await.is_err() {
+            anyhow::ensure!(child.try_wait()?.is_none(), "{command:?} exited before it was ready");
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+        Ok(Self { child, url })
+    }
+
+    pub fn token(&self) -> anyhow::Result<String> {
+        let token = self.url.query_pairs().find(|(name, _)| name == "token");
+        Ok(token.context("no token")?.1.into_owned())
+    }
+
     pub fn id(&self) -> anyhow::Result<u32> {
         self.child.id().context("it has exited")
     }

@@ -119,13 +119,23 @@ impl Workload {
 
     /// A v4 log. Upstream lists only sessions with a working directory, so it has one.
     pub fn log(&mut self, id: &str, steps: usize, deltas_per_step: usize) -> String {
+        self.log_in_turns_of(STEPS_PER_TURN, id, steps, deltas_per_step)
+    }
+
+    pub fn log_in_turns_of(
+        &mut self,
+        steps_per_turn: usize,
+        id: &str,
+        steps: usize,
+        deltas_per_step: usize,
+    ) -> String {
         let mut journal = Journal::new(id, State::default());
         let header = Header::new(id, self.time)
             .line()
             .replace(r#""isSeeded""#, r#""cwd":"/tmp","isSeeded""#);
         for step in 0..steps {
             journal.freeze_time(Some(self.time));
-            let ends_turn = (step + 1) % STEPS_PER_TURN == 0 || step + 1 == steps;
+            let ends_turn = (step + 1) % steps_per_turn == 0 || step + 1 == steps;
             self.begin_step(&mut journal);
             let call = ToolCall {
                 id: format!("call_{:x}", self.rng.u64(..)),
