@@ -5,7 +5,7 @@
 
 mod shared;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, ensure};
@@ -13,6 +13,7 @@ use bytes::Bytes;
 use clap::Parser;
 use dsh::storage::Store;
 use serde_json::{Value, json};
+use shared::postgres::Postgres;
 use shared::process::{self, Running};
 use shared::workload::Workload;
 use shared::{median_of, milliseconds, rounded};
@@ -25,6 +26,9 @@ struct Args {
     sessions: usize,
     #[arg(long, default_value_t = 77)]
     seed: u64,
+    /// Keep the stores in Postgres
+    #[arg(long)]
+    postgres: bool,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -40,6 +44,34 @@ const FIRST_ATTEMPT: u64 = 9;
 const RUNS: usize = 5;
 
 type Figures = Vec<(String, f64)>;
+
+/// Where a store is.
+struct Place {
+    dir: PathBuf,
+    postgres: Option<Postgres>,
+}
+
+impl Place {
+    fn open(&self) -> anyhow::Result<Store> {
+        Ok(match &self.postgres {
+            Some(postgres) => Store::connect(&postgres.url)?,
+            None => Store::open(&self.dir)?,
+        })
+    }
+
+    fn dsh(&self, args: &[&str]) -> Command {
+        let mut command = process::dsh(&self.dir, args);
+        command.envs(self.postgres.iter().map(|postgres| ("DSH_DATABASE_URL", &postgres.url)));
+        command
+    }
+
+    fn megabytes(&self) -> anyhow::Result<f64> {
+        Ok(match &self.postgres {
+            Some(postgres) => postgres.table_bytes()?,
+            None => shared::disk_bytes(&self.dir)? as f64,
+        } / 1e6)
+    }
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
@@ -58,15 +90,16 @@ async fn main() -> anyhow::Result<()> {
             let labels = json!({"type": "labels", "user": format!("user-{}", number % USERS)});
             format!("{log}{labels}\n")
         });
-        let store = Store::open(&dir)?;
+        let place = &Place { dir, postgres: args.postgres.then(Postgres::start).transpose()? };
+        let store = place.open()?;
         shared::import(&store, [long].into_iter().chain(short));
         store.reclaim()?;
         drop(store);
-        let mut figures = vec![("size, MB".to_owned(), shared::disk_bytes(&dir)? as f64 / 1e6)];
-        methods(&dir, &mut figures).await?;
-        commands(&dir, &mut workload, &mut figures).await?;
-        beside_upstreams_files(&dir, &home, &mut figures).await?;
-        compaction(&dir, &mut figures).await?;
+        let mut figures = vec![("size, MB".to_owned(), place.megabytes()?)];
+        methods(place, &mut figures).await?;
+        commands(place, &mut workload, &mut figures).await?;
+        beside_upstreams_files(place, &home, &mut figures).await?;
+        compaction(place, &mut figures).await?;
         columns.push(figures);
     }
     println!(
@@ -97,27 +130,29 @@ async fn time_of(mut command: Command, expected_code: i32) -> anyhow::Result<f64
 
 /// It needs `rg` and `zstd`.
 async fn beside_upstreams_files(
-    dir: &Path,
+    place: &Place,
     home: &Path,
     figures: &mut Figures,
 ) -> anyhow::Result<()> {
-    let mut ripgrep = Command::new("rg");
-    ripgrep.args(["-z", "-i", "-F", "--no-ignore", COMMON_AND_ABSENT[1]]).arg(home);
-    figures
-        .push(("`rg -z` over upstream's files, no match".to_owned(), time_of(ripgrep, 1).await?));
+    if place.postgres.is_none() {
+        let mut ripgrep = Command::new("rg");
+        ripgrep.args(["-z", "-i", "-F", "--no-ignore", COMMON_AND_ABSENT[1]]).arg(home);
+        let name = "`rg -z` over upstream's files, no match";
+        figures.push((name.to_owned(), time_of(ripgrep, 1).await?));
+    }
     let project = home.join("sessions/--0--").display().to_string();
-    let sync = async || time_of(process::dsh(dir, &["sync", &project]), 0).await;
+    let sync = async || time_of(place.dsh(&["sync", &project]), 0).await;
     figures.push(("`dsh sync` of up to 2,000 logs that were imported".to_owned(), sync().await?));
     figures.push(("the same again".to_owned(), median_of(RUNS, sync).await?));
     Ok(())
 }
 
 async fn commands(
-    dir: &Path,
+    place: &Place,
     workload: &mut Workload,
     figures: &mut Figures,
 ) -> anyhow::Result<()> {
-    let log = dir.with_extension("jsonl");
+    let log = place.dir.with_extension("jsonl");
     std::fs::write(&log, workload.log("imported", 60, 900))?;
     let import = format!("import {}", log.display());
     let [common, absent] = COMMON_AND_ABSENT;
@@ -151,22 +186,22 @@ async fn commands(
         .into_iter()
         .chain(once.map(|command| (command, 1)))
     {
-        let run = async || time_of(process::dsh(dir, &Vec::from_iter(command.split(' '))), 0).await;
+        let run = async || time_of(place.dsh(&Vec::from_iter(command.split(' '))), 0).await;
         let name = if command == import { "import FILE" } else { command };
         figures.push((format!("`dsh {name}`"), median_of(runs, run).await?));
     }
     Ok(())
 }
 
-async fn serve(dir: &Path) -> anyhow::Result<Running> {
+async fn serve(place: &Place) -> anyhow::Result<Running> {
     // Nothing listens there, so a turn gets as far as its request and no further.
     let args = ["serve", "--port", "0", "--base-url", "http://127.0.0.1:1"];
-    Running::start(process::dsh(dir, &args)).await
+    Running::start(place.dsh(&args)).await
 }
 
 fn caller(server: &Running) -> anyhow::Result<impl AsyncFn(&str, &Value) -> anyhow::Result<Bytes>> {
-    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-    let token = server.url.query_pairs().next().context("no token")?.1;
+    let http = shared::http_client()?;
+    let token = server.token()?;
     Ok(async move |method: &str, payload: &Value| {
         let request = http
             .post(format!("{}/api/{method}", server.origin()))
@@ -177,8 +212,8 @@ fn caller(server: &Running) -> anyhow::Result<impl AsyncFn(&str, &Value) -> anyh
 }
 
 /// Compacts the store through a server that is meanwhile given one write after another.
-async fn compaction(dir: &Path, figures: &mut Figures) -> anyhow::Result<()> {
-    let (server, mut waits) = (serve(dir).await?, Vec::new());
+async fn compaction(place: &Place, figures: &mut Figures) -> anyhow::Result<()> {
+    let (server, mut waits) = (serve(place).await?, Vec::new());
     let time = {
         let (call, none) = (caller(&server)?, json!({}));
         let writing = async {
@@ -195,13 +230,34 @@ async fn compaction(dir: &Path, figures: &mut Figures) -> anyhow::Result<()> {
     };
     figures.push(("`store.compact`".to_owned(), time));
     figures.push(("the longest write meanwhile".to_owned(), shared::percentile(&mut waits, 1.0)));
-    figures.push(("size after it, MB".to_owned(), shared::disk_bytes(dir)? as f64 / 1e6));
+    figures.push(("size after it, MB".to_owned(), place.megabytes()?));
     server.stop().await
 }
 
-async fn methods(dir: &Path, figures: &mut Figures) -> anyhow::Result<()> {
+/// The time to the first piece of each body.
+async fn routes(server: &Running, figures: &mut Figures) -> anyhow::Result<()> {
+    let (http, token) = (shared::http_client()?, server.token()?);
+    for path in [
+        "/api/session.events?sessionId=long&afterSeq=-1",
+        "/api/ai-sdk/chat/short-8/messages",
+        "/api/ai-sdk/chat/long/messages",
+        "/metrics",
+    ] {
+        let get = async || {
+            let request = http.get(format!("{}{path}", server.origin())).bearer_auth(&token);
+            Ok(request.send().await?.error_for_status()?.chunk().await?)
+        };
+        figures.push((
+            format!("`GET {path}`"),
+            median_of(RUNS, async || milliseconds(get()).await).await?,
+        ));
+    }
+    Ok(())
+}
+
+async fn methods(place: &Place, figures: &mut Figures) -> anyhow::Result<()> {
     let started = std::time::Instant::now();
-    let server = serve(dir).await?;
+    let server = serve(place).await?;
     figures.push(("`dsh serve` to ready".to_owned(), started.elapsed().as_secs_f64() * 1000.0));
     let call = caller(&server)?;
     let of = |id: &str, mut payload: Value| {
@@ -239,6 +295,10 @@ async fn methods(dir: &Path, figures: &mut Figures) -> anyhow::Result<()> {
         ("session.rename", ", short", of("short-8", json!({"title": "Renamed"}))),
         ("session.fork", ", long", of("long", none())),
         ("session.cancel", ", idle", of("long", none())),
+        ("session.list", ", one user", json!({"user": "user-7"})),
+        ("token.create", "", json!({"user": "user-7"})),
+        ("token.revoke", "", json!({"user": "user-7"})),
+        ("usage.list", "", json!({"by": ["user", "day"]})),
         ("provider.list", "", none()),
         ("markdown.render", ", 100 kB", json!({"texts": ["Some *text*.\n\n".repeat(7200)]})),
     ];
@@ -248,28 +308,33 @@ async fn methods(dir: &Path, figures: &mut Figures) -> anyhow::Result<()> {
             median_of(RUNS, async || milliseconds(call(method, &payload)).await).await?,
         ));
     }
+    routes(&server, figures).await?;
     // On forks, so that the page is timed on the sessions as they were made.
     for (id, case) in [("short-8", "short"), ("long", "long")] {
         let mut deleting = Vec::new();
-        let prompting = async || {
-            let fork: Value =
-                serde_json::from_slice(&call("session.fork", &of(id, none())).await?)?;
-            let fork = fork["result"]["value"]["sessionId"].as_str().context("no fork")?;
-            let elapsed = milliseconds(call("session.prompt", &of(fork, prompt.clone()))).await;
-            deleting.push(milliseconds(call("session.delete", &of(fork, none()))).await?);
-            elapsed
-        };
-        figures.push((format!("`session.prompt`, {case}"), median_of(RUNS, prompting).await?));
+        for (method, payload) in [("session.prompt", &prompt), ("session.retry", &none())] {
+            let starting = async || {
+                let fork: Value =
+                    serde_json::from_slice(&call("session.fork", &of(id, none())).await?)?;
+                let fork = fork["result"]["value"]["sessionId"].as_str().context("no fork")?;
+                let elapsed = milliseconds(call(method, &of(fork, payload.clone()))).await;
+                deleting.push(milliseconds(call("session.delete", &of(fork, none()))).await?);
+                elapsed
+            };
+            figures.push((format!("`{method}`, {case}"), median_of(RUNS, starting).await?));
+        }
         figures.push((
             format!("`session.delete`, {case} and running"),
             shared::percentile(&mut deleting, 0.5),
         ));
     }
+    let erasure = milliseconds(call("user.erase", &json!({"user": "user-11"}))).await?;
+    figures.push(("`user.erase`".to_owned(), erasure));
     figures.push(("the server's peak memory, MiB".to_owned(), server.mebibytes("VmHWM")?));
     drop(call);
     server.kill().await?;
     let started = std::time::Instant::now();
-    let server = serve(dir).await?;
+    let server = serve(place).await?;
     figures.push((
         "`dsh serve` to ready, after `kill -9`".to_owned(),
         started.elapsed().as_secs_f64() * 1000.0,
