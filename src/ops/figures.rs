@@ -64,8 +64,7 @@ impl Asked {
         let listing = store.list_wanted(&self.sessions, cursor, limit, |_| true)?;
         let ids = Vec::from_iter(listing.sessions.into_iter().map(|info| info.id));
         let damaged_sessions = store.for_each_tally(&ids, |session, tally| {
-            let all =
-                tally.timings.iter().map(|timing| Found { session: session.info(), tally, timing });
+            let all = tally.calls().map(|timing| Found { session: session.info(), tally, timing });
             let is_asked = |found: &Found<'_>| {
                 self.filter.spans(found.timing.started_at)
                     && self.filter.model.as_deref().is_none_or(|model| found.model() == Some(model))

@@ -7,7 +7,7 @@ use std::io::Write;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dsh_storage::codec::Streams;
 use dsh_storage::model::{Block, Message, Record, Role, assemble};
-use dsh_storage::view::{Event, Stats};
+use dsh_storage::view::Event;
 use dsh_storage::{ContentId, Session, Store, StoreError, json};
 use serde::Serialize;
 use serde_json::json;
@@ -38,10 +38,9 @@ struct Saved {
 
 impl Saved {
     fn of(store: &Store, session: &Session<'_>) -> Result<Self, StoreError> {
-        let (info, mut messages, mut stats) = (session.info(), Vec::new(), Stats::default());
+        let (info, mut messages) = (session.info(), Vec::new());
         let mut saved = Self { title: info.title.clone(), ..Self::default() };
         session.entries(0..u64::MAX, Streams::Include, |entry| {
-            stats.push(&entry);
             messages.extend(entry.event.message().cloned());
             if let Event::AssistantAttempt(failed) = &entry.event {
                 messages.push(
@@ -52,7 +51,7 @@ impl Saved {
                 .streams
                 .extend(entry.event.into_attempt().map(|attempt| (entry.seq, attempt.stream)));
         })?;
-        saved.figures = Some(SessionFigures::new(session, stats, None));
+        saved.figures = Some(SessionFigures::new(session, session.stats_of(0..u64::MAX)?, None));
         saved.briefs = BriefPage::read(session, 0, usize::MAX)?.briefs;
         let events = session.page_from(0..u64::MAX, Streams::Omit, usize::MAX)?.events;
         saved.events = events

@@ -1,21 +1,17 @@
 //! Reading a session. Sealed, unsealed and inherited events all look the same from here.
 
-use std::collections::VecDeque;
 use std::ops::{Bound, Range};
 use std::sync::{Arc, OnceLock};
 
+use super::cursor::Cursor;
 use super::open_packs::OpenPacks;
-use super::segments::Loaded;
 use super::{Result, SessionInfo, Store, StoreError};
 use super::{blobs, strands};
 use crate::ContentId;
 use crate::backend::{Backend, Part, Read, StoredSession, StrandId};
-use crate::codec::{RowIndex, Rows, Segment, Streams};
-use crate::log::{EventType, Header, Row, RowClass, Version};
-use crate::view::{Attempt, Entry, Journal, Reader, State, Stats};
-
-/// Until it is sealed, each commit is a segment, so a cursor that reads in order asks for many at once.
-const SEGMENTS_AHEAD: u64 = 256;
+use crate::codec::Streams;
+use crate::log::{EventType, Header};
+use crate::view::{Attempt, Entry, Journal, State};
 
 /// A session as it was when looked up. Later events are not part of it.
 #[derive(Clone)]
@@ -92,13 +88,7 @@ impl<'s> Session<'s> {
     }
 
     pub fn cursor(&self, streams: Streams) -> Cursor<'s> {
-        Cursor {
-            session: self.clone(),
-            streams,
-            current: None,
-            next: VecDeque::new(),
-            text: Vec::new(),
-        }
+        Cursor::new(self.clone(), streams)
     }
 
     /// A cursor for one inherited part alone, which starts at `start`.
@@ -139,30 +129,7 @@ impl<'s> Session<'s> {
         streams: Streams,
         visit: impl FnMut(Entry),
     ) -> Result<()> {
-        self.entries_with_talk_from(0, seqs, streams, visit)
-    }
-
-    /// Before `talk_from`, messages and tool results are passed over: they are most of the work.
-    fn entries_with_talk_from(
-        &self,
-        talk_from: u64,
-        seqs: Range<u64>,
-        streams: Streams,
-        mut visit: impl FnMut(Entry),
-    ) -> Result<()> {
-        let (mut cursor, mut reader) = (self.cursor(streams), Reader::new(streams));
-        let mut seq = seqs.start;
-        while seq < seqs.end.min(self.info().events) {
-            let RowIndex { seqs, class, .. } = cursor.locate(seq)?;
-            let is_talk = matches!(class, RowClass::Message | RowClass::ToolResult);
-            if (streams == Streams::Include || !class.is_stream()) && (seq >= talk_from || !is_talk)
-            {
-                reader.push(&cursor.row(seq)?, &mut visit);
-            }
-            seq = seqs.end;
-        }
-        reader.flush(visit);
-        Ok(())
+        self.cursor(streams).entries(0, seqs, visit)
     }
 
     /// Where the conversation stood after its first `events` events.
@@ -196,7 +163,7 @@ impl<'s> Session<'s> {
         {
             (seqs.start, state) = (saved.next_seq, saved);
         }
-        self.entries_with_talk_from(talk_from, seqs, Streams::Omit, |entry| state.apply(entry))?;
+        self.cursor(Streams::Omit).entries(talk_from, seqs, |entry| state.apply(entry))?;
         state.next_seq = end;
         Ok(state)
     }
@@ -220,49 +187,9 @@ impl<'s> Session<'s> {
         Ok(Journal::new(&self.info().id, self.state_at(self.info().events)?))
     }
 
-    pub fn stats_of(&self, seqs: Range<u64>) -> Result<Stats> {
-        let mut stats = Stats::default();
-        self.entries(seqs, Streams::Include, |entry| stats.push(&entry))?;
-        Ok(stats)
-    }
-
     /// The attempt that event `seq` settles or, in formats v0 and v1, is a chunk of.
     pub fn attempt(&self, seq: u64) -> Result<Attempt> {
-        let no_attempt = || StoreError::Invalid(format!("there is no attempt at seq {seq}"));
-        if seq >= self.info().events {
-            return Err(no_attempt());
-        }
-        let spans_events = Version(self.info().version).has_chunk_events();
-        let seqs = if spans_events { self.step_around(seq)? } else { seq..seq + 1 };
-        let is_chunk = spans_events && self.cursor(Streams::Omit).locate(seq)?.class.is_stream();
-        let mut found = None;
-        self.entries(seqs, Streams::Include, |entry| {
-            if let Some(attempt) = entry.event.into_attempt()
-                && (entry.seq == seq || (is_chunk && entry.seq > seq))
-            {
-                found.get_or_insert(attempt);
-            }
-        })?;
-        let attempt = found.ok_or_else(no_attempt)?;
-        match &attempt.stream_fault {
-            Some(fault) => {
-                Err(StoreError::Invalid(format!("the stream at seq {seq} is malformed: {fault}")))
-            }
-            None => Ok(attempt),
-        }
-    }
-
-    /// The events between the nearest messages on either side of `seq`, and the later message.
-    fn step_around(&self, seq: u64) -> Result<Range<u64>> {
-        let mut cursor = self.cursor(Streams::Omit);
-        let Range { mut start, mut end } = cursor.locate(seq)?.seqs;
-        while end < self.info().events && cursor.locate(end - 1)?.class != RowClass::Message {
-            end = cursor.locate(end)?.seqs.end;
-        }
-        while start > 0 && cursor.locate(start - 1)?.class != RowClass::Message {
-            start = cursor.locate(start - 1)?.seqs.start;
-        }
-        Ok(start..end)
+        self.cursor(Streams::Include).attempt(seq)
     }
 
     /// The seq at which its own strand starts.
@@ -307,86 +234,5 @@ impl<'s> Session<'s> {
             })
         });
         outcome.map_err(|error| error.at(&self.info().id, seq))
-    }
-}
-
-/// Reads rows in any order, holding one decoded segment and no transaction.
-pub struct Cursor<'s> {
-    session: Session<'s>,
-    streams: Streams,
-    /// The segment, and the seqs that may be read from it: a parent's later events are not ours.
-    current: Option<(Rows, Range<u64>)>,
-    /// Segments of the same strand that follow it.
-    next: VecDeque<Segment>,
-    text: Vec<u8>,
-}
-
-/// One row, as JSON text.
-pub struct Line<'a> {
-    pub seqs: Range<u64>,
-    pub class: RowClass,
-    pub text: &'a str,
-}
-
-impl Cursor<'_> {
-    /// The row that holds event `seq`, without rendering it.
-    pub fn locate(&mut self, seq: u64) -> Result<RowIndex> {
-        let current = self.current.as_ref().filter(|(_, seqs)| seqs.contains(&seq));
-        if let Some(row) = current.and_then(|(rows, _)| rows.find(seq)) {
-            return Ok(row.clone());
-        }
-        let loaded = self.load(seq)?;
-        let (rows, _) = self.current.insert(loaded);
-        rows.find(seq).cloned().ok_or_else(|| self.session.damaged("its row is missing", Some(seq)))
-    }
-
-    fn load(&mut self, seq: u64) -> Result<(Rows, Range<u64>)> {
-        let session = &self.session;
-        let (strand, seqs) = session
-            .part_at(seq)?
-            .ok_or_else(|| StoreError::Invalid(format!("there is no seq {seq}")))?;
-        let goes_on = self.current.as_ref().is_some_and(|(rows, within)| {
-            *within == seqs && seq.checked_sub(1).is_some_and(|last| rows.find(last).is_some())
-        });
-        let rows = match self.next.pop_front().filter(|next| goes_on && next.seqs.contains(&seq)) {
-            Some(next) => next.into_rows().map_err(StoreError::from),
-            None => {
-                let ahead = if goes_on { SEGMENTS_AHEAD } else { 0 };
-                let load =
-                    |txn: &dyn Read| Loaded::with_next(txn, session.open_packs, strand, seq, ahead);
-                let loaded;
-                (loaded, self.next) = session.read(Some(seq), load)?;
-                loaded.into_rows()
-            }
-        };
-        Ok((rows.map_err(|error| error.at(&session.info().id, Some(seq)))?, seqs))
-    }
-
-    /// The row that holds event `seq`.
-    pub fn line(&mut self, seq: u64) -> Result<Line<'_>> {
-        self.render(seq).map(|(line, _)| line)
-    }
-
-    /// What was kept with event `seq` through [`super::Append::annexes`].
-    pub fn annex(&mut self, seq: u64) -> Result<Option<String>> {
-        let row = self.locate(seq)?;
-        Ok(self.current.as_ref().and_then(|(rows, _)| rows.annex(&row)))
-    }
-
-    /// The row that holds event `seq`, parsed.
-    pub fn row(&mut self, seq: u64) -> Result<Row<'_>> {
-        let (line, session) = self.render(seq)?;
-        Row::parse(line.text).map_err(|error| session.damaged(error, Some(seq)))
-    }
-
-    fn render(&mut self, seq: u64) -> Result<(Line<'_>, &Session<'_>)> {
-        let row = self.locate(seq)?;
-        self.text.clear();
-        if let Some((rows, _)) = &self.current {
-            rows.render(&row, self.streams, &mut self.text);
-        }
-        let text = simdutf8::basic::from_utf8(&self.text)
-            .map_err(|error| self.session.damaged(error, Some(seq)))?;
-        Ok((Line { seqs: row.seqs, class: row.class, text }, &self.session))
     }
 }

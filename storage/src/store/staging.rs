@@ -192,7 +192,7 @@ impl<'s> Staging<'s> {
             is_in_place: !was_written_ahead && extends.as_ref().is_some_and(only_appends),
             held: std::mem::take(&mut self.held),
             settings: settings.map(|settings| Blob::new(settings.as_bytes())),
-            tally: tally.map(|tallier| tallier.finish().to_bytes()),
+            tally: tally.map(|tallier| tallier.finish().0.to_bytes()),
             backlog: self.store.backlog.clone(),
             stored,
             extends,

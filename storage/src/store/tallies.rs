@@ -1,6 +1,7 @@
 //! Each session's [`Tally`]: the stored one, brought up to date with whatever has come since.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use parking_lot::Mutex;
 use rayon::prelude::*;
@@ -9,7 +10,7 @@ use super::{Commit, Result, Session, Store, StoreError, strands};
 use crate::backend::{Part, StrandId};
 use crate::codec::Streams;
 use crate::log::{EventType, ModelConfig};
-use crate::view::{Tallier, Tally};
+use crate::view::{Inherited, Stats, Tallier, Tally};
 
 /// So many tallies are held at one time.
 const SESSIONS_PER_ROUND: usize = 4096;
@@ -34,7 +35,7 @@ impl Session<'_> {
                     |route: Option<&ModelConfig>| self.continued(Tally::after(start, jsonl, route));
                 let tally = from_start(None)?;
                 // Only a failure does not name its model, so what was inherited is seldom read.
-                if tally.timings.iter().all(|timing| timing.route.is_some()) {
+                if tally.calls().all(|timing| timing.route.is_some()) {
                     return Ok((tally, false));
                 }
                 from_start(
@@ -47,12 +48,44 @@ impl Session<'_> {
     }
 
     fn continued(&self, tally: Tally) -> Result<Tally> {
+        Ok(self.continued_to(u64::MAX, tally)?.0)
+    }
+
+    fn continued_to(&self, end: u64, tally: Tally) -> Result<(Tally, Inherited)> {
         let mut tallier = Tallier::new(tally, self.header()?.seed_length);
         let mut cursor = self.cursor(Streams::Include);
-        while tallier.next_seq() < self.info().events {
+        while tallier.next_seq() < end.min(self.info().events) {
             tallier.push(&cursor.row(tallier.next_seq())?);
         }
         Ok(tallier.finish())
+    }
+
+    fn stats_from(&self, tally: &Tally, inherited: Inherited) -> Result<Stats> {
+        let mut cursor = self.cursor(Streams::Include);
+        Stats::new(tally, inherited, |seq| {
+            Ok(cursor.attempt(seq)?.finish().and_then(|reason| reason.failure()).cloned())
+        })
+    }
+
+    /// With its size as JSONL. Only a fork has to be read, since a tally leaves out what was inherited.
+    pub(super) fn whole_stats(&self) -> Result<(Stats, u64)> {
+        let stored = self.stored_tally(self.stored.strand)?;
+        let stored = stored.filter(|it| !it.has_inherited && it.events <= self.info().events);
+        let (tally, inherited) = self.continued_to(u64::MAX, stored.unwrap_or_default())?;
+        Ok((self.stats_from(&tally, inherited)?, self.header_line().len() as u64 + 1 + tally.jsonl))
+    }
+
+    /// It does not tell a fork's own figures from those that it inherited.
+    pub fn stats_of(&self, seqs: Range<u64>) -> Result<Stats> {
+        let mut stats = if seqs.start == 0 && seqs.end >= self.info().events {
+            self.whole_stats()?.0
+        } else {
+            let (tally, inherited) =
+                self.continued_to(seqs.end, Tally::after(seqs.start, 0, None))?;
+            self.stats_from(&tally, inherited)?
+        };
+        (stats.own, stats.inherited) = (None, None);
+        Ok(stats)
     }
 
     /// Then its own figures do not depend on what it inherited.

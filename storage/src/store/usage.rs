@@ -4,11 +4,11 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::segments::Loaded;
+use super::segments::{Loaded, segment_at};
 use super::{Result, Session, Store};
 use crate::backend::StrandId;
-use crate::codec::{Sizes, Streams};
-use crate::view::{Entry, Pace, Reader, Samples, Stats, Totals};
+use crate::codec::Sizes;
+use crate::view::{Pace, Samples, Stats, Totals};
 
 /// Stored bytes by what they hold, and the size of the same as JSONL.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -59,51 +59,28 @@ pub struct StoreStats {
     pub file_bytes: u64,
 }
 
-/// A session, read once.
-struct Measured {
-    stats: Stats,
-    jsonl: u64,
-}
-
 impl Session<'_> {
     /// The session's figures, and the size of the segments that it reads, shared or not.
     pub fn stats(&self) -> Result<(Stats, Usage)> {
-        let Measured { stats, jsonl } = self.measure()?;
+        let (stats, jsonl) = self.whole_stats()?;
         let mut usage = Usage { jsonl, ..Usage::default() };
-        let mut seq = 0;
+        let (mut seq, mut segments) = (0, Vec::new());
         while let Some((strand, seqs)) = self.part_at(seq)? {
-            let loaded = self.backend.read(|txn| Loaded::at(txn, self.open_packs, strand, seq));
-            let sized = loaded.and_then(|loaded| Ok((loaded.seqs.end, loaded.sizes()?)));
-            let (end, sizes) = sized.map_err(|error| error.at(&self.info().id, Some(seq)))?;
-            usage.add(sizes);
-            seq = end.min(seqs.end);
+            segments.push((strand, seq));
+            seq =
+                self.read(Some(seq), |txn| segment_at(txn, strand, seq))?.seqs().end.min(seqs.end);
         }
+        let sizes_of = |&(strand, seq): &(StrandId, u64)| {
+            let loaded =
+                self.read(Some(seq), |txn| Loaded::at(txn, self.open_packs, strand, seq))?;
+            loaded.sizes().map_err(|error| error.at(&self.info().id, Some(seq)))
+        };
+        let sizes = segments.par_iter().map(sizes_of).collect::<Result<Vec<_>>>()?;
+        sizes.into_iter().for_each(|sizes| usage.add(sizes));
         for id in self.blob_ids(0)? {
             usage.shared += self.backend.read(|txn| txn.blob_len(id))?;
         }
         Ok((stats, usage))
-    }
-
-    fn measure(&self) -> Result<Measured> {
-        let (mut cursor, mut reader) =
-            (self.cursor(Streams::Include), Reader::new(Streams::Include));
-        let mut jsonl = self.header_line().len() as u64 + 1;
-        let seed_length = self.header()?.seed_length.unwrap_or(0);
-        let (mut stats, mut seq) = (Stats::default(), 0);
-        let mut count = |entry: Entry| {
-            stats.push(&entry);
-            if entry.ends_inheritance(seed_length) {
-                stats.inherited = Some(stats.totals.clone());
-            }
-        };
-        while seq < self.info().events {
-            let row = cursor.row(seq)?;
-            reader.push(&row, &mut count);
-            (seq, jsonl) = (row.end(), jsonl + row.line.len() as u64 + 1);
-        }
-        reader.flush(count);
-        stats.own = stats.inherited.as_ref().map(|inherited| stats.totals.less(inherited));
-        Ok(Measured { stats, jsonl })
     }
 }
 
@@ -115,7 +92,7 @@ impl Store {
             stats.sessions += 1;
             stats.totals += &tally.totals;
             stats.storage.jsonl += session.header_line().len() as u64 + 1 + tally.jsonl;
-            tally.timings.iter().for_each(|timing| samples.add(timing));
+            tally.calls().for_each(|timing| samples.add(timing));
         })?;
         stats.pace = samples.pace();
         let mut segments = Vec::new();

@@ -3,10 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::stream_facts::{StreamFacts, elapsed};
-use super::totals::Counter;
-use super::{Entry, Pace, Samples, Stopwatch, Totals};
-use crate::log::{AttemptOutcome, Event};
+use super::{Inherited, Pace, Samples, Tally, Timing, Totals};
+use crate::log::AttemptOutcome;
 use crate::model::Failure;
 
 /// One attempt. `firstDeltaMs`, `firstTextMs` and `endMs` count from the start of its step.
@@ -37,7 +35,7 @@ pub struct AttemptStats {
     pub longest_gap_ms: Option<u64>,
 }
 
-/// Folds entries, read with their streams, into figures.
+/// The figures of a session, or of some of its events.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Stats {
     #[serde(flatten)]
@@ -52,43 +50,57 @@ pub struct Stats {
     pub inherited: Option<Totals>,
     pub attempts: Vec<AttemptStats>,
     #[serde(skip)]
-    counter: Counter,
-    #[serde(skip)]
-    stopwatch: Stopwatch,
-    #[serde(skip)]
-    samples: Samples,
+    pace: Pace,
+}
+
+impl AttemptStats {
+    fn new(timing: &Timing, failure: Option<Failure>) -> Self {
+        let (call, in_step) = (Some(timing).filter(|it| !it.is_given), &timing.in_step);
+        Self {
+            seq: timing.seq,
+            turn: timing.turn,
+            step: timing.step,
+            outcome: timing.outcome,
+            failure,
+            deltas: timing.deltas,
+            step_started_at: timing.started_at.wrapping_sub(in_step.started_ms),
+            first_delta_ms: in_step.first_delta_ms,
+            first_text_ms: in_step.first_text_ms,
+            end_ms: in_step.end_ms,
+            started_at: call.map(|call| call.started_at),
+            duration_ms: call.map(|call| call.duration_ms),
+            first_token_ms: call.and_then(|call| call.first_token_ms),
+            longest_gap_ms: call.and_then(|call| call.longest_gap_ms),
+        }
+    }
 }
 
 impl Stats {
-    pub fn push(&mut self, entry: &Entry) {
-        let timing = self.stopwatch.time(entry);
-        timing.iter().for_each(|timing| self.samples.add(timing));
-        if let Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) = &entry.event {
-            let (facts, started) =
-                (StreamFacts::of(attempt), self.counter.step_started().unwrap_or(entry.time));
-            let since_start = |time| elapsed(started, time);
-            self.attempts.push(AttemptStats {
-                seq: entry.seq,
-                turn: attempt.at.turn,
-                step: attempt.at.step,
-                outcome: attempt.outcome(),
-                failure: attempt.finish().and_then(|reason| reason.failure()).cloned(),
-                deltas: facts.deltas,
-                step_started_at: started,
-                first_delta_ms: facts.first_token.map(since_start),
-                first_text_ms: facts.first_text.map(since_start),
-                end_ms: since_start(entry.time),
-                started_at: timing.as_ref().map(|timing| timing.started_at),
-                duration_ms: timing.as_ref().map(|timing| timing.duration_ms),
-                first_token_ms: timing.as_ref().and_then(|timing| timing.first_token_ms),
-                longest_gap_ms: timing.and_then(|timing| timing.longest_gap_ms),
-            });
+    /// A tally has only the codes of failures, so `failure_at` is asked for each, by seq.
+    pub(crate) fn new<E>(
+        tally: &Tally,
+        inherited: Inherited,
+        mut failure_at: impl FnMut(u64) -> Result<Option<Failure>, E>,
+    ) -> Result<Self, E> {
+        let (mut attempts, mut samples) = (Vec::new(), Samples::default());
+        for timing in inherited.timings.iter().chain(&tally.timings) {
+            if !timing.is_given {
+                samples.add(timing);
+            }
+            if !timing.is_summary {
+                let failure = timing.failure.map(|_| failure_at(timing.seq)).transpose()?;
+                attempts.push(AttemptStats::new(timing, failure.flatten()));
+            }
         }
-        self.totals += &self.counter.added_by(entry);
+        let mut totals = inherited.totals.clone();
+        totals += &tally.totals;
+        let parts = tally.has_inherited.then(|| (tally.totals.clone(), inherited.totals));
+        let (own, inherited) = parts.unzip();
+        Ok(Self { totals, own, inherited, attempts, pace: samples.pace() })
     }
 
-    /// Of the entries that have been pushed.
+    /// Of the same attempts, and of summaries.
     pub fn pace(&self) -> Pace {
-        self.samples.clone().pace()
+        self.pace.clone()
     }
 }

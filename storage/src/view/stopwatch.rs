@@ -23,6 +23,9 @@ pub struct Timing {
     pub turn: u64,
     pub step: u64,
     pub is_summary: bool,
+    /// An answer that was given as history came from no call.
+    pub(super) is_given: bool,
+    pub(super) in_step: InStep,
     /// The provider, and the model that was asked for.
     pub route: Option<(Name, Name)>,
     /// The model that the provider named.
@@ -40,6 +43,15 @@ pub struct Timing {
     pub deltas: u64,
     /// Input, output, read from a cache, and written to one.
     pub tokens: [Option<u64>; 4],
+}
+
+/// The times of an attempt, from the start of its step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct InStep {
+    pub started_ms: i64,
+    pub first_delta_ms: Option<u64>,
+    pub first_text_ms: Option<u64>,
+    pub end_ms: u64,
 }
 
 impl Timing {
@@ -99,11 +111,11 @@ impl Stopwatch {
     }
 
     /// The entry must have been read with its stream.
-    pub(super) fn time(&mut self, entry: &Entry) -> Option<Timing> {
+    pub(super) fn time(&mut self, entry: &Entry, step_started: Option<i64>) -> Option<Timing> {
         let mut asked_at = entry.time;
         match &entry.event {
             Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) => {
-                return self.attempt(entry, attempt);
+                return Some(self.attempt(entry, attempt, step_started.unwrap_or(entry.time)));
             }
             Event::Summary(summary) => return self.summary(entry, summary),
             Event::RequestHeader(request) => self.set_route(&request.header.config),
@@ -123,13 +135,9 @@ impl Stopwatch {
         None
     }
 
-    fn attempt(&mut self, entry: &Entry, attempt: &Attempt) -> Option<Timing> {
+    fn attempt(&mut self, entry: &Entry, attempt: &Attempt, step_started: i64) -> Timing {
         let (facts, stream, finish) = (StreamFacts::of(attempt), &attempt.stream, attempt.finish());
         let asked_at = std::mem::replace(&mut self.asked_at, finish.map(|_| entry.time));
-        // An answer that was given as history came from no call.
-        if attempt.message.is_some() && stream.is_empty() && facts.usage.is_none() {
-            return None;
-        }
         let first_chunk = stream.first().and_then(Record::first_time).unwrap_or(entry.time);
         let started_at = asked_at.map_or(first_chunk, |asked_at| asked_at.min(first_chunk));
         let ended_at = finish.and(stream.last()).and_then(Record::last_time).unwrap_or(entry.time);
@@ -147,11 +155,19 @@ impl Stopwatch {
         let source = attempt.message.as_ref().map(|message| &message.source);
         let named = source.and_then(|it| it.provider.as_ref().zip(it.model.as_ref()));
         let failure = finish.and_then(|reason| reason.failure());
-        Some(Timing {
+        let in_step = |time| elapsed(step_started, time);
+        Timing {
             seq: entry.seq,
             turn: attempt.at.turn,
             step: attempt.at.step,
             is_summary: false,
+            is_given: attempt.message.is_some() && stream.is_empty() && facts.usage.is_none(),
+            in_step: InStep {
+                started_ms: started_at.wrapping_sub(step_started),
+                first_delta_ms: facts.first_token.map(in_step),
+                first_text_ms: facts.first_text.map(in_step),
+                end_ms: in_step(entry.time),
+            },
             route: named.map(|(provider, model)| self.route(provider, model)).or(self.route),
             answered_by: attempt.answered_by().map(|model| self.name(model)),
             outcome: attempt.outcome(),
@@ -164,7 +180,7 @@ impl Stopwatch {
             stalls,
             deltas: facts.deltas,
             tokens: counts(facts.usage),
-        })
+        }
     }
 
     /// One with no usage only says that messages were dropped.
@@ -175,6 +191,8 @@ impl Stopwatch {
             turn: self.turn,
             step: 0,
             is_summary: true,
+            is_given: false,
+            in_step: InStep::default(),
             route: Some(self.route(&summary.provider, &summary.model)),
             answered_by: None,
             outcome: AttemptOutcome::Answered,

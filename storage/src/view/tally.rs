@@ -9,7 +9,7 @@ use crate::codec::Streams;
 use crate::log::{EventType, ModelConfig, Row};
 
 /// Raised whenever a figure is defined anew, so that stored tallies are passed over.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 /// No figure depends on these, and they can be long.
 const UNREAD: [EventType; 4] = [
     EventType::UserMessage,
@@ -26,7 +26,8 @@ pub struct Tally {
     pub(crate) jsonl: u64,
     /// These two leave out what a fork inherited.
     pub totals: Totals,
-    pub timings: Vec<Timing>,
+    pub(super) timings: Vec<Timing>,
+    pub(crate) has_inherited: bool,
     pub stopwatch: Stopwatch,
     counter: Counter,
 }
@@ -47,25 +48,41 @@ impl Tally {
         tally
     }
 
-    fn add(&mut self, entry: &Entry, seed_length: u64) {
+    /// Of its calls to models.
+    pub fn calls(&self) -> impl Iterator<Item = &Timing> {
+        self.timings.iter().filter(|timing| !timing.is_given)
+    }
+
+    fn add(&mut self, entry: &Entry, seed_length: u64, inherited: &mut Inherited) {
+        self.timings.extend(self.stopwatch.time(entry, self.counter.step_started()));
         self.totals += &self.counter.added_by(entry);
-        self.timings.extend(self.stopwatch.time(entry));
         if entry.ends_inheritance(seed_length) {
-            (self.totals, self.timings) = Default::default();
+            self.has_inherited = true;
+            inherited.totals += &std::mem::take(&mut self.totals);
+            inherited.timings.append(&mut self.timings);
         }
     }
+}
+
+/// What a tally has left out.
+#[derive(Default)]
+pub(crate) struct Inherited {
+    pub(super) totals: Totals,
+    pub(super) timings: Vec<Timing>,
 }
 
 /// Adds rows to a tally.
 pub(crate) struct Tallier {
     tally: Tally,
+    inherited: Inherited,
     reader: Reader,
     seed_length: u64,
 }
 
 impl Tallier {
     pub fn new(tally: Tally, seed_length: Option<u64>) -> Self {
-        Self { tally, reader: Reader::new(Streams::Include), seed_length: seed_length.unwrap_or(0) }
+        let (inherited, reader) = (Inherited::default(), Reader::new(Streams::Include));
+        Self { tally, inherited, reader, seed_length: seed_length.unwrap_or(0) }
     }
 
     /// The seq of the row that must come next.
@@ -74,15 +91,15 @@ impl Tallier {
     }
 
     pub fn push(&mut self, row: &Row<'_>) {
-        let Self { tally, reader, seed_length } = self;
+        let Self { tally, inherited, reader, seed_length } = self;
         (tally.events, tally.jsonl) = (row.end(), tally.jsonl + row.line.len() as u64 + 1);
         if !UNREAD.into_iter().any(|unread| row.is(unread)) {
-            reader.push(row, |entry| tally.add(&entry, *seed_length));
+            reader.push(row, |entry| tally.add(&entry, *seed_length, inherited));
         }
     }
 
-    pub fn finish(mut self) -> Tally {
-        self.reader.flush(|entry| self.tally.add(&entry, self.seed_length));
-        self.tally
+    pub fn finish(mut self) -> (Tally, Inherited) {
+        self.reader.flush(|entry| self.tally.add(&entry, self.seed_length, &mut self.inherited));
+        (self.tally, self.inherited)
     }
 }

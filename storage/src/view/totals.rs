@@ -34,26 +34,16 @@ pub struct Totals {
     pub cache_write_tokens: u64,
 }
 
-impl Totals {
-    fn combine(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Self {
+impl std::ops::AddAssign<&Totals> for Totals {
+    fn add_assign(&mut self, other: &Self) {
         macro_rules! each {
-            ($($field:ident)*) => { Self { $($field: operation(self.$field, other.$field),)* } };
+            ($($field:ident)*) => { Self { $($field: self.$field.saturating_add(other.$field),)* } };
         }
-        each! {
+        *self = each! {
             turns steps llm_ms ttft_ms ttft_steps first_text_ms first_text_steps decode_ms
             decode_tokens tool_ms deltas input_tokens output_tokens cache_read_tokens
             cache_write_tokens
-        }
-    }
-
-    pub(crate) fn less(&self, earlier: &Self) -> Self {
-        self.combine(earlier, u64::saturating_sub)
-    }
-}
-
-impl std::ops::AddAssign<&Totals> for Totals {
-    fn add_assign(&mut self, other: &Self) {
-        *self = self.combine(other, u64::saturating_add);
+        };
     }
 }
 

@@ -173,6 +173,31 @@ fn a_retry_does_not_reset_the_time_to_first_token() {
     assert_eq!(times, [("failed", Some(100), None, 0), ("answered", Some(700), Some(700), 1000)]);
 }
 
+proptest! {
+    #![proptest_config(seeded(32))]
+
+    #[test]
+    fn figures_from_a_stored_tally_are_those_that_reading_the_log_gives(
+        story in happenings(), version in 0_u8..5,
+    ) {
+        let scratch = Scratch::holding(&write_log("s", version, &story));
+        let session = scratch.session("s").unwrap();
+        let mut read = Vec::new();
+        session.entries(0..u64::MAX, Streams::Include, |entry| {
+            read.extend(entry.event.into_attempt().map(|attempt| {
+                let failure = attempt.finish().and_then(|reason| reason.failure()).cloned();
+                (entry.seq, attempt.at.step, attempt.outcome(), failure)
+            }));
+        }).unwrap();
+        let (tallied, usage) = session.stats().unwrap();
+        let listed = tallied.attempts.iter().map(|it| (it.seq, it.step, it.outcome, it.failure.clone()));
+        prop_assert_eq!(listed.collect::<Vec<_>>(), read);
+        prop_assert_eq!(usage.jsonl, scratch.export("s").len() as u64);
+        // The first event starts a turn, and adds to no figure.
+        prop_assert_eq!(json!(session.stats_of(1..u64::MAX).unwrap()), json!(tallied));
+    }
+}
+
 #[test]
 fn a_stale_writer_and_an_unreadable_event_are_refused() {
     let log = sample_log();
