@@ -1,12 +1,16 @@
 use std::time::{Duration, Instant};
 
+use anyhow::bail;
+use dsh_storage::codec::Streams;
+use dsh_storage::log::Row;
 use dsh_storage::model::{Chunk, TimedChunk, expand};
+use dsh_storage::view::{Attempt, Entry, Reader};
 use serde_json::json;
 
 use super::args::{Global, Replay as Args};
 use super::backend::{Access, Backend};
 use super::terminal::{Terminal, note};
-use crate::ops::{Replay, SessionStats};
+use crate::ops::{History, Replay, Replayed};
 
 /// A longer gap is a clock that was set, as no provider is waited for so long.
 const LONGEST_GAP_MS: i64 = 600_000;
@@ -14,23 +18,10 @@ const LONGEST_GAP_MS: i64 = 600_000;
 pub async fn run(global: &Global, args: Args, out: &mut Terminal) -> anyhow::Result<()> {
     let backend = Backend::open(global, Access::Read).await?;
     let session_id = backend.find(&args.id).await?.session_id;
-    let seqs = match args.seq {
-        Some(seq) => vec![seq],
-        None => {
-            let figures = backend
-                .call(SessionStats {
-                    session_id: session_id.clone(),
-                    from_seq: Some(0),
-                    before_seq: None,
-                })
-                .await?;
-            figures.stats.attempts.iter().map(|attempt| attempt.seq).collect()
-        }
+    let attempts = match args.seq {
+        Some(seq) => vec![(seq, backend.call(Replay { session_id, seq }).await?)],
+        None => all_attempts(&backend, session_id).await?,
     };
-    let mut attempts = Vec::new();
-    for seq in seqs {
-        attempts.push((seq, backend.call(Replay { session_id: session_id.clone(), seq }).await?));
-    }
     // Playing takes as long as the answers did, and must not keep others from the store.
     drop(backend);
     for (seq, attempt) in attempts {
@@ -40,6 +31,32 @@ pub async fn run(global: &Global, args: Args, out: &mut Terminal) -> anyhow::Res
         play(seq, &expand(&attempt.stream), args.speed, out)?;
     }
     Ok(())
+}
+
+/// Asking for each would decode the segment that holds it again and again.
+async fn all_attempts(
+    backend: &Backend,
+    session_id: String,
+) -> anyhow::Result<Vec<(u64, Replayed)>> {
+    let (mut reader, mut found, mut after_seq) =
+        (Reader::new(Streams::Include), Vec::new(), Some(-1));
+    let mut keep =
+        |entry: Entry| found.extend(entry.event.into_attempt().map(|it| (entry.seq, it)));
+    while after_seq.is_some() {
+        let (session_id, streams) = (session_id.clone(), Some(true));
+        let page =
+            backend.call(History { session_id, after_seq, streams, ..History::default() }).await?;
+        for item in &page.events {
+            reader.push(&Row::parse(item.event.get())?, &mut keep);
+        }
+        after_seq = page.has_more.then_some(page.last_seq);
+    }
+    reader.flush(keep);
+    let replayed = |(seq, Attempt { at, stream, stream_fault, .. })| match stream_fault {
+        Some(fault) => bail!("the stream at seq {seq} is malformed: {fault}"),
+        None => Ok((seq, Replayed { turn: at.turn, step: at.step, stream })),
+    };
+    found.into_iter().map(replayed).collect()
 }
 
 fn play(seq: u64, chunks: &[TimedChunk], speed: f64, out: &mut Terminal) -> std::io::Result<()> {
