@@ -37,7 +37,7 @@ fn describe(
     history: &[(u64, Arc<Message>)],
     redactor: &Redactor,
 ) -> (String, PieceIds) {
-    let body = redactor.output(&String::from_utf8_lossy(&sent.json));
+    let body = redactor.output(str::from_utf8(&sent.json).expect("it was encoded as text"));
     let mut own = OwnRequest {
         sent: RequestSent {
             protocol: sent.protocol.name().to_owned(),

@@ -84,7 +84,9 @@ fn media(block: &Value) -> Entry {
 impl Asked {
     pub fn read(bytes: &[u8]) -> Self {
         const READ: [&str; 6] = ["messages", "input", "system", "instructions", "tools", "stream"];
-        let body: Value = json::parse(&String::from_utf8_lossy(bytes)).unwrap_or_default();
+        let text =
+            str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
+        let body: Value = json::parse(&text).unwrap_or_default();
         let Some(members) = body.as_object() else {
             return Self { rest: ContentId::of(bytes).to_string(), ..Self::default() };
         };

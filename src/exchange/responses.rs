@@ -6,6 +6,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use dsh_storage::log::{Attempt, Escaping, Part, ResponseReceived};
 use dsh_storage::model::{Message, Record};
+use memchr::memmem;
 
 use super::spelling::{escaping_of, literals, spelled};
 use super::stencil::{Hole, Quotes, block_text, cut, filled};
@@ -108,7 +109,10 @@ pub fn describe_response(
     let (deltas, escaping) = (deltas_of(stream), escaping_of(body));
     let mut cutter = Cutter { deltas, read: 0, seen: 0, quotes, answer_seq, escaping };
     received.escaping = escaping;
-    for (number, event) in body.split_inclusive(blank_line).enumerate() {
+    let ends = memmem::find_iter(body.as_bytes(), blank_line).map(|at| at + blank_line.len());
+    let mut start = 0;
+    let events = ends.chain([body.len()]).map(|end| &body[std::mem::replace(&mut start, end)..end]);
+    for (number, event) in events.filter(|event| !event.is_empty()).enumerate() {
         let stencil = cut(event, cutter.holes(event, number));
         match received.events.last_mut() {
             Some((last, count)) if *last == stencil => *count += 1,

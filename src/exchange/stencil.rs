@@ -39,7 +39,8 @@ struct Quote<'a> {
 /// The texts that can be referred to.
 #[derive(Default)]
 pub struct Quotes<'a> {
-    texts: HashMap<(usize, &'a [u8]), Vec<Quote<'a>>>,
+    /// In order of [`key_of`], and then of seq.
+    texts: Vec<Quote<'a>>,
     /// By the call's id.
     arguments: HashMap<&'a str, Quote<'a>>,
 }
@@ -53,12 +54,13 @@ impl<'a> Quotes<'a> {
                     continue;
                 };
                 let quote = Quote { seq: *seq, index, text };
-                quotes.texts.entry(key_of(text)).or_default().push(quote);
+                quotes.texts.push(quote);
                 if let Block::ToolCall(call) = block {
                     quotes.arguments.insert(&call.id, quote);
                 }
             }
         }
+        quotes.texts.sort_by_key(|quote| key_of(quote.text));
         quotes
     }
 
@@ -82,7 +84,8 @@ impl<'a> Quotes<'a> {
         if SIGNATURE_MEMBERS.iter().any(|member| before.ends_with(member)) {
             return is_spelled_so().then_some(Part::Signature { signature: text });
         }
-        let mut alike = self.texts.get(&key_of(&text))?.iter().rev().take(MOST_TRIED);
+        let end = self.texts.partition_point(|quote| key_of(quote.text) <= key_of(&text));
+        let mut alike = self.texts[..end].iter().rev().take(MOST_TRIED);
         let quote = alike.find(|quote| quote.text == text)?;
         is_spelled_so().then_some(Part::Quote(quote.seq, quote.index))
     }

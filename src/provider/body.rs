@@ -165,7 +165,8 @@ impl Body {
                     }),
                 })
             };
-            let json = encode(protocol, dialect, &request, &attached).to_string();
+            let json =
+                dsh_storage::json::to_string(&encode(protocol, dialect, &request, &attached));
             if found.is_empty() {
                 let json = Bytes::from(json);
                 return (vec![Section::Json(json.clone())], json);

@@ -35,6 +35,10 @@ impl Secrets {
     }
 
     pub fn mask_bytes(&self, bytes: &[u8]) -> Vec<u8> {
+        // Many times as fast as cutting it into chunks.
+        if let Ok(text) = str::from_utf8(bytes) {
+            return self.mask(text).into_bytes();
+        }
         let mut masked = Vec::with_capacity(bytes.len());
         for chunk in bytes.utf8_chunks() {
             masked.extend_from_slice(self.mask(chunk.valid()).as_bytes());
