@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dsh_storage::{Store, StoreError};
 
-use crate::lane::Lane;
+use crate::lane::{Lane, apart};
 use crate::{ApiError, limits};
 
 #[derive(Clone)]
@@ -52,13 +52,25 @@ impl SharedStore {
         Ok(self.surveys.run(move || work(&store)).await??)
     }
 
+    /// Reads a few rows. From a file, that takes less time than a change of threads does.
+    pub async fn look_up<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, ApiError> {
+        if self.store.roster().is_some() {
+            self.blocking(work).await
+        } else {
+            Ok(work(&self.store)?)
+        }
+    }
+
     /// Works on the store at once: for what is quick, and for what a turn is waiting on.
     pub async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Store) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let store = self.store.clone();
-        Ok(tokio::task::spawn_blocking(move || work(&store)).await??)
+        Ok(apart(move || work(&store)).await??)
     }
 }
 

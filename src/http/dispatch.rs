@@ -54,5 +54,6 @@ fn prepare<M: Method>(payload: &str, context: Context) -> Prepared {
         metrics.calls.get_or_create(&[("method", M::NAME), ("outcome", outcome)]).inc();
         to_raw_value(&value?).map_err(|error| ErrorCode::Internal.because(error))
     };
-    if M::NEEDS_CALLER { running.boxed() } else { async { tokio::spawn(running).await? }.boxed() }
+    let running = running.boxed();
+    if M::NEEDS_CALLER { running } else { async { tokio::spawn(running).await? }.boxed() }
 }
