@@ -58,3 +58,5 @@ pub const TOKEN_SECONDS: u64 = 30 * 86_400;
 pub const KEPT_RESPONSE_BYTES: usize = 32 << 20;
 /// A request that `session.request` gives back, with its attachments.
 pub const SHOWN_REQUEST_BYTES: usize = 128 << 20;
+/// The memory for the histories of idle sessions, which the agent and the proxy each have.
+pub(crate) const REMEMBERED_BYTES: u64 = 32 << 20;

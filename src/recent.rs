@@ -19,6 +19,9 @@ impl<Key, Item> Recent<Key, Item> {
     }
 
     pub fn put(&self, key: Key, weight: u64, item: Item) {
+        if weight > self.most_weight {
+            return;
+        }
         let mut items = self.items.lock();
         items.push_back((key, weight, item));
         while items.len() > MOST_ITEMS

@@ -145,7 +145,11 @@ impl Holder {
         match (runner.deletion.take(), outcome) {
             (Some(delete), _) => Ending::Deleting(delete),
             (None, Err(error)) if runner.recorder.is_driven() => Ending::TurnCut(error),
-            (None, _) => Ending::Idle,
+            (None, Err(_)) => Ending::Idle,
+            (None, Ok(())) => {
+                runner.leave();
+                Ending::Idle
+            }
         }
     }
 

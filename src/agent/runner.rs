@@ -19,6 +19,9 @@ use super::{Action, Agents, Command, Models, Receipt, Reply, Settings, SettingsC
 use crate::session::{Recorder, Status};
 use crate::{ApiError, ErrorCode};
 
+/// A shorter log is read again in less time than a commit takes.
+const LONG_LOG_EVENTS: u64 = 256;
+
 pub(super) struct Runner<'a> {
     pub agents: &'a Agents,
     pub recorder: Recorder,
@@ -57,7 +60,9 @@ impl<'a> Runner<'a> {
     ) -> Result<Self, ApiError> {
         let may_resume = agents.found_active.lock().remove(session_id)
             || (claim.is_some() && agents.carries_turns_over.load(Ordering::Relaxed));
-        let (recorder, found) = Recorder::take(&agents.hub, session_id, claim, may_resume).await?;
+        let kept = agents.journals.take(session_id);
+        let (recorder, found) =
+            Recorder::take(&agents.hub, session_id, claim, may_resume, kept).await?;
         let state = recorder.state();
         let settings =
             Settings::stored(found.settings.as_deref()).unwrap_or_else(|| Settings::logged(state));
@@ -106,16 +111,22 @@ impl<'a> Runner<'a> {
             self.permits = None;
             self.commit().await?;
             if self.commands.is_empty() || self.deletion.is_some() {
-                // Only now is it sure to be on disk.
-                if let Some(last) = self.last_request.take() {
-                    self.agents.last_requests.put(
-                        self.recorder.session_number(),
-                        last.pieces.len() as u64,
-                        last,
-                    );
-                }
                 return Ok(());
             }
+        }
+    }
+
+    /// Keeps what would save the next holder work. It is for after [`Self::work`] has succeeded.
+    pub fn leave(self) {
+        let Self { agents, recorder, last_request, .. } = self;
+        if let Some(last) = last_request {
+            agents.last_requests.put(recorder.session_number(), last.pieces.len() as u64, last);
+        }
+        let id = recorder.session_id().to_owned();
+        if let Some(journal) =
+            recorder.into_journal().filter(|it| it.state().next_seq >= LONG_LOG_EVENTS)
+        {
+            agents.journals.put(id, journal.state().bytes_in_memory(), journal);
         }
     }
 

@@ -28,9 +28,7 @@ use crate::provider::Providers;
 use crate::recent::Recent;
 use crate::session::Hub;
 use crate::wire::Protocol;
-use crate::{ApiError, ErrorCode};
-
-const REMEMBERED_TOKENS: u64 = 8 << 20;
+use crate::{ApiError, ErrorCode, limits};
 
 pub(crate) struct Proxy {
     hub: Arc<Hub>,
@@ -66,7 +64,7 @@ impl Proxy {
             runs: Default::default(),
             endings: Default::default(),
             naming: Default::default(),
-            recent: Recent::new(REMEMBERED_TOKENS),
+            recent: Recent::new(limits::REMEMBERED_BYTES),
         }
     }
 

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use dsh_storage::limits::SESSION_ID_BYTES;
 use dsh_storage::log::{Header, short_id};
-use dsh_storage::view::{Append, Journal, Labels, estimate};
-use dsh_storage::{StoreError, now_ms};
+use dsh_storage::view::{Append, Journal, Labels};
+use dsh_storage::{Store, StoreError, now_ms};
 
 use super::Proxy;
 use super::access::Sender;
-use super::thread::{Matches, Place, Thread};
+use super::thread::{Place, Thread};
 use crate::agent::Tenancy;
 use crate::exchange::{PieceIds, chained};
 use crate::session::Recorder;
@@ -52,9 +52,12 @@ impl Proxy {
             None => None,
         };
         let shared = thread.clone();
-        let Matches { may_continue, fork_at } =
-            self.hub.store.blocking(move |store| shared.matches(store)).await?;
-        for Place { session_id, seq, known } in may_continue {
+        let find = move |store: &Store| shared.candidates(store);
+        let candidates = match thread.is_short() {
+            true => self.hub.store.look_up(find).await?,
+            false => self.hub.store.blocking(find).await?,
+        };
+        for Place { session_id, seq, known } in candidates {
             let Some(seat) = self.take(sender, &session_id, Known::Rewritten).await else {
                 continue;
             };
@@ -63,6 +66,8 @@ impl Proxy {
                 None => self.leave(seat),
             }
         }
+        let shared = thread.clone();
+        let fork_at = self.hub.store.blocking(move |store| shared.fork_place(store)).await?;
         if let Some(Place { session_id: parent, seq, known }) = fork_at {
             let id = short_id();
             let fork_id = id.clone();
@@ -96,16 +101,11 @@ impl Proxy {
     /// `None` if the session is busy or gone, or is now another's.
     async fn take(&self, sender: &Sender, id: &str, known: Known) -> Option<Seat> {
         let tenancy = self.agents.occupy(id).await?;
-        let (recorder, last_request) = match self.recent.take(id) {
-            Some(Remembered { journal, pieces }) => {
-                let end = journal.state().next_seq;
-                let recorder =
-                    Recorder::take_again(&self.hub, tenancy.claim(), journal).await.ok()?;
-                let is_unchanged = recorder.state().next_seq == end;
-                (recorder, is_unchanged.then_some(pieces))
-            }
-            None => (Recorder::take(&self.hub, id, tenancy.claim(), false).await.ok()?.0, None),
-        };
+        let (journal, pieces) = self.recent.take(id).map(|it| (it.journal, it.pieces)).unzip();
+        let end = journal.as_ref().map(|journal| journal.state().next_seq);
+        let (recorder, _) =
+            Recorder::take(&self.hub, id, tenancy.claim(), false, journal).await.ok()?;
+        let last_request = pieces.filter(|_| Some(recorder.state().next_seq) == end);
         let is_free =
             recorder.state().waiting_prompts() == 0 && recorder.user() == sender.user.as_deref();
         let seat = Seat { recorder, tenancy, known, last_request };
@@ -113,16 +113,10 @@ impl Proxy {
     }
 
     /// Remembers the session for its next request, unless it has events that are not on disk.
-    pub(super) fn leave(&self, Seat { mut recorder, tenancy, last_request, .. }: Seat) {
-        let (id, is_saved) =
-            (recorder.session_id().to_owned(), recorder.journal().unsaved().is_empty());
-        let journal = recorder.take_journal();
-        if let Some(pieces) = last_request.filter(|_| is_saved) {
-            self.recent.put(
-                id,
-                estimate::of_surface(journal.state().surface()),
-                Remembered { journal, pieces },
-            );
+    pub(super) fn leave(&self, Seat { recorder, tenancy, last_request, .. }: Seat) {
+        let id = recorder.session_id().to_owned();
+        if let Some((journal, pieces)) = recorder.into_journal().zip(last_request) {
+            self.recent.put(id, journal.state().bytes_in_memory(), Remembered { journal, pieces });
         }
         drop(tenancy);
     }

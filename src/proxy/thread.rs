@@ -31,18 +31,10 @@ pub(super) struct Thread {
 }
 
 /// A session, and the seq at which it had said the first `known` entries of the request.
-#[derive(Clone)]
 pub(super) struct Place {
     pub session_id: String,
     pub seq: u64,
     pub known: usize,
-}
-
-#[derive(Default)]
-pub(super) struct Matches {
-    pub may_continue: Vec<Place>,
-    /// The end of the latest turn that the request shares with some session.
-    pub fork_at: Option<Place>,
 }
 
 fn exact(entry: &Entry) -> u128 {
@@ -50,6 +42,11 @@ fn exact(entry: &Entry) -> u128 {
         Entry::Result { text, .. } => chained(1, text),
         _ => chained(0, &entry.gist()),
     }
+}
+
+fn newest(store: &Store, fingerprint: u128, known: usize) -> Result<Vec<Place>, StoreError> {
+    let found = store.fingerprinted(fingerprint)?.into_iter().rev().take(MOST_TWINS);
+    Ok(found.map(|(session_id, seq)| Place { session_id, seq, known }).collect())
 }
 
 fn ends_turn(store: &Store, id: &str, seq: u64) -> bool {
@@ -141,37 +138,49 @@ impl Thread {
         is_same.then_some(known + later.len())
     }
 
-    pub fn matches(&self, store: &Store) -> Result<Matches, StoreError> {
-        let newest = |fingerprint: u128, known: usize| {
-            let found = store.fingerprinted(fingerprint)?.into_iter().rev().take(MOST_TWINS);
-            Ok::<Vec<_>, StoreError>(
-                found.map(|(session_id, seq)| Place { session_id, seq, known }).collect(),
-            )
-        };
-        let mut matches = Matches::default();
+    /// The sessions that had said the first `known` entries at the end of an answer.
+    fn answered_by(&self, store: &Store, known: usize) -> Result<Vec<Place>, StoreError> {
+        let found = newest(store, self.scoped(self.chain[known]), known)?;
+        match self.last_answer.filter(|_| found.is_empty() && known == self.answered()) {
+            Some(alias) => newest(store, alias, known),
+            None => Ok(found),
+        }
+    }
+
+    /// The sessions that the request may continue, best first.
+    pub fn candidates(&self, store: &Store) -> Result<Vec<Place>, StoreError> {
+        let mut all = Vec::new();
         // A retry may add a few entries to the request that failed.
         for new in (0..=self.tail.len()).rev().take(MOST_TWINS) {
-            matches.may_continue.extend(newest(self.unanswered(new), self.answered() + new)?);
+            all.extend(newest(store, self.unanswered(new), self.answered() + new)?);
         }
-        for known in self.answers.iter().copied().rev() {
-            let mut found = newest(self.scoped(self.chain[known]), known)?;
-            if let Some(alias) =
-                self.last_answer.filter(|_| found.is_empty() && known == self.answered())
-            {
-                found = newest(alias, known)?;
-            }
-            let Some(first) = found.first().cloned() else { continue };
-            if matches.fork_at.is_none() {
-                // If they part within their first turn, the fork inherits no message.
-                matches.fork_at = Some(Place { seq: 0, known: 0, ..first.clone() });
-                matches.may_continue.extend(found);
-            }
-            if ends_turn(store, &first.session_id, first.seq) {
-                matches.fork_at = Some(first);
+        for known in self.answers.iter().rev() {
+            let found = self.answered_by(store, *known)?;
+            if !found.is_empty() {
+                all.extend(found);
                 break;
             }
         }
-        Ok(matches)
+        Ok(all)
+    }
+
+    /// The end of the latest turn that the request shares with some session.
+    pub fn fork_place(&self, store: &Store) -> Result<Option<Place>, StoreError> {
+        let mut in_first_turn = None;
+        for known in self.answers.iter().rev() {
+            let Some(first) = self.answered_by(store, *known)?.into_iter().next() else { continue };
+            if ends_turn(store, &first.session_id, first.seq) {
+                return Ok(Some(first));
+            }
+            // If they part within their first turn, the fork inherits no message.
+            in_first_turn.get_or_insert(Place { seq: 0, known: 0, ..first });
+        }
+        Ok(in_first_turn)
+    }
+
+    /// Whether its candidates take only a few reads to find.
+    pub fn is_short(&self) -> bool {
+        self.answers.len() <= 256
     }
 
     /// Makes `id` a fork of the one session that has this history under another name, if there is one.

@@ -75,31 +75,29 @@ pub struct AttemptInFlight {
 
 impl Recorder {
     /// Takes the session's lease, and so closes any turn that its last holder left open, unless it
-    /// `may_resume`. The caller sees to it that a session has one recorder at a time.
+    /// `may_resume`. The caller sees to it that a session has one recorder at a time. What
+    /// [`Self::into_journal`] gave saves reading the log.
     pub async fn take(
         hub: &Arc<Hub>,
         session_id: &str,
         claim: Option<Claim>,
         may_resume: bool,
+        kept: Option<Journal>,
     ) -> Result<(Self, Found), ApiError> {
+        if let Some(journal) = kept
+            && let Some(lease) = hub.store.look_up(|store| store.take_lease_again(journal)).await?
+        {
+            return Ok(Self::of(hub, claim, lease));
+        }
         let id = session_id.to_owned();
         let lease = hub.store.blocking(move |store| store.take_lease_resuming(&id, may_resume));
         Ok(Self::of(hub, claim, lease.await?))
     }
 
-    /// The same with what [`Self::take_journal`] gave, which saves reading the log.
-    pub async fn take_again(
-        hub: &Arc<Hub>,
-        claim: Option<Claim>,
-        journal: Journal,
-    ) -> Result<Self, ApiError> {
-        let lease = hub.store.blocking(move |store| store.take_lease_again(journal));
-        Ok(Self::of(hub, claim, lease.await?).0)
-    }
-
-    /// After the last commit.
-    pub fn take_journal(mut self) -> Journal {
-        std::mem::replace(&mut self.journal, Journal::new("", State::default()))
+    /// `None` if it has events that are not on disk.
+    pub fn into_journal(mut self) -> Option<Journal> {
+        let mut journal = std::mem::replace(&mut self.journal, Journal::new("", State::default()));
+        journal.unsaved().is_empty().then_some(journal)
     }
 
     fn of(

@@ -123,3 +123,20 @@ async fn a_watch_feeds_viewers_also_of_a_server_that_starts_later() {
     write(&dsh, "s", 4, &["One.", "Two.", "Three."]);
     viewer.until(|frame| frame["error"]["code"] == "conflict").await;
 }
+
+#[tokio::test]
+async fn a_long_session_that_a_sync_replaces_with_as_many_events_is_read_again() {
+    let (dsh, mut texts) = (Dsh::start(Chat, "").await, vec!["Earlier."; 300]);
+    write(&dsh, "long", 4, &texts);
+    sync(&dsh).await;
+    dsh.stdout(&["rename", "long", "Mine"]).await;
+    texts.push("The latest.");
+    write(&dsh, "long", 4, &texts);
+    assert_eq!(sync(&dsh).await, "replaced long (301 events)\n");
+    dsh.ask("long", "First.").await;
+    dsh.ask("long", "Second.").await;
+    let said = said(&dsh.mock.last_body());
+    assert!(
+        said.contains("The latest.") && said.ends_with("First. | assistant: Fine. | user: Second.")
+    );
+}

@@ -177,7 +177,7 @@ impl Store {
             Box::new(move |txn| {
                 let mut stored = txn.lock_session(&id)?;
                 txn.check_claim(&id, claim)?;
-                if let Some(Fence { first_strand, epoch }) = fence {
+                if let Some(Fence { first_strand, epoch, .. }) = fence {
                     if first_strand != stored.first_strand || epoch < stored.epoch {
                         return Err(StoreError::Conflict(format!(
                             "session {id:?} has a new holder"

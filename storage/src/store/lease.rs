@@ -39,15 +39,15 @@ impl Store {
         self.lease_with(&session, journal, may_resume)
     }
 
-    /// For a holder that has kept its journal from an earlier lease, with all of it stored. The log is
-    /// read again only if it has changed.
-    pub fn take_lease_again(&self, mut kept: Journal) -> Result<Lease> {
+    /// For a holder that has kept its journal from an earlier lease, with all of it stored. `None` if
+    /// the log has changed since, or has work waiting.
+    pub fn take_lease_again(&self, mut kept: Journal) -> Result<Option<Lease>> {
         let Append { session_id, fence, first_seq, .. } = kept.take();
         let session = self.session(&session_id)?;
-        let is_current = fence.is_some_and(|it| it.first_strand == session.stored.first_strand)
-            && first_seq == session.info().events;
-        let journal = if is_current { kept } else { session.journal()? };
-        self.lease_with(&session, journal, false)
+        let is_current = fence.is_some_and(|it| it.strand == session.stored.strand)
+            && first_seq == session.info().events
+            && !session.is_active()?;
+        is_current.then(|| self.lease_with(&session, kept, false)).transpose()
     }
 
     fn lease_with(
@@ -57,11 +57,11 @@ impl Store {
         may_resume: bool,
     ) -> Result<Lease> {
         let id = &session.info().id;
-        let StoredSession { first_strand, epoch, .. } = session.stored;
+        let StoredSession { first_strand, strand, epoch, .. } = session.stored;
         // The last holder may have written nothing, so the stored epoch alone could repeat its own.
         self.last_epoch.fetch_max(epoch, Ordering::Relaxed);
         let epoch = self.last_epoch.fetch_add(1, Ordering::Relaxed) + 1;
-        journal.unsaved().fence = Some(Fence { first_strand, epoch });
+        journal.unsaved().fence = Some(Fence { first_strand, strand, epoch });
         let is_active = session.is_active()?;
         let mut resumed = None;
         if is_active {

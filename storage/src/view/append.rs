@@ -54,6 +54,8 @@ impl Append {
 #[derive(Clone, Copy, Debug)]
 pub struct Fence {
     pub(crate) first_strand: u64,
+    /// The strand that its events were read from. An import that replaces some starts another.
+    pub(crate) strand: u64,
     pub(crate) epoch: u64,
 }
 

@@ -42,6 +42,20 @@ pub fn of_surface(messages: &[(u64, Arc<Message>)]) -> u64 {
 }
 
 impl State {
+    /// Roughly what its history takes.
+    pub fn bytes_in_memory(&self) -> u64 {
+        /// With its ids, its source and its replay state.
+        const MESSAGE_BYTES: u64 = 1024;
+        let of_block = |block: &Block| match block {
+            Block::Text { text } | Block::Reasoning { text } => text.len() as u64,
+            Block::ToolCall(call) => call.arguments.len() as u64,
+            _ => 0,
+        };
+        let of_message =
+            |it: &Message| MESSAGE_BYTES + it.content.iter().map(of_block).sum::<u64>();
+        self.surface().iter().map(|(_, message)| of_message(message)).sum()
+    }
+
     /// The size of the next prompt. It builds on the provider's last count, while that holds.
     pub fn estimated_prompt(&self) -> u64 {
         let surface = self.surface();
