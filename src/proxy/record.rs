@@ -10,7 +10,6 @@ use dsh_storage::view::{Journal, Settled, TurnEnd};
 use futures_util::{FutureExt, StreamExt};
 use memchr::memmem;
 use serde::Deserialize;
-use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::Proxy;
@@ -22,6 +21,7 @@ use super::thread::Thread;
 use super::transcribe::{model_of, transcribe};
 use crate::ApiError;
 use crate::exchange::{Asked, Entry, PieceIds, Quotes, describe_request, describe_response};
+use crate::lane::apart;
 use crate::session::{Recorder, Status};
 use crate::wire::{Protocol, given_id};
 
@@ -38,6 +38,15 @@ const KEPT_HEADERS: [&str; 7] = [
 const LINGER: Duration = Duration::from_millis(250);
 /// A node that is paused must not hold up the others' requests for long.
 const PEERS_WITHIN: Duration = Duration::from_millis(500);
+/// Reading this much takes under a millisecond, and the client would notice a change of threads.
+const IN_PLACE_BYTES: usize = 128 << 10;
+
+async fn apart_if_large<T: Send + 'static>(
+    bytes: usize,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, ApiError> {
+    if bytes <= IN_PLACE_BYTES { Ok(work()) } else { apart(work).await }
+}
 
 /// What is still needed of a request once it has been written.
 struct Exchange {
@@ -58,7 +67,7 @@ impl Proxy {
         let (_delays_the_run, sender) =
             (sender.run.as_ref().map(|run| run.recording.token()), Arc::new(sender));
         let own = sender.clone();
-        let read = spawn_blocking(move || {
+        let read = apart_if_large(body.len(), move || {
             let body = own.secrets.mask_bytes(&body);
             let asked = Asked::read(&body);
             (Arc::new(Thread::of(&own, &asked)), asked, body)
@@ -78,7 +87,7 @@ impl Proxy {
         let (provider, model, is_streamed) =
             (call.outgoing.provider.name.clone(), model_of(&asked).to_owned(), asked.is_streamed);
         let (name, run) = (provider.clone(), sender.run.clone());
-        let write = spawn_blocking(move || {
+        let write = apart_if_large(body.len(), move || {
             Self::write_request(seat, run.as_deref(), &asked, &name, sent, &body)
         });
         let (mut seat, pieces) = write.await?;
@@ -94,7 +103,7 @@ impl Proxy {
         });
         let stream = self.attempt(&mut seat, &exchange, &relay, call, is_streamed).await?;
         let (proxy, kept) = (self.clone(), std::mem::take(&mut *relay.kept.lock()));
-        let write = spawn_blocking(move || {
+        let write = apart(move || {
             proxy.write_response(&mut seat.recorder, exchange, &stream, kept);
             seat
         });
