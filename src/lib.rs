@@ -7,6 +7,8 @@
 // A module uses only those of earlier groups, which `tests/suite/layers.rs` checks.
 pub mod limits;
 
+mod burst;
+mod dormant;
 mod error;
 #[doc(hidden)]
 pub mod memory;

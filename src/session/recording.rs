@@ -1,22 +1,21 @@
 //! Reads one attempt's chunks on a token thread: stamps them, keeps them, shows them to viewers, and
 //! saves them now and then. No token waits for the disk or for a viewer.
 
-use std::future::poll_fn;
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::{Arc, OnceLock};
-use std::task::Poll;
 use std::time::Duration;
 
 use dsh_storage::model::{Chunk, DeltaKind, TimedChunk};
 use dsh_storage::view::{Claim, Position};
 use dsh_storage::{json, now_ms};
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::Hub;
 use super::feed::{Feed, epoch_of};
 use super::tokens::Tokens;
+use crate::burst::read_burst;
+use crate::dormant::dormant;
 use crate::wire::{ChunkStream, LoggedIds, failure};
 use crate::{ApiError, limits};
 
@@ -53,17 +52,16 @@ impl Recording {
         self.feed.start_attempt(epoch_of(self.claim), self.at, self.tokens.clone());
         let mut reader = Reader { call_ids, ..Reader::default() };
         if let Some(Ok(mut chunks)) = opened {
-            // The set polls what it holds only when that is woken, and not for every token.
-            let mut interruption = FuturesUnordered::from_iter([async {
+            let interruption = dormant(async {
                 tokio::select! {
                     unsaved = self.keep_saving() => Err(unsaved),
                     () = sleep_until(deadline) => Ok(()),
                     () = cancel.cancelled() => Ok(()),
                 }
-            }]);
+            });
             tokio::select! {
                 biased;
-                Some(outcome) = interruption.next() => outcome?,
+                outcome = interruption => outcome?,
                 () = reader.read(&mut chunks, &self) => {}
             }
         }
@@ -141,37 +139,20 @@ impl Reader {
         }
     }
 
-    /// Reads the chunks that are ready together. No timer holds any back.
     async fn fill_batch(&mut self, chunks: &mut ChunkStream) {
-        let (batch, full_at, mut yielded) = (&mut self.batch, self.size.bytes + BATCH_BYTES, false);
-        poll_fn(|context| {
-            while let Poll::Ready(next) = chunks.poll_next_unpin(context) {
-                let mut chunk = next.unwrap_or_else(|| Chunk::failed(failure::closed()));
-                self.call_ids.make_unique(&mut chunk);
-                let chunk = if self.size.add(&chunk) > limits::ATTEMPT_BYTES {
-                    Chunk::failed(failure::too_large())
-                } else {
-                    chunk
-                };
-                self.finished = matches!(chunk, Chunk::Finish { .. });
-                batch.push(TimedChunk { time: now_ms(), chunk });
-                if self.finished || batch.len() == BATCH_CHUNKS || self.size.bytes >= full_at {
-                    return Poll::Ready(());
-                }
-                yielded = false;
+        let full_at = self.size.bytes + BATCH_BYTES;
+        let take = |next: Option<Chunk>| {
+            let mut chunk = next.unwrap_or_else(|| Chunk::failed(failure::closed()));
+            self.call_ids.make_unique(&mut chunk);
+            if self.size.add(&chunk) > limits::ATTEMPT_BYTES {
+                chunk = Chunk::failed(failure::too_large());
             }
-            if batch.is_empty() {
-                return Poll::Pending;
-            }
-            // The connection's task hands over one piece of its buffer at a time, so it gets one
-            // turn to show that it has more.
-            if std::mem::replace(&mut yielded, true) {
-                return Poll::Ready(());
-            }
-            context.waker().wake_by_ref();
-            Poll::Pending
-        })
-        .await;
+            self.finished = matches!(chunk, Chunk::Finish { .. });
+            self.batch.push(TimedChunk { time: now_ms(), chunk });
+            let is_full = self.batch.len() == BATCH_CHUNKS || self.size.bytes >= full_at;
+            if self.finished || is_full { Break(()) } else { Continue(()) }
+        };
+        read_burst(chunks, take).await;
     }
 }
 
