@@ -29,7 +29,7 @@ pub(super) async fn keep_linked(ops: Arc<Operations>, node: Arc<Node>) {
             let earlier = links.remove(&peer.secret);
             let following = follow_peer(ops.clone(), node.clone(), peer.clone());
             // On a token thread, since it carries tokens.
-            let link = ops.hub.runtimes.idlest().spawn(async move {
+            let link = ops.hub.runtimes.choose().spawn(async move {
                 // A process that has joined again would otherwise be heard twice.
                 if let Some((_, earlier)) = earlier {
                     earlier.await.ok();

@@ -66,7 +66,7 @@ async fn link(State(api): Shared, mut request: Request) -> Response {
     api.ops
         .hub
         .runtimes
-        .idlest()
+        .choose()
         .spawn(async move { report_to(hub, TokioIo::new(upgrade.await.ok()?)).await });
     (StatusCode::SWITCHING_PROTOCOLS, [(header::CONNECTION, "upgrade"), (header::UPGRADE, "dsh")])
         .into_response()

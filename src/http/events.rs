@@ -9,15 +9,18 @@ use axum::extract::State;
 use axum::http::{HeaderMap, Uri, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt};
 use serde::Deserialize;
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 use utoipa::{IntoParams, ToSchema};
 
 use super::patience::{MISSED_HEARTBEATS, Patience};
 use super::{Api, Shared, query};
+use crate::dormant::dormant;
 use crate::session::frames::{self, Frame, MuxFrame};
 use crate::session::{Delivery, PageSlot, Subscription, follow};
+use crate::threads::FedFrom;
 use crate::users::Caller;
 use crate::{ApiError, ErrorCode};
 
@@ -75,14 +78,15 @@ pub(super) async fn follow_session(
     let slot = api.socket_slot(&caller)?;
     let subscription =
         Subscription { session_id, after_seq, packed: packed == Some(true), streams };
-    let (sender, mut pieces) = mpsc::channel(1);
-    let (tasks, runtime) = (api.socket_tasks.clone(), api.ops.hub.runtimes.idlest());
+    let (sender, pieces) = mpsc::channel(1);
+    let (tasks, runtime) = (api.socket_tasks.clone(), api.ops.hub.runtimes.choose());
     let relaying = async move {
         let _slot = slot;
         relay(&api, caller, subscription, sender).await
     };
     tasks.spawn_on(relaying, &runtime);
-    Ok(event_stream(stream::poll_fn(move |context| pieces.poll_recv(context))))
+    let (fed_from, body) = FedFrom::with_body(runtime, pieces);
+    Ok((Extension(fed_from), event_stream(body)).into_response())
 }
 
 /// Ends, with nothing to report, when the subscription or the connection does.
@@ -104,17 +108,24 @@ async fn relay(
         has_position: subscription.after_seq.is_some(),
     };
     let mut deliveries = pin!(follow(api.ops.hub.clone(), caller.clone(), subscription, page_slot));
-    let (mut lapse, mut closing) = (pin!(caller.lapse()), pin!(api.closing.cancelled()));
-    let mut heartbeats = tokio::time::interval_at(tokio::time::Instant::now() + period, period);
-    heartbeats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut lapse = pin!(dormant(caller.lapse()));
+    let mut ending = pin!(dormant(async {
+        tokio::select! {
+            () = api.closing.cancelled() => {}
+            () = sender.closed() => {}
+        }
+    }));
+    let mut heartbeat = pin!(dormant(sleep(period)));
     loop {
         let delivery = tokio::select! {
             biased;
             error = &mut lapse => return writer.send(&Delivery::Frame(frames::error(None, &error))).await,
             delivery = deliveries.next() => delivery?,
-            _ = heartbeats.tick() => Delivery::Frame(MuxFrame::Heartbeat.encode()),
-            () = &mut closing => return None,
-            () = sender.closed() => return None,
+            () = &mut heartbeat => {
+                heartbeat.set(dormant(sleep(period)));
+                Delivery::Frame(MuxFrame::Heartbeat.encode())
+            }
+            () = &mut ending => return None,
         };
         writer.send(&delivery).await?;
     }
@@ -136,6 +147,7 @@ impl EventWriter<'_> {
             {
                 self.unsent.extend(format!("id: {seq}\n").bytes());
             }
+            self.unsent.reserve(frame.len().min(PIECE_BYTES) + "data: \n\n".len());
             self.unsent.extend(b"data: ");
             for piece in frame.as_bytes().chunks(PIECE_BYTES) {
                 // An imported event may have a carriage return as white space, which would end the line.

@@ -9,7 +9,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use futures_util::future::poll_immediate;
-use futures_util::stream::{AbortHandle, BoxStream, SelectAll, abortable};
+use futures_util::stream::{AbortHandle, BoxStream, abortable};
 use futures_util::{FutureExt, StreamExt, stream};
 use hyper_util::rt::TokioIo;
 use tokio::time::sleep;
@@ -22,6 +22,7 @@ use tokio_tungstenite::tungstenite::{self, Message};
 use super::outbox::{Outbox, Socket};
 use super::patience::{MISSED_HEARTBEATS, Patience};
 use super::{Api, Shared};
+use crate::dormant::Merged;
 use crate::session::frames::{self, ClientMessage, Frame, ListFrame, MuxFrame};
 use crate::session::{Delivery, PageSlot, Subscription, follow};
 use crate::users::Caller;
@@ -91,7 +92,7 @@ fn accept(
         .max_frame_size(Some(limits::CLIENT_FRAME_BYTES))
         .max_message_size(Some(limits::CLIENT_FRAME_BYTES));
     let upgrade = hyper::upgrade::on(&mut request);
-    let (tasks, runtime) = (api.socket_tasks.clone(), api.ops.hub.runtimes.idlest());
+    let (tasks, runtime) = (api.socket_tasks.clone(), api.ops.hub.runtimes.choose());
     let viewing = async move {
         let _slot = slot;
         let connection = TokioIo::new(upgrade.await.ok()?);
@@ -116,8 +117,7 @@ struct Viewer<'a> {
     caller: Caller,
     outbox: Outbox<'a>,
     page_slot: PageSlot,
-    /// Only those that were woken are polled, so a token costs nothing for the others.
-    sources: SelectAll<Source>,
+    sources: Merged<Source>,
     /// `None` on `events.host`, which takes no messages.
     subscriptions: Option<HashMap<String, AbortHandle>>,
 }
@@ -130,10 +130,8 @@ impl<'a> Viewer<'a> {
         let closing = api.closing.clone().cancelled_owned().map(|()| Input::Closing).into_stream();
         let subscriptions = list_news.is_none().then(HashMap::new);
         let lapse = caller.clone().lapse().map(Input::Lapsed).into_stream();
-        let sources = [received.boxed(), heartbeats.boxed(), closing.boxed(), lapse.boxed()]
-            .into_iter()
-            .chain(list_news)
-            .collect();
+        let sources = [received.boxed(), heartbeats.boxed(), closing.boxed(), lapse.boxed()];
+        let sources = Merged::new(sources.into_iter().chain(list_news));
         let (page_slot, longest) = (PageSlot::default(), period * MISSED_HEARTBEATS);
         let patience = Patience { longest, hub: &api.ops.hub, page_slot: page_slot.clone() };
         Self {

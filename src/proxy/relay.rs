@@ -1,9 +1,11 @@
 //! Moves a response from the provider to the client, and hands a copy to the decoder. It waits for
 //! neither the decoder nor the disk.
 
-use std::sync::Arc;
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
@@ -11,17 +13,21 @@ use bytes::Bytes;
 use dsh_storage::model::Failure;
 use futures_util::future::join_all;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use memchr::memmem;
 use parking_lot::Mutex;
+use regex::bytes::Regex;
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::secrets::Secrets;
+use crate::burst::read_burst;
+use crate::dormant::dormant;
 use crate::exchange::as_stream;
 use crate::limits;
 use crate::playback::refusal;
 use crate::provider::middleware::failed;
 use crate::provider::{Provider, transport};
+use crate::threads::FedFrom;
 use crate::wire::{ChunkStream, Protocol, decode, failure};
 
 const HOP_BY_HOP: [&str; 8] = [
@@ -35,16 +41,14 @@ const HOP_BY_HOP: [&str; 8] = [
     "upgrade",
 ];
 /// One of these is in a stream's last event. In any other it costs only a short wait.
-const LAST_WORDS: [&str; 6] = [
-    "[DONE]",
-    "message_stop",
-    "response.completed",
-    "response.incomplete",
-    "response.failed",
-    "event: error",
-];
+static LAST_WORDS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\[DONE\]|message_stop|response\.(?:completed|incomplete|failed)|event: error")
+        .expect("it is a valid pattern")
+});
 /// How far a client may fall behind before it slows the provider down.
 const UNREAD_PIECES: usize = 4096;
+/// The server writes no more than this at once.
+const BURST_PIECES: usize = 16;
 
 pub(super) struct Outgoing {
     pub provider: Arc<Provider>,
@@ -191,10 +195,12 @@ impl Relay {
         let (annotate, note_request_id) =
             (endpoint.annotator(&headers), endpoint.request_id_noter(&headers));
         self.kept.lock().head = Some((status.as_u16(), headers.clone()));
-        let ((client, mut unread), (decoder, mut undecoded)) =
+        let ((client, unread), (decoder, mut undecoded)) =
             (mpsc::channel(UNREAD_PIECES), mpsc::unbounded_channel());
-        let body = passed_on(stream::poll_fn(move |context| unread.poll_recv(context)));
-        to_client.send((status, headers, body).into_response()).ok();
+        let (fed_from, body) = FedFrom::with_body(Handle::current(), unread);
+        to_client
+            .send((status, headers, Extension(fed_from), passed_on(body)).into_response())
+            .ok();
         tokio::spawn(async move {
             self.pump(response, client, decoder).await;
             drop(ended);
@@ -229,34 +235,49 @@ impl Relay {
 
     async fn pump(
         &self,
-        mut response: reqwest::Response,
+        response: reqwest::Response,
         client: mpsc::Sender<Result<Bytes, Failure>>,
         decoder: mpsc::UnboundedSender<Result<Bytes, Failure>>,
     ) {
-        let last_words = LAST_WORDS.map(memmem::Finder::new);
         let (mut is_ending, mut to_come) = (false, response.content_length());
         let moving = async {
-            while let Some(piece) = response.chunk().await.map_err(transport)? {
-                let has_last_words =
-                    |end: &[u8]| last_words.iter().any(|words| words.find(end).is_some());
-                if self.keep(&piece, has_last_words) && !std::mem::replace(&mut is_ending, true) {
-                    (self.on_ending)();
+            let (mut pieces, mut burst, mut outcome) = (response.bytes_stream(), Vec::new(), None);
+            loop {
+                let take = |next: Option<reqwest::Result<Bytes>>| {
+                    let Some(Ok(piece)) = next else {
+                        outcome = Some(next.transpose().map(drop).map_err(transport));
+                        return Break(());
+                    };
+                    let has_last_words = self.keep(&piece, |end| LAST_WORDS.is_match(end));
+                    if has_last_words && !std::mem::replace(&mut is_ending, true) {
+                        (self.on_ending)();
+                    }
+                    to_come = to_come.map(|bytes| bytes.saturating_sub(piece.len() as u64));
+                    outcome = (to_come == Some(0)).then_some(Ok(()));
+                    decoder.send(Ok(piece.clone())).ok();
+                    burst.push(piece);
+                    if outcome.is_some() || burst.len() == BURST_PIECES {
+                        Break(())
+                    } else {
+                        Continue(())
+                    }
+                };
+                read_burst(&mut pieces, take).await;
+                for piece in burst.drain(..) {
+                    if client.send(Ok(piece)).await.is_err() {
+                        return outcome.unwrap_or_else(|| Err(client_left()));
+                    }
                 }
-                decoder.send(Ok(piece.clone())).ok();
-                to_come = to_come.map(|bytes| bytes.saturating_sub(piece.len() as u64));
-                let sent = client.send(Ok(piece)).await;
-                if to_come == Some(0) {
-                    break;
+                if let Some(outcome) = outcome {
+                    return outcome;
                 }
-                sent.map_err(|_| client_left())?;
             }
-            Ok(())
         };
         let outcome = tokio::select! {
             biased;
-            () = self.stop.cancelled() => Err(stopped()),
+            () = dormant(self.stop.cancelled()) => Err(stopped()),
             outcome = moving => outcome,
-            () = client.closed() => Err(client_left()),
+            () = dormant(client.closed()) => Err(client_left()),
         };
         (self.on_ending)();
         if let Err(failure) = outcome {

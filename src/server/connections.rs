@@ -3,25 +3,31 @@
 //! A connection that has become a WebSocket has left this module; heartbeats watch it instead.
 
 use std::convert::Infallible;
-use std::pin::pin;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
 use axum::http::{HeaderValue, Request, header};
 use axum::response::Response;
+use futures_util::FutureExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::strangers::{Strangers, Trust};
 use crate::http::Gate;
+use crate::threads::FedFrom;
 
 /// A connection that has not shown the token by then is closed, whatever it is doing.
 const TOKEN_WITHIN: Duration = Duration::from_secs(10);
@@ -72,27 +78,54 @@ impl Connections {
     /// A connection's errors are its client's own doing, so they are not logged.
     async fn serve(self, stream: TcpStream, trust: Trust) {
         stream.set_nodelay(true).ok();
-        let service = service_fn(|request| self.respond(request, &trust));
+        let (home, fed_from) = (Handle::current().id(), Arc::new(Mutex::new(None::<FedFrom>)));
+        let service = {
+            let shared = Arc::new((self.clone(), trust.clone(), fed_from.clone()));
+            service_fn(move |request| {
+                let shared = shared.clone();
+                async move {
+                    let (connections, trust, fed_from) = &*shared;
+                    // It may have come right behind a response that was sent from a token thread.
+                    if Handle::current().id() != home {
+                        tokio::task::yield_now().await;
+                    }
+                    let mut response = connections.respond(request, trust).await?;
+                    *fed_from.lock() = response.extensions_mut().remove();
+                    Ok::<_, Infallible>(response)
+                }
+            })
+        };
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(NEXT_REQUEST_WITHIN)
             .max_header_size(HEAD_BYTES)
             .serve_connection(TokioIo::new(stream), service)
             .with_upgrades();
-        let mut connection = pin!(connection);
+        let mut connection = Box::pin(connection);
         let overstayed = async {
             sleep(TOKEN_WITHIN).await;
             if trust.is_granted() {
                 std::future::pending().await
             }
         };
-        tokio::select! {
-            _ = connection.as_mut() => {}
-            () = overstayed => {}
-            () = self.closing.cancelled() => {
-                connection.as_mut().graceful_shutdown();
-                connection.await.ok();
-            }
+        let mut overstayed = std::pin::pin!(overstayed);
+        loop {
+            let fed_from = tokio::select! {
+                found = serve_until(&mut connection, || fed_from.lock().take()) => found,
+                () = &mut overstayed => None,
+                () = self.closing.cancelled() => {
+                    connection.as_mut().graceful_shutdown();
+                    connection.await.ok();
+                    return;
+                }
+            };
+            let Some(fed_from) = fed_from else { return };
+            let away = fed_from.runtime.clone().spawn(async move {
+                let is_over = || fed_from.is_over().then_some(());
+                serve_until(&mut connection, is_over).await.map(|()| connection)
+            });
+            let Ok(Some(returned)) = AbortOnDropHandle::new(away).await else { return };
+            connection = returned;
         }
     }
 
@@ -113,4 +146,16 @@ impl Connections {
         }
         Ok(response)
     }
+}
+
+/// `None` if the connection ends first. Only serving it can change what `look` finds.
+async fn serve_until<T>(
+    connection: &mut (impl Future + Unpin),
+    mut look: impl FnMut() -> Option<T>,
+) -> Option<T> {
+    poll_fn(|context| match connection.poll_unpin(context) {
+        Poll::Ready(_) => Poll::Ready(None),
+        Poll::Pending => look().map_or(Poll::Pending, |found| Poll::Ready(Some(found))),
+    })
+    .await
 }

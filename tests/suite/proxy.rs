@@ -2,6 +2,8 @@
 
 use reqwest::RequestBuilder;
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
 use crate::support::*;
 
@@ -66,6 +68,26 @@ async fn bytes_pass_both_ways_and_each_request_comes_back_as_it_was_sent() {
         assert_eq!(dsh.ask(&id, "Go on.").await["text"], "Fine.");
         assert!(dsh.mock.last_body().to_string().contains("Next."));
     }
+}
+
+#[tokio::test]
+async fn a_connection_goes_on_to_requests_that_came_right_behind_a_stream() {
+    let dsh = Dsh::start(Chat, "").await;
+    dsh.mock.improvise(|protocol, _| Answer::new(protocol).text(["A", "B"]).finish().paced(2));
+    let (host, body) = (&dsh.url["http://".len()..], history(&["Hi."]).to_string());
+    let request = |path: &str, body: &str, then: &str| {
+        let length = body.len();
+        format!(
+            "POST {path} HTTP/1.1\r\nhost: {host}\r\nauthorization: Bearer {TOKEN}\r\nconnection: {then}\r\n\
+             content-type: application/json\r\ncontent-length: {length}\r\n\r\n{body}"
+        )
+    };
+    let stream = request("/proxy/custom/v1/chat/completions", &body, "keep-alive");
+    let requests = stream.repeat(3) + &request("/api/session.list", r#"{"payload":{}}"#, "close");
+    let (mut connection, mut replies) = (TcpStream::connect(host).await.unwrap(), String::new());
+    connection.write_all(requests.as_bytes()).await.unwrap();
+    tokio::time::timeout(PATIENCE, connection.read_to_string(&mut replies)).await.unwrap().unwrap();
+    assert_eq!(["200 OK", "[DONE]"].map(|text| replies.matches(text).count()), [4, 3], "{replies}");
 }
 
 #[tokio::test]
