@@ -64,7 +64,7 @@ impl Bench<'_> {
     pub async fn fast_stream(&self) -> anyhow::Result<()> {
         const ANSWERS: usize = 20;
         const DELTAS: usize = 20_000;
-        let (mut costs, mut speeds) = (Vec::new(), Vec::new());
+        let (mut costs, mut streamed, mut speeds) = (Vec::new(), Vec::new(), Vec::new());
         for _ in 0..self.runs {
             self.warm(async |server| {
                 let (before, started) = (server.process.cpu_seconds()?, std::time::Instant::now());
@@ -74,15 +74,19 @@ impl Bench<'_> {
                     ensure!(frames == DELTAS, "{frames} of {DELTAS} deltas came as frames");
                 }
                 speeds.push((ANSWERS * DELTAS) as f64 / started.elapsed().as_secs_f64() / 1000.0);
+                let cost = || {
+                    let seconds = server.process.cpu_seconds()? - before;
+                    anyhow::Ok(seconds * 1e6 / (ANSWERS * DELTAS) as f64)
+                };
+                streamed.push(cost()?);
                 sleep(SETTLE).await;
-                costs.push(
-                    (server.process.cpu_seconds()? - before) * 1e6 / (ANSWERS * DELTAS) as f64,
-                );
+                costs.push(cost()?);
                 Ok(())
             })
             .await?;
         }
         report("fast stream: CPU a delta", percentile(&mut costs, 0.5), "µs");
+        report("fast stream: of that, while streaming", percentile(&mut streamed, 0.5), "µs");
         report("fast stream: speed", percentile(&mut speeds, 0.5), "thousand deltas/s");
         Ok(())
     }

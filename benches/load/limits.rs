@@ -27,12 +27,15 @@ pub async fn threads(mock: &Mock, runs: usize) -> anyhow::Result<()> {
     const STREAMS: usize = 8;
     const ANSWERS: usize = 10;
     const DELTAS: usize = 20_000;
-    for threads in ["1", "2"] {
+    for (threads, cores) in [("1", "0"), ("1", "0,1"), ("2", "0,1")] {
         let once = async || {
             let dir = TempDir::new()?;
             let mut command = Product::Dsh.command(dir.path(), mock, Protocol::Chat);
             command.env("DSH_THREADS", threads);
             let server = Server::with_command(&Product::Dsh, command).await?;
+            let mut taskset = tokio::process::Command::new("taskset");
+            taskset.args(["-acp", cores, &server.process.id()?.to_string()]);
+            ensure!(taskset.output().await?.status.success(), "{taskset:?} failed");
             let stream = async |_| {
                 for _ in 0..ANSWERS {
                     answer(&server, &server.create().await?, DELTAS).await?;
@@ -43,7 +46,11 @@ pub async fn threads(mock: &Mock, runs: usize) -> anyhow::Result<()> {
             server.process.stop().await.map(|()| (STREAMS * ANSWERS * DELTAS) as f64 / elapsed)
         };
         let speed = median_of(runs, once).await?;
-        report(&format!("{STREAMS} floods, token threads: {threads}"), speed, "thousand deltas/s");
+        report(
+            &format!("{STREAMS} floods, {threads} token threads on cores {cores}"),
+            speed,
+            "thousand deltas/s",
+        );
     }
     Ok(())
 }

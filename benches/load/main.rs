@@ -59,7 +59,7 @@ struct Args {
     bench: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Scenario {
     Paced,
     FirstByte,
@@ -119,9 +119,13 @@ async fn main() -> anyhow::Result<()> {
     }
     for product in [Product::Dsh].into_iter().chain(upstream) {
         let is_ours = matches!(product, Product::Dsh);
-        println!("\n{}", if is_ours { "dsh" } else { "upstream" });
+        let name = if is_ours { "dsh" } else { "upstream" };
         let bench = Bench { product, mock, runs: args.runs };
         for &scenario in Scenario::value_variants().iter().filter(|it| wants(**it)) {
+            if matches!(scenario, Scenario::Paced | Scenario::FirstByte | Scenario::Cluster) {
+                continue;
+            }
+            println!("\n{name}: {scenario:?}");
             match scenario {
                 Scenario::Threads if is_ours => limits::threads(mock, args.runs).await?,
                 Scenario::LateTurn if is_ours => limits::late_turn(mock).await?,
