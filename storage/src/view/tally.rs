@@ -93,6 +93,7 @@ impl Tallier {
     pub fn push(&mut self, row: &Row<'_>) {
         let Self { tally, inherited, reader, seed_length } = self;
         (tally.events, tally.jsonl) = (row.end(), tally.jsonl + row.line.len() as u64 + 1);
+        tally.has_inherited |= row.seq < *seed_length;
         if !UNREAD.into_iter().any(|unread| row.is(unread)) {
             reader.push(row, |entry| tally.add(&entry, *seed_length, inherited));
         }

@@ -237,3 +237,12 @@ fn listing_pages_through_sessions_by_their_last_event() {
         (vec!["About b at 10", "About a at 30", "About c at 20"], None)
     );
 }
+
+#[test]
+fn a_seed_of_prompts_alone_still_counts_as_inherited() {
+    let header =
+        json!({"type": "session", "version": 0, "id": "s", "createdAt": 1, "seedLength": 1});
+    let prompt = json!({"type": "user/message", "seq": 0, "time": 1, "data": {"content": []}});
+    let scratch = Scratch::holding(&format!("{header}\n{prompt}\n"));
+    assert_eq!(scratch.session("s").unwrap().stats().unwrap().0.inherited, Some(Totals::default()));
+}
