@@ -1,14 +1,13 @@
 //! Reads recordings from anything that can be imported.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use dsh_storage::Store;
 use dsh_storage::codec::Streams;
-use dsh_storage::interchange::{ImportOptions, Importer};
+use dsh_storage::interchange::{ImportOptions, Importer, discover};
 use dsh_storage::log::{Event, Part};
 use dsh_storage::model::Record;
 use dsh_storage::view::{Entry, State};
@@ -39,11 +38,13 @@ impl Recordings {
     /// It blocks.
     pub fn load(path: &Path) -> anyhow::Result<Self> {
         let name = path.display().to_string();
-        let input = File::open(path).with_context(|| format!("cannot read {name}"))?;
-        let (dir, mut outcomes) = (tempfile::tempdir()?, Vec::new());
+        let (dir, (sources, mut outcomes)) = (tempfile::tempdir()?, discover(&[path.to_owned()]));
         let store = Store::open(dir.path())?;
         let mut importer = Importer::new(&store, ImportOptions::default(), |it| outcomes.push(it));
-        importer.import(&name, input, None);
+        for source in sources {
+            let input = source.open().with_context(|| format!("cannot read {name}"))?;
+            importer.import(&name, input, source.home.as_deref());
+        }
         importer.finish();
         if let Some(error) = outcomes.into_iter().find_map(|outcome| outcome.error) {
             anyhow::bail!("cannot read {name}: {error}");

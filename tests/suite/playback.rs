@@ -202,3 +202,14 @@ async fn calls_that_were_streamed_under_one_index_are_played_whole_as_two() {
     let whole = post(&dsh, &["playback", "run.jsonl"], &[&body]).await.stdout;
     assert_eq!(whole.matches(r#""arguments":"{}""#).count(), 2, "{whole}");
 }
+
+#[tokio::test]
+async fn an_upstream_home_is_played_back() {
+    let (dsh, _) = start(Chat, "").await;
+    dsh.ask("s", "Hi.").await;
+    dsh.stdout(&["export", "s", "--format", "dir", "-o", "home"]).await;
+    let mut asked = history(&["Hi."]);
+    asked["model"] = dsh.mock.last_body()["model"].take();
+    let played = post(&dsh, &["playback", "home"], &[&asked]).await;
+    assert!(played.code == 0 && played.stdout.contains("Fine"), "{}", played.stderr);
+}
