@@ -115,6 +115,7 @@ pub enum Command {
     Search(Search),
     /// Print a session's transcript
     Show {
+        /// The session
         id: String,
         /// Also what retries took back
         #[arg(long)]
@@ -138,13 +139,19 @@ pub enum Command {
     Sync(Sync),
     /// Start a new session from this one's history, and print its id
     Fork {
+        /// The session
         id: String,
         /// The last event to inherit [default: all of them]
         #[arg(long, value_name = "N", visible_alias = "seq")]
         at_seq: Option<u64>,
     },
     /// Set a session's title
-    Rename { id: String, title: String },
+    Rename {
+        /// The session
+        id: String,
+        /// The new title
+        title: String,
+    },
     /// Delete sessions; their forks keep what they inherited
     Delete(Delete),
     /// Check every record
@@ -161,6 +168,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Serve {
+    /// The address to listen on
     #[arg(long, default_value = "127.0.0.1")]
     pub host: String,
     /// 0 picks a free one
@@ -228,6 +236,7 @@ pub struct Search {
 
 #[derive(clap::Args)]
 pub struct Stats {
+    /// Only this session, with each of its attempts
     pub id: Option<String>,
     /// Compare attempts in groups
     #[arg(long, value_name = "KEY,…", value_delimiter = ',')]
@@ -255,6 +264,7 @@ pub enum TableFormat {
 
 #[derive(clap::Args)]
 pub struct Delete {
+    /// The sessions
     #[arg(required_unless_present = "Filters", conflicts_with = "Filters")]
     pub ids: Vec<String>,
     /// Do not ask first; each id must then be whole
@@ -272,6 +282,7 @@ pub struct Delete {
 
 #[derive(clap::Args)]
 pub struct Request {
+    /// The session
     pub id: String,
     /// As `dsh attempts ID` lists it [default: the last attempt]
     #[arg(long, value_name = "N")]
@@ -283,6 +294,7 @@ pub struct Request {
 
 #[derive(clap::Args)]
 pub struct Rerun {
+    /// The session
     pub id: String,
     /// As `dsh attempts ID` lists it [default: the last attempt]
     #[arg(long, value_name = "N")]
@@ -293,6 +305,7 @@ pub struct Rerun {
 
 #[derive(clap::Args)]
 pub struct Replay {
+    /// The session
     pub id: String,
     /// Play only the attempt at this seq, as `dsh stats ID` lists it
     #[arg(long, value_name = "N")]
@@ -314,13 +327,14 @@ pub struct Record {
     /// Also export what was recorded
     #[arg(long, short, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }
 
 #[derive(clap::Args)]
 pub struct Playback {
-    /// An export, or a log of DeepSeek Harness
+    /// An export, or a log or a home of DeepSeek Harness
     pub file: PathBuf,
     /// 1 is the recorded pace, and 0 does not wait
     #[arg(long, value_name = "X", default_value_t = 0.0)]
@@ -328,14 +342,17 @@ pub struct Playback {
     /// Also compare system prompts, tools and their output
     #[arg(long)]
     pub strict: bool,
+    /// The program and its arguments
     #[arg(required = true, last = true)]
     pub command: Vec<OsString>,
 }
 
 #[derive(clap::Args)]
 pub struct Export {
+    /// The sessions
     #[arg(required_unless_present = "all", conflicts_with = "all")]
     pub ids: Vec<String>,
+    /// Every session, and the usage ledger
     #[arg(long)]
     pub all: bool,
     /// [default: standard output]

@@ -17,6 +17,7 @@ use crate::ops::Filter;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Choosing sessions")]
 pub struct Filters {
+    /// This user's
     #[arg(long, value_parser = NotEmpty::new())]
     user: Option<String>,
     /// Those that ran in this folder
@@ -28,13 +29,16 @@ pub struct Filters {
     /// A date such as 2027-01-31, a time, or how long ago, such as 3d or 2h
     #[arg(long, value_name = "WHEN", value_parser = time)]
     since: Option<i64>,
+    /// In the same forms
     #[arg(long, value_name = "WHEN", value_parser = time, visible_alias = "until")]
     before: Option<i64>,
+    /// Those of this kind
     #[arg(long, value_parser = kind())]
     kind: Option<SessionKind>,
     /// The forks and subagents of the session with this whole id
     #[arg(long, value_name = "ID", value_parser = NotEmpty::new())]
     parent: Option<String>,
+    /// Those with this entry; it may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = entry)]
     metadata: Vec<(String, String)>,
 }
