@@ -21,7 +21,8 @@ main_job() (
   dsh export --all -o demo.jsonl
   dsh playback demo.jsonl -- "$program" record -o run.jsonl -- "${client[@]}" >recorded
   dsh playback run.jsonl -- "${client[@]}" >played
-  grep -q DONE played && cmp recorded played
+  grep -q DONE played
+  cmp recorded played
   # shellcheck disable=SC2016
   dsh playback demo.jsonl -- "$program" record -- sh -c \
     'curl -fsS --noproxy "*" "${OPENAI_BASE_URL%%/record/*}/app.js" >page && "$@"' sh "${client[@]}" >/dev/null
