@@ -212,7 +212,11 @@ impl Server {
             .max_message_size(None);
         let (mut socket, _) = connect_async_with_config(request, Some(config), true).await?;
         socket.send(Message::text(opening.to_string())).await?;
-        let first = socket.next().await.context("closed")??.into_text()?;
+        let first = loop {
+            if let Message::Text(text) = socket.next().await.context("closed")?? {
+                break text;
+            }
+        };
         ensure!(first.contains(confirmation), "{first:.300}");
         Ok(socket)
     }
