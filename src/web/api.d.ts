@@ -2924,7 +2924,7 @@ export interface components {
             /** @enum {string} */
             type: "agent/inbox/spliced";
         };
-        /** @description Folds entries, read with their streams, into figures. */
+        /** @description The figures of a session, or of some of its events. */
         Stats: {
             attempts: components["schemas"]["AttemptStats"][];
             /** Format: int64 */
