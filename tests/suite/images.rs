@@ -88,9 +88,12 @@ async fn many_downloads_of_a_large_image_at_once_take_turns() {
     let attachment = format!("/api/attachment?id={}", dsh::storage::ContentId::of(&png));
     for (path, callers) in [(&attachment[..], 40), ("/api/session.export?sessionId=s", 16)] {
         let downloads = join_all((0..callers).map(|_| dsh.get(path).send())).await;
-        let mut served =
+        let served =
             downloads.into_iter().map(Result::unwrap).filter(|reply| reply.status() == 200);
-        assert!(served.next().unwrap().bytes().await.unwrap().len() >= png.len());
+        // One that has long lain unread is cut, to make room for those that wait.
+        let bodies = join_all(served.map(reqwest::Response::bytes)).await;
+        let whole = Vec::from_iter(bodies.into_iter().flatten());
+        assert!(!whole.is_empty() && whole.iter().all(|body| body.len() >= png.len()));
     }
     assert!(dsh.memory("VmHWM") < 550 << 10, "{} KiB", dsh.memory("VmHWM"));
 }
