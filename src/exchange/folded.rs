@@ -41,21 +41,25 @@ fn add(whole: &mut Value, part: &Value) {
         }
         (Value::Array(whole), Value::Array(parts)) => {
             for part in parts {
-                // Some servers give every call the index 0.
-                let is_new = |it: &Value| {
-                    part["id"].as_str().is_some_and(|id| !id.is_empty() && it["id"] != id)
-                        && part["function"]["name"].as_str().is_some_and(|name| !name.is_empty())
-                };
-                let is_its_start = |it: &&mut Value| {
-                    it["index"].is_number() && it["index"] == part["index"] && !is_new(it)
-                };
-                match whole.iter_mut().rfind(is_its_start) {
+                let has_its_index =
+                    |it: &&mut Value| it["index"].is_number() && it["index"] == part["index"];
+                match whole.iter_mut().rfind(has_its_index).filter(|it| !is_another(it, part)) {
                     Some(item) => add(item, part),
                     None => whole.push(part.clone()),
                 }
             }
         }
         (whole, part) => *whole = part.clone(),
+    }
+}
+
+/// Some servers give every item of a list the index 0, and others give each piece of a call a new id.
+fn is_another(item: &Value, part: &Value) -> bool {
+    let is_given = |value: &Value| value.as_str().is_some_and(|text| !text.is_empty());
+    let differs_in = |name: &str| is_given(&part[name]) && item[name] != part[name];
+    match item.get("function") {
+        Some(_) => differs_in("id") && is_given(&part["function"]["name"]),
+        None => differs_in("id") || differs_in("type"),
     }
 }
 
@@ -136,13 +140,35 @@ mod tests {
         folded(protocol, &Vec::from_iter(events.iter().map(timed)), None).unwrap()
     }
 
+    /// A list of the message, when each of these comes in a chunk of its own.
+    fn fold_list(name: &str, parts: &[Value]) -> Value {
+        let chunk = |part| json!({"choices": [{"index": 0, "delta": {name: [part]}, "finish_reason": "stop"}]});
+        let chunks = Vec::from_iter(parts.iter().map(chunk));
+        fold(Protocol::Chat, &chunks)["choices"][0]["message"][name].take()
+    }
+
     #[test]
     fn calls_that_share_an_index_keep_their_own_members() {
         let calls = ["a", "b"]
             .map(|id| json!({"index": 0, "id": id, "signature": id, "function": {"name": "f"}}));
-        let chunk = |call| json!({"choices": [{"index": 0, "delta": {"tool_calls": [call]}, "finish_reason": "stop"}]});
-        let whole = fold(Protocol::Chat, &calls.each_ref().map(chunk));
-        assert_eq!(whole["choices"][0]["message"]["tool_calls"], json!(calls));
+        assert_eq!(fold_list("tool_calls", &calls), json!(calls));
+    }
+
+    #[test]
+    fn a_call_whose_id_changes_between_its_pieces_is_one() {
+        let call =
+            |text| json!({"index": 0, "id": "a", "function": {"name": "f", "arguments": text}});
+        let rest = json!({"index": 0, "id": "b", "function": {"arguments": "}"}});
+        assert_eq!(fold_list("tool_calls", &[call("{"), rest]), json!([call("{}")]));
+    }
+
+    #[test]
+    fn reasoning_details_that_share_an_index_stay_apart() {
+        let summary = |text| json!({"index": 0, "type": "reasoning.summary", "summary": text});
+        let signed = |id| json!({"index": 0, "type": "reasoning.encrypted", "id": id, "data": id});
+        let parts = [summary("a"), summary("b"), signed("A"), signed("B"), summary("c")];
+        let whole = json!([summary("ab"), signed("A"), signed("B"), summary("c")]);
+        assert_eq!(fold_list("reasoning_details", &parts), whole);
     }
 
     #[test]
