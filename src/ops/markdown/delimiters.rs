@@ -85,18 +85,20 @@ fn is_display(line_before: &str, latex: &str) -> bool {
 pub(super) fn find<'a>(before: &str, rest: &'a str) -> (Found<'a>, usize) {
     let line = before.rsplit('\n').next().unwrap_or_default();
     let word = line.rsplit(|letter: char| !letter.is_ascii_graphic()).next().unwrap_or_default();
+    let found = if word.contains("://") { (Found::Other, 1) } else { formula_at(line, rest) };
     let is_in_path = matches!(
         word.trim_start_matches(['(', '"', '*']).as_bytes(),
         [b'A'..=b'Z', b':'] | [b'A'..=b'Z', b':', b'\\', ..]
     );
-    if is_in_path
-        && [r"\.", r"\_", r"\$", r"\*", r"\(", r"\["].iter().any(|escape| rest.starts_with(escape))
-    {
-        return (Found::Verbatim, 1);
+    let is_escape = matches!(rest.as_bytes(), [b'\\', b'.' | b'_' | b'$' | b'*' | b'(' | b'[', ..]);
+    match found {
+        (Found::Other, _) if is_in_path && is_escape => (Found::Verbatim, 1),
+        found => found,
     }
-    let Some(found) = CANDIDATE.captures(rest).filter(|_| !word.contains("://")) else {
-        return (Found::Other, 1);
-    };
+}
+
+fn formula_at<'a>(line: &str, rest: &'a str) -> (Found<'a>, usize) {
+    let Some(found) = CANDIDATE.captures(rest) else { return (Found::Other, 1) };
     let (length, part) = (found.get_match().len(), |name| Some(found.name(name)?.as_str()));
     let formula = |latex, display| (Found::Formula(latex, display), length);
     if let Some(latex) = part("dollar") {

@@ -233,6 +233,7 @@ mod tests {
             ("设$x$为**$y_1$**。", "设∑为<strong>∑</strong>。"),
             ("> $$\n> a\n> $$", "<blockquote><p>∑</p></blockquote>"),
             ("```math\nx\n```", "∑"),
+            (r"A:\(x^2\)\(y\) B:\[y^2\]", "A:∑∑ B:∑"),
             (r"\[ f(x) \] $ n > 0 $ $n$th H$_2$O", "∑ ∑ ∑th H∑O"),
             ("\\begin{cases} 1 \\\\ 2 \\end{cases} \\(a\n+ b\\)", "∑ ∑"),
             (r"$\nosuch{<b>}$", r"<code>$\nosuch{&lt;b&gt;}$</code>"),
@@ -287,6 +288,7 @@ mod tests {
             "[注]: 这很重要",
             "g[k](a (b)) and __utf8__",
             "[x]: a (t)",
+            "[](b 't') ![](c (u)) a[]()",
             "PATH=$PATH:$(pwd) ${a}${b} $(a)$(b)",
             "$5 or 6$",
             r"C:\*.txt D:\a\(b)\[c]",
@@ -296,6 +298,10 @@ mod tests {
         }
         assert_eq!(seen("<std::vector>"), "&lt;std::vector&gt;");
         assert!(seen("m[i][j]\n\n[j]: index").starts_with("m[i][j]<"));
+        assert!(seen("m[][j]\n\n[j]: index").starts_with("m[][j]<"));
+        assert_eq!(seen("[a](b\n\"t\")"), "[a](b &quot;t&quot;)");
+        let source = seen(r"[1]: https://a.com/a\_b?x=1&amp;y=2");
+        assert!(source.contains(r#"href="https://a.com/a_b?x=1&amp;y=2""#), "{source}");
         let table = seen("|a|b|\n|-|-|\n| P(A|B) | $$ |\n|`c|d`|$$$|");
         assert!(
             table.contains(

@@ -21,6 +21,10 @@ fn may_be_followed(url: &str) -> bool {
     matches!(scheme.as_deref(), Some("http" | "https" | "mailto"))
 }
 
+fn with_title(url: &str, title: &str) -> String {
+    if title.is_empty() { url.to_owned() } else { format!("{url} \"{title}\"") }
+}
+
 /// Marks that were put back may be part of a URL.
 fn join_following_texts(node: Node<'_>) {
     let mut data = node.data_mut();
@@ -137,12 +141,19 @@ impl<'a> Editor<'a, '_> {
         if self.source(span.start, span.end).is_some_and(|source| source.starts_with('<')) {
             return self.unwrap(node, "<", ">");
         }
-        let written = node.last_child().and_then(|last| {
-            let end = last.data().sourcepos.end;
-            self.source(LineColumn { column: end.column + 1, ..end }, span.end)
-        });
-        let closing = written.filter(|it| it.starts_with(']') && it.ends_with([']', ')']));
-        self.unwrap(node, opening, closing.unwrap_or(&format!("]({})", link.url)));
+        let before_closing = match node.last_child() {
+            Some(last) => last.data().sourcepos.end,
+            None => LineColumn { column: span.start.column + opening.len() - 1, ..span.start },
+        };
+        let start = LineColumn { column: before_closing.column + 1, ..before_closing };
+        let written = self
+            .source(start, span.end)
+            .filter(|it| it.starts_with(']') && it.ends_with([']', ')']));
+        let rebuilt = match &link.reference {
+            Some(label) => format!("][{label}]"),
+            None => format!("]({})", with_title(&link.url, &link.title)),
+        };
+        self.unwrap(node, opening, written.unwrap_or(&rebuilt));
     }
 
     /// `None` unless both ends, which it includes, are on one line.
@@ -155,12 +166,14 @@ impl<'a> Editor<'a, '_> {
         let formulas = self.formulas;
         match value {
             NodeValue::LinkReferenceDefinition(it) => {
-                let (span, rebuilt) =
-                    (node.data().sourcepos, format!("[{}]: {} {}", it.label, it.url, it.title));
-                let line = self
-                    .source(span.start, span.end)
-                    .filter(|it| it.starts_with('['))
-                    .unwrap_or(&rebuilt);
+                let span = node.data().sourcepos;
+                let rebuilt = format!("[{}]: {}", it.label, with_title(&it.url, &it.title));
+                // As it was written, a URL may hold escapes, and would then lead elsewhere.
+                let is_usable = |written: &&str| {
+                    written.starts_with('[')
+                        && (!may_be_followed(&it.url) || written.contains(&it.url))
+                };
+                let line = self.source(span.start, span.end).filter(is_usable).unwrap_or(&rebuilt);
                 NodeValue::Raw(format!("<p>{}</p>\n", with_links(line.trim_end(), formulas)))
             }
             NodeValue::HtmlInline(tag)
