@@ -58,5 +58,7 @@ pub const TOKEN_SECONDS: u64 = 30 * 86_400;
 pub const KEPT_RESPONSE_BYTES: usize = 32 << 20;
 /// A request that `session.request` gives back, with its attachments.
 pub const SHOWN_REQUEST_BYTES: usize = 128 << 20;
-/// The memory for the histories of idle sessions, which the agent and the proxy each have.
+/// The memory for the histories of idle sessions.
 pub(crate) const REMEMBERED_BYTES: u64 = 32 << 20;
+/// The pieces of idle sessions' last requests, at 16 bytes each.
+pub(crate) const REMEMBERED_PIECES: u64 = 256 << 10;

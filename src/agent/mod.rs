@@ -27,7 +27,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use dsh_storage::model::Message;
-use dsh_storage::view::Journal;
 use dsh_storage::{SessionInfo, StoreError};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -54,9 +53,6 @@ use crate::session::frames::Mode;
 use crate::session::{Hub, Recorder, Status};
 use crate::users::Caller;
 use crate::{ApiError, ErrorCode};
-
-/// Each takes 16 bytes.
-const REMEMBERED_PIECES: u64 = 256 << 10;
 
 /// Something that only a session's holder may do.
 #[derive(Serialize, Deserialize)]
@@ -144,8 +140,6 @@ pub(crate) struct Agents {
     running_turns: Arc<Semaphore>,
     /// Of sessions that have gone idle, by their numbers.
     last_requests: Recent<u64, witness::LastRequest>,
-    /// Of long sessions that have gone idle, by their ids.
-    journals: Recent<String, Journal>,
     /// Whether turns go on across a restart, as only `dsh serve` makes them.
     carries_turns_over: AtomicBool,
     /// The sessions that had work when this process started, until each is first loaded.
@@ -180,8 +174,7 @@ impl Agents {
             mailboxes: Mutex::default(),
             holders: TaskTracker::new(),
             running_turns: Semaphore::new(limits.running_turns.min(Semaphore::MAX_PERMITS)).into(),
-            last_requests: Recent::new(REMEMBERED_PIECES),
-            journals: Recent::new(crate::limits::REMEMBERED_BYTES),
+            last_requests: Recent::new(crate::limits::REMEMBERED_PIECES),
             carries_turns_over: AtomicBool::new(false),
             found_active: Mutex::default(),
             busy: TaskTracker::new(),
@@ -296,7 +289,7 @@ impl Agents {
     }
 
     async fn put_to_rest(&self, session_id: &str) -> Result<(), ApiError> {
-        let (mut recorder, _) = Recorder::take(&self.hub, session_id, None, false, None).await?;
+        let (mut recorder, _) = Recorder::take(&self.hub, session_id, None, false).await?;
         recorder.stop_driving();
         recorder.commit(Status::default()).await
     }

@@ -60,9 +60,7 @@ impl<'a> Runner<'a> {
     ) -> Result<Self, ApiError> {
         let may_resume = agents.found_active.lock().remove(session_id)
             || (claim.is_some() && agents.carries_turns_over.load(Ordering::Relaxed));
-        let kept = agents.journals.take(session_id);
-        let (recorder, found) =
-            Recorder::take(&agents.hub, session_id, claim, may_resume, kept).await?;
+        let (recorder, found) = Recorder::take(&agents.hub, session_id, claim, may_resume).await?;
         let state = recorder.state();
         let settings =
             Settings::stored(found.settings.as_deref()).unwrap_or_else(|| Settings::logged(state));
@@ -122,11 +120,8 @@ impl<'a> Runner<'a> {
         if let Some(last) = last_request {
             agents.last_requests.put(recorder.session_number(), last.pieces.len() as u64, last);
         }
-        let id = recorder.session_id().to_owned();
-        if let Some(journal) =
-            recorder.into_journal().filter(|it| it.state().next_seq >= LONG_LOG_EVENTS)
-        {
-            agents.journals.put(id, journal.state().bytes_in_memory(), journal);
+        if recorder.state().next_seq >= LONG_LOG_EVENTS {
+            recorder.leave();
         }
     }
 

@@ -23,6 +23,7 @@ pub use access::{Pass, is_proxied};
 use secrets::Secrets;
 
 use crate::agent::{Agents, shutting_down};
+use crate::exchange::PieceIds;
 use crate::playback::{Recordings, refusal};
 use crate::provider::Providers;
 use crate::recent::Recent;
@@ -40,8 +41,8 @@ pub(crate) struct Proxy {
     pub endings: relay::Endings,
     /// Taken to make the session that a header names, since two requests may bring it at once.
     naming: tokio::sync::Mutex<()>,
-    /// By session. With one, the next request reads nothing of the log, and writes only what is new.
-    recent: Recent<String, seat::Remembered>,
+    /// With one, the session's next request writes only what is new.
+    last_requests: Recent<seat::LogEnd, PieceIds>,
 }
 
 pub fn refused(error: &ApiError) -> Response {
@@ -64,7 +65,7 @@ impl Proxy {
             runs: Default::default(),
             endings: Default::default(),
             naming: Default::default(),
-            recent: Recent::new(limits::REMEMBERED_BYTES),
+            last_requests: Recent::new(limits::REMEMBERED_PIECES),
         }
     }
 

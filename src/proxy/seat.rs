@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use dsh_storage::limits::SESSION_ID_BYTES;
 use dsh_storage::log::{Header, short_id};
-use dsh_storage::view::{Append, Journal, Labels};
+use dsh_storage::view::{Append, Labels};
 use dsh_storage::{Store, StoreError, now_ms};
 
 use super::Proxy;
@@ -25,11 +25,11 @@ pub(super) struct Seat {
     pub last_request: Option<PieceIds>,
 }
 
-/// A session that has just had a request.
-pub(super) struct Remembered {
-    journal: Journal,
-    /// Of that request.
-    pieces: PieceIds,
+/// A session's number, and the length of its log.
+pub(super) type LogEnd = (u64, u64);
+
+fn log_end(recorder: &Recorder) -> LogEnd {
+    (recorder.session_number(), recorder.state().next_seq)
 }
 
 /// How much of the request's history the session has.
@@ -101,23 +101,20 @@ impl Proxy {
     /// `None` if the session is busy or gone, or is now another's.
     async fn take(&self, sender: &Sender, id: &str, known: Known) -> Option<Seat> {
         let tenancy = self.agents.occupy(id).await?;
-        let (journal, pieces) = self.recent.take(id).map(|it| (it.journal, it.pieces)).unzip();
-        let end = journal.as_ref().map(|journal| journal.state().next_seq);
-        let (recorder, _) =
-            Recorder::take(&self.hub, id, tenancy.claim(), false, journal).await.ok()?;
-        let last_request = pieces.filter(|_| Some(recorder.state().next_seq) == end);
+        let (recorder, _) = Recorder::take(&self.hub, id, tenancy.claim(), false).await.ok()?;
+        let last_request = self.last_requests.take(&log_end(&recorder));
         let is_free =
             recorder.state().waiting_prompts() == 0 && recorder.user() == sender.user.as_deref();
         let seat = Seat { recorder, tenancy, known, last_request };
         is_free.then_some(seat)
     }
 
-    /// Remembers the session for its next request, unless it has events that are not on disk.
+    /// Remembers the session for its next request. All that was written must have been committed.
     pub(super) fn leave(&self, Seat { recorder, tenancy, last_request, .. }: Seat) {
-        let id = recorder.session_id().to_owned();
-        if let Some((journal, pieces)) = recorder.into_journal().zip(last_request) {
-            self.recent.put(id, journal.state().bytes_in_memory(), Remembered { journal, pieces });
+        if let Some(pieces) = last_request {
+            self.last_requests.put(log_end(&recorder), pieces.len() as u64, pieces);
         }
+        recorder.leave();
         drop(tenancy);
     }
 

@@ -20,7 +20,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use dsh_storage::store::NodeId;
-use dsh_storage::view::Claim;
+use dsh_storage::view::{Claim, Journal};
 use dsh_storage::{SessionInfo, StoreError};
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
@@ -33,8 +33,10 @@ use list_news::{Change, ListNews};
 pub use news::{News, news};
 pub use recorder::{Recorder, Status};
 
+use crate::limits;
 use crate::metrics::Metrics;
 use crate::node::Node;
+use crate::recent::Recent;
 use crate::shared_store::SharedStore;
 use crate::threads::TokenRuntimes;
 
@@ -50,6 +52,8 @@ pub struct Hub {
     started: Instant,
     pub budget: budget::Budget,
     feeds: Mutex<HashMap<String, Weak<Feed>>>,
+    /// What recorders have left, by session, so that the next need not read the log.
+    idle_journals: Recent<String, Journal>,
     /// Those that run on this node.
     running: Mutex<HashSet<String>>,
     list_frames: broadcast::Sender<Arc<ListNews>>,
@@ -68,6 +72,7 @@ impl Hub {
             started: Instant::now(),
             budget: budget::Budget::default(),
             feeds: Mutex::default(),
+            idle_journals: Recent::new(limits::REMEMBERED_BYTES),
             running: Mutex::default(),
             list_frames: broadcast::Sender::new(4096),
             waiting_calls: Mutex::default(),

@@ -75,16 +75,14 @@ pub struct AttemptInFlight {
 
 impl Recorder {
     /// Takes the session's lease, and so closes any turn that its last holder left open, unless it
-    /// `may_resume`. The caller sees to it that a session has one recorder at a time. What
-    /// [`Self::into_journal`] gave saves reading the log.
+    /// `may_resume`. The caller sees to it that a session has one recorder at a time.
     pub async fn take(
         hub: &Arc<Hub>,
         session_id: &str,
         claim: Option<Claim>,
         may_resume: bool,
-        kept: Option<Journal>,
     ) -> Result<(Self, Found), ApiError> {
-        if let Some(journal) = kept
+        if let Some(journal) = hub.idle_journals.take(session_id)
             && let Some(lease) = hub.store.look_up(|store| store.take_lease_again(journal)).await?
         {
             return Ok(Self::of(hub, claim, lease));
@@ -94,10 +92,13 @@ impl Recorder {
         Ok(Self::of(hub, claim, lease.await?))
     }
 
-    /// `None` if it has events that are not on disk.
-    pub fn into_journal(mut self) -> Option<Journal> {
+    /// Keeps the journal for the session's next recorder, unless it has events that are not on disk.
+    pub fn leave(mut self) {
         let mut journal = std::mem::replace(&mut self.journal, Journal::new("", State::default()));
-        journal.unsaved().is_empty().then_some(journal)
+        if journal.unsaved().is_empty() {
+            let bytes = journal.state().bytes_in_memory();
+            self.hub.idle_journals.put(self.session_id().to_owned(), bytes, journal);
+        }
     }
 
     fn of(
