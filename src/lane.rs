@@ -1,4 +1,4 @@
-//! Keeps one kind of slow work from taking every blocking thread.
+//! Slow work on blocking threads, of which no one kind may take them all.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -6,6 +6,9 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 use crate::ApiError;
+
+/// Reading this much takes under a millisecond, and a client would notice a change of threads.
+const IN_PLACE_BYTES: usize = 128 << 10;
 
 /// Runs a few jobs at a time on blocking threads, in order of arrival.
 #[derive(Clone)]
@@ -37,4 +40,12 @@ pub(crate) async fn apart<T: Send + 'static>(
 ) -> Result<T, ApiError> {
     let job: Box<dyn FnOnce() -> Box<dyn Any + Send> + Send> = Box::new(|| Box::new(job()));
     Ok(*tokio::task::spawn_blocking(job).await?.downcast().expect("it is what the job gave"))
+}
+
+/// The same for a job that reads so many bytes, unless it is too small to hold up the thread.
+pub(crate) async fn apart_if_large<T: Send + 'static>(
+    bytes: usize,
+    job: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, ApiError> {
+    if bytes <= IN_PLACE_BYTES { Ok(job()) } else { apart(job).await }
 }

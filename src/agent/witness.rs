@@ -7,12 +7,12 @@ use dsh_storage::json;
 use dsh_storage::log::{OwnRequest, RequestSent};
 use dsh_storage::model::Message;
 use tokio::sync::oneshot;
-use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::runner::Runner;
 use crate::exchange::{PieceIds, Quotes, describe_request};
+use crate::lane::apart;
 use crate::limits;
 use crate::provider::{ATTACHMENT_MARK, Sent};
 use crate::redact::Redactor;
@@ -67,7 +67,7 @@ impl Runner<'_> {
                 () = ended.cancelled() => return None,
             };
             let (text, pieces) =
-                spawn_blocking(move || describe(&sent, last, &history, &redactor)).await.ok()?;
+                apart(move || describe(&sent, last, &history, &redactor)).await.ok()?;
             (text.len() <= limits::BODY_BYTES && annex.set(text).is_ok()).then_some(pieces)
         };
         Describing { task: AbortOnDropHandle::new(tokio::spawn(describing)), attempt_ended }

@@ -65,7 +65,7 @@ pub async fn confirm(question: String) -> anyhow::Result<bool> {
             .read_line(&mut answer)
             .map(|_| matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
     };
-    Ok(tokio::task::spawn_blocking(ask).await??)
+    Ok(crate::lane::apart(ask).await??)
 }
 
 #[derive(Clone, Copy)]

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::HEARTBEAT;
+use crate::lane::apart;
 use crate::node::Node;
 use crate::ops::Operations;
 use crate::session::gossip::Report;
@@ -65,7 +66,7 @@ async fn follow_peer(ops: Arc<Operations>, node: Arc<Node>, peer: Member) {
             }
             ops.users.doubt();
             let hub = ops.hub.clone();
-            tokio::task::spawn_blocking(move || hub.gossip.look_in_store()).await.ok();
+            apart(move || hub.gossip.look_in_store()).await.ok();
             if list_doubted.elapsed() > node.lease {
                 list_doubted = Instant::now();
                 ops.hub.doubt_list();

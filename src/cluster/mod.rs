@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use reporting::report_to;
 
+use crate::lane::apart;
 use crate::node::Node;
 use crate::ops::Operations;
 use crate::session::gossip::Report;
@@ -37,10 +38,7 @@ impl Membership {
         is_temporary: bool,
     ) -> anyhow::Result<Self> {
         let store = Arc::clone(&ops.store);
-        let node = Arc::new(
-            tokio::task::spawn_blocking(move || Node::join(store, url, lease, is_temporary))
-                .await??,
-        );
+        let node = Arc::new(apart(move || Node::join(store, url, lease, is_temporary)).await??);
         ops.hub.set_node(node.clone());
         let _tasks = [
             tokio::spawn(linking::keep_linked(ops.clone(), node.clone())),
@@ -62,6 +60,6 @@ impl Membership {
     /// For a node that has stopped its turns.
     pub async fn leave(self) {
         self.ops.hub.gossip.tell_all(|| Report::Farewell);
-        tokio::task::spawn_blocking(move || self.node.leave()).await.ok();
+        apart(move || self.node.leave()).await.ok();
     }
 }

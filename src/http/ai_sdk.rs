@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::events::{SentEvent, event_stream};
 use super::{Api, Shared, rpc};
+use crate::lane::{apart, apart_if_large};
 use crate::ops::Context;
 use crate::ops::ai_sdk::{ChatPost, ChatStream};
 use crate::users::Caller;
@@ -42,11 +43,12 @@ pub(super) async fn chat(
 ) -> Result<Response, ApiError> {
     let slot = api.socket_slot(&caller)?;
     let (body, _memory) = api.read_body(body, limits::BODY_BYTES).await?;
+    let bytes = body.len();
     let parse = move || {
         let post = serde_json::from_str::<ChatPost>(&rpc::checked_json(&body)?);
         post.map_err(|error| ErrorCode::BadRequest.because(error))
     };
-    let post = tokio::task::spawn_blocking(parse).await??;
+    let post = apart_if_large(bytes, parse).await??;
     // It runs to its end, so that a client who hangs up cannot leave it half done.
     let chunks = tokio::spawn(Context::new(api.ops.clone(), caller).post_chat(post)).await??;
     Ok(respond(&api, chunks, slot))
@@ -94,5 +96,5 @@ pub(super) async fn messages(
         }
         Json::<Vec<Value>>(messages).into_response()
     };
-    Ok(tokio::task::spawn_blocking(reply).await?)
+    apart(reply).await
 }

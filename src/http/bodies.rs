@@ -14,7 +14,7 @@ use super::Api;
 use crate::{ApiError, ErrorCode, limits};
 
 /// A body this small is never counted, so that uploads cannot hold up a cancel.
-pub(super) const SMALL_BYTES: usize = 64 << 10;
+const SMALL_BYTES: usize = 64 << 10;
 const WHOLE_WITHIN: Duration = Duration::from_secs(120);
 /// For a body that holds some of the budget.
 const NEXT_PIECE_WITHIN: Duration = Duration::from_secs(10);

@@ -13,6 +13,7 @@ use super::access::tickets::Tickets;
 use super::{Api, Shared};
 use crate::agent::{Action, Forwarded, Receipt};
 use crate::cluster::report_to;
+use crate::lane::apart;
 use crate::node::PATH;
 use crate::{ApiError, limits};
 
@@ -30,7 +31,7 @@ async fn act(State(api): Shared, request: Request) -> Json<Option<Result<Receipt
         let (body, _memory) =
             api.read_body(request.into_body(), limits::BODY_BYTES + (1 << 20)).await?;
         let ops = api.ops.clone();
-        let (caller, session_id, action) = tokio::task::spawn_blocking(move || {
+        let (caller, session_id, action) = apart(move || {
             let Forwarded::<Action> { session_id, credential, action } =
                 serde_json::from_slice(&body)
                     .map_err(|error| crate::ErrorCode::BadRequest.because(error))?;

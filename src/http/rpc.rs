@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::bodies::SMALL_BYTES;
 use super::{Api, query};
+use crate::lane::apart_if_large;
 use crate::ops::Context;
 use crate::users::Caller;
 use crate::{ApiError, ErrorCode, limits};
@@ -93,16 +93,15 @@ pub(super) async fn call(
 ) -> Result<Response, ApiError> {
     query::refuse_unknown(request.uri(), &[])?;
     let (body, memory) = api.read_body(request.into_body(), limits::BODY_BYTES).await?;
-    let is_small = body.len() <= SMALL_BYTES;
     let context = Context {
         ops: api.ops.clone(),
         caller,
         rpc_id: None,
         payload_memory: Some(Box::new(memory)),
     };
-    let open = move || open_envelope(context, &method, prepare, &body);
-    let (rpc_id, prepared) =
-        if is_small { open() } else { tokio::task::spawn_blocking(open).await? }?;
+    let opened =
+        apart_if_large(body.len(), move || open_envelope(context, &method, prepare, &body));
+    let (rpc_id, prepared) = opened.await??;
     Ok(respond(rpc_id, async { prepared?.await }.await))
 }
 

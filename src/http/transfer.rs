@@ -22,6 +22,7 @@ use utoipa::IntoParams;
 use super::openapi::{Binary, Success};
 use super::rpc::respond;
 use super::{Api, Shared, query};
+use crate::lane::apart;
 use crate::ops::{Accepted, ExportFormat, Imported, Layout};
 use crate::users::{Caller, Scope};
 use crate::{ApiError, ErrorCode, images, limits};
@@ -238,7 +239,7 @@ pub(super) async fn import(State(api): Shared, uri: Uri, body: Body) -> Result<R
         Some((piece.and_then(|piece| piece.map_err(io::Error::other)), body))
     });
     let mut input = SyncIoBridge::new(StreamReader::new(Box::pin(pieces.fuse())));
-    let importing = tokio::task::spawn_blocking(move || {
+    let importing = apart(move || {
         let source = name.as_deref().unwrap_or("request body");
         let outcome = api.ops.import(source, &mut input, options, parent.as_ref());
         io::copy(&mut input.take(DRAIN_BYTES), &mut io::sink()).ok();
@@ -247,7 +248,7 @@ pub(super) async fn import(State(api): Shared, uri: Uri, body: Body) -> Result<R
         drop(slot);
         response
     });
-    Ok(importing.await?)
+    importing.await
 }
 
 #[derive(Deserialize, IntoParams)]

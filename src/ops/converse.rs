@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use super::{ContentPart, Context, Method, Mode, Prompted, Scope, Waiting};
 use crate::agent::{self, Action, Receipt, Target};
 use crate::content::Content;
+use crate::lane::apart;
 use crate::session::frames::waiting_prompts;
 use crate::{ApiError, ErrorCode};
 
@@ -44,7 +45,7 @@ pub(super) async fn checked(
     if parts.iter().all(|part| matches!(part, ContentPart::Text { .. })) {
         return check(parts);
     }
-    tokio::task::spawn_blocking(move || check(parts)).await?
+    apart(move || check(parts)).await?
 }
 
 /// Sends a prompt. The answer comes on `events.mux`, or with `wait` here. Repeated with the same `rpcId`, it runs once.

@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 
 use super::{Attached, Dialect, Encoded, Protocol, Request, encode, failure};
 use crate::lane::Lane;
+use crate::lane::apart;
 use crate::{files, images, limits};
 
 /// A multiple of three, so that the base64 of the pieces adds up to that of the whole.
@@ -154,7 +155,7 @@ impl Body {
     ) -> Result<Self, Failure> {
         let found = source.survey(&request).await?;
         // A long history takes milliseconds to encode, which other streams must not wait for.
-        let encoding = tokio::task::spawn_blocking(move || {
+        let encoding = apart(move || {
             let marker = &*ATTACHMENT_MARK;
             let attached = |id| {
                 Some(match found.get(&id)? {

@@ -20,6 +20,7 @@ use tokio::time::timeout;
 
 use super::body::{Body, ImageMemory};
 use super::{Protocol, decode, failure};
+use crate::lane::apart;
 use crate::outgoing::http_client;
 use crate::redact::Redactor;
 use crate::wire::{ChunkStream, silent_for};
@@ -135,7 +136,7 @@ impl Endpoint {
         let cell = self.clients.lock().entry(Handle::current().id()).or_default().clone();
         let build = async || {
             let url = self.url.clone();
-            let built = tokio::task::spawn_blocking(move || http_client(&url)).await;
+            let built = apart(move || http_client(&url)).await;
             built.map_err(|error| causes(&error))?.map_err(|error| causes(&error))
         };
         let client = cell.get_or_try_init(build).await;

@@ -21,7 +21,7 @@ use super::thread::Thread;
 use super::transcribe::{model_of, transcribe};
 use crate::ApiError;
 use crate::exchange::{Asked, Entry, PieceIds, Quotes, describe_request, describe_response};
-use crate::lane::apart;
+use crate::lane::{apart, apart_if_large};
 use crate::session::{Recorder, Status};
 use crate::wire::{Protocol, given_id};
 
@@ -38,15 +38,6 @@ const KEPT_HEADERS: [&str; 7] = [
 const LINGER: Duration = Duration::from_millis(250);
 /// A node that is paused must not hold up the others' requests for long.
 const PEERS_WITHIN: Duration = Duration::from_millis(500);
-/// Reading this much takes under a millisecond, and the client would notice a change of threads.
-const IN_PLACE_BYTES: usize = 128 << 10;
-
-async fn apart_if_large<T: Send + 'static>(
-    bytes: usize,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, ApiError> {
-    if bytes <= IN_PLACE_BYTES { Ok(work()) } else { apart(work).await }
-}
 
 /// What is still needed of a request once it has been written.
 struct Exchange {

@@ -23,6 +23,7 @@ use super::secrets::Secrets;
 use crate::burst::read_burst;
 use crate::dormant::dormant;
 use crate::exchange::as_stream;
+use crate::lane::apart;
 use crate::limits;
 use crate::playback::refusal;
 use crate::provider::middleware::failed;
@@ -211,7 +212,7 @@ impl Relay {
         }
         let mut failure = match whole(copy).await {
             Ok(body) if status.is_success() => {
-                let events = tokio::task::spawn_blocking(move || {
+                let events = apart(move || {
                     as_stream(protocol, &dsh_storage::json::parse(&body).unwrap_or_default(), &[])
                 });
                 let events = events

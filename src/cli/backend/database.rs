@@ -8,6 +8,7 @@ use dsh_storage::Store;
 use super::{Access, Found};
 use crate::Address;
 use crate::client::Client;
+use crate::lane::apart;
 use crate::ops::ListProviders;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
@@ -18,7 +19,7 @@ pub(super) async fn find(url: &str, access: Access) -> anyhow::Result<Found> {
         Access::Read => Store::connect_briefly(&url),
         Access::Write | Access::Serve => Store::connect(&url),
     };
-    let store = tokio::task::spawn_blocking(connect).await?.context("cannot open the database")?;
+    let store = apart(connect).await?.context("cannot open the database")?;
     // A change goes through a node if one can be reached, so that it finds the session's holder and viewers.
     if let (Access::Write, Some(roster)) = (access, store.roster()) {
         for node in roster.members()?.into_iter().filter(|node| !node.is_temporary) {

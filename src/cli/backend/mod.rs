@@ -17,6 +17,7 @@ use dsh_storage::{Store, StoreError};
 use super::Global;
 use super::terminal::{can_ask, confirm, excerpt, note};
 use crate::client::Client;
+use crate::lane::apart;
 use crate::ops::{Filter, Info, List, Method, Readable, SessionStats, ShareError};
 use crate::users::Caller;
 use crate::{Address, Service};
@@ -54,7 +55,7 @@ async fn find_in(dir: &Path, access: Access) -> anyhow::Result<Found> {
     loop {
         // On a thread of its own, so that a signal can end the wait. That loses nothing.
         let owned_dir = dir.to_owned();
-        let migrated = tokio::task::spawn_blocking(move || migration::migrate(&owned_dir)).await?;
+        let migrated = apart(move || migration::migrate(&owned_dir)).await?;
         let opened = migrated.and_then(|()| match access {
             Access::Read => Store::open_for_reading(dir),
             Access::Write | Access::Serve => Store::open(dir),

@@ -14,6 +14,7 @@ use super::messages::{ATTACHMENT_URL, Conversation, FoundPrompt, moved_on};
 use super::reply::{Reply, SeenCall};
 use crate::agent::{Action, Retry, Target};
 use crate::content::{Content, ContentPart};
+use crate::lane::apart_if_large;
 use crate::ops::converse::checked;
 use crate::ops::{Context, Create, Method, Mode, Needs, Scope};
 use crate::{ApiError, ErrorCode};
@@ -79,7 +80,7 @@ impl Context {
         let ChatPost { id, mut messages, trigger, message_id } = post;
         let last = messages.pop().ok_or_else(|| bad("there is no message"))?;
         let last: UiMessage =
-            tokio::task::spawn_blocking(move || dsh_storage::json::parse(last.get()))
+            apart_if_large(last.get().len(), move || dsh_storage::json::parse(last.get()))
                 .await?
                 .map_err(|error| bad(format!("in the last message: {error}")))?;
         let regenerates = trigger.as_deref() == Some("regenerate-message");
