@@ -1,6 +1,5 @@
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
 use dsh_storage::codec::Streams;
 use dsh_storage::log::Row;
 use dsh_storage::model::{Chunk, TimedChunk, expand};
@@ -52,9 +51,10 @@ async fn all_attempts(
         after_seq = page.has_more.then_some(page.last_seq);
     }
     reader.flush(keep);
-    let replayed = |(seq, Attempt { at, stream, stream_fault, .. })| match stream_fault {
-        Some(fault) => bail!("the stream at seq {seq} is malformed: {fault}"),
-        None => Ok((seq, Replayed { turn: at.turn, step: at.step, stream })),
+    let replayed = |(seq, attempt): (u64, Attempt)| {
+        let Attempt { at, stream, .. } =
+            attempt.with_whole_stream(seq).map_err(anyhow::Error::msg)?;
+        Ok((seq, Replayed { turn: at.turn, step: at.step, stream }))
     };
     found.into_iter().map(replayed).collect()
 }

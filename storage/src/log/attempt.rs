@@ -36,6 +36,14 @@ pub struct Attempt {
 }
 
 impl Attempt {
+    /// Fails if its stream could not be read. `seq` is for the message.
+    pub fn with_whole_stream(self, seq: u64) -> Result<Self, String> {
+        match &self.stream_fault {
+            Some(fault) => Err(format!("the stream at seq {seq} is malformed: {fault}")),
+            None => Ok(self),
+        }
+    }
+
     pub fn outcome(&self) -> AttemptOutcome {
         let has_message = self.message.is_some();
         AttemptOutcome::of(has_message, has_message && self.interrupted)

@@ -135,13 +135,7 @@ impl<'s> Cursor<'s> {
                 found.get_or_insert(attempt);
             }
         })?;
-        let attempt = found.ok_or_else(no_attempt)?;
-        match &attempt.stream_fault {
-            Some(fault) => {
-                Err(StoreError::Invalid(format!("the stream at seq {seq} is malformed: {fault}")))
-            }
-            None => Ok(attempt),
-        }
+        found.ok_or_else(no_attempt)?.with_whole_stream(seq).map_err(StoreError::Invalid)
     }
 
     /// The events between the nearest messages on either side of `seq`, and the later message.
