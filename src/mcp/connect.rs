@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use rmcp::ClientHandler;
 use rmcp::model::{ProtocolVersion, SubscriptionFilter};
 use rmcp::service::{
@@ -111,6 +111,10 @@ pub(super) async fn connect(
         };
         match opened {
             Ok(Err(ClientInitializeError::Cancelled)) => bail!("the service is stopping"),
+            // The library's own message names its types, and leaves out the cause.
+            Ok(Err(ClientInitializeError::TransportError { error, .. })) => {
+                Ok(Err(format!("{:#}", anyhow::Error::from_boxed(error.error))))
+            }
             Ok(answered) => Ok(answered.map_err(|error| error.to_string())),
             Err(_) => Ok(Err("it did not answer".to_owned())),
         }
@@ -120,7 +124,11 @@ pub(super) async fn connect(
         Err(older) => {
             let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
             let opened = open(ClientLifecycleMode::Discover { preferred_versions }).await?;
-            opened.map_err(|newer| anyhow!("{older}; and as revision 2026-07-28: {newer}"))?
+            match opened {
+                Ok(connection) => connection,
+                Err(newer) if newer == older => bail!(older),
+                Err(newer) => bail!("{older}; and as revision 2026-07-28: {newer}"),
+            }
         }
     };
     // The cache would answer for a server that has gone.

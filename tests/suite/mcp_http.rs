@@ -254,6 +254,9 @@ async fn a_server_that_has_died_is_logged_and_its_tools_are_withdrawn() {
     assert_eq!(call(&dsh, &mut viewer, "mcp__web__run").await["isError"], true);
     until_offered(&dsh, &mut viewer, &[]).await;
     eventually("the warning", async || dsh.log().contains("an MCP server is unavailable")).await;
+    let log = dsh.log();
+    let warning = log.lines().find(|line| line.contains("is unavailable")).unwrap();
+    assert!(warning.matches("refused").count() == 1 && !warning.contains("rmcp"), "{warning}");
 }
 
 #[tokio::test]
