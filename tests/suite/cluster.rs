@@ -322,9 +322,7 @@ async fn a_dead_nodes_call_is_still_listed_as_waiting() {
     assert_eq!(b.follow("s").await.waiting["calls"], pending["calls"]);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Postgres"]
-async fn a_chat_gets_its_answer_though_the_node_that_it_went_through_falls_silent() {
+async fn chat_through_a_node_that_gets(signal: &str) -> String {
     let (postgres, mock) = (Postgres::start(), Mock::start().await);
     let first = Node::start(&postgres.url, &mock, SHORT_LEASE).await;
     let second = Node::start(&postgres.url, &mock, SHORT_LEASE).await;
@@ -333,6 +331,14 @@ async fn a_chat_gets_its_answer_though_the_node_that_it_went_through_falls_silen
     mock.script([Answer::saying(Chat, &"word ".repeat(999)).paced(20)]);
     let chat = second.command(&["chat", "-s", "s", "Go."]).spawn().unwrap();
     viewer.until_deltas(20).await;
-    Dsh::signal(first.pid(), "STOP").await;
-    assert_eq!(Output::of(chat).await.stdout, "Fine.\n");
+    Dsh::signal(first.pid(), signal).await;
+    Output::of(chat).await.stdout
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres"]
+async fn a_chat_gets_its_answer_though_the_node_that_it_went_through_dies_or_falls_silent() {
+    for signal in ["KILL", "STOP"] {
+        assert_eq!(chat_through_a_node_that_gets(signal).await, "Fine.\n", "{signal}");
+    }
 }
