@@ -2,7 +2,9 @@
 //! pass untouched, and a copy is decoded.
 
 mod access;
+mod endings;
 mod hints;
+mod pump;
 mod record;
 mod relay;
 mod runs;
@@ -38,7 +40,7 @@ pub(crate) struct Proxy {
     /// How long an answer is recorded for.
     allowed: Duration,
     pub runs: runs::Runs,
-    pub endings: relay::Endings,
+    pub endings: endings::Endings,
     /// Taken to make the session that a header names, since two requests may bring it at once.
     naming: tokio::sync::Mutex<()>,
     /// With one, the session's next request writes only what is new.

@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Proxy;
 use super::access::Sender;
-use super::relay::{Call, Kept, Relay};
+use super::pump::{Kept, Relay};
+use super::relay::Call;
 use super::runs::Run;
 use super::seat::Seat;
 use super::thread::Thread;
