@@ -1,5 +1,6 @@
 //! The rows that can be read, in a snapshot or in the middle of a change.
 
+use std::collections::BTreeMap;
 use std::ops::{Bound, ControlFlow, RangeInclusive};
 
 use super::{
@@ -22,6 +23,10 @@ pub(crate) enum Query<'a> {
 pub(crate) trait Read {
     /// Fails with [`super::StoreError::NotFound`] if there is no such session.
     fn session(&self, id: &str) -> Result<StoredSession>;
+    /// The same for each. Where each read is a round trip, such lists take one.
+    fn sessions(&self, ids: &[&str]) -> Result<Vec<Result<StoredSession>>> {
+        Ok(ids.iter().map(|id| self.session(id)).collect())
+    }
     fn session_count(&self) -> Result<u64>;
     /// Up to `limit` ids that start with `prefix`, in order.
     fn session_ids(&self, prefix: &str, limit: usize) -> Result<Vec<String>>;
@@ -66,6 +71,11 @@ pub(crate) trait Read {
         seq: u64,
         ahead: u64,
     ) -> Result<Vec<(u64, StoredSegment)>>;
+    /// The packed segments of these strands, by strand and first seq. A backend gives none if
+    /// [`Self::segments_at`] is as quick.
+    fn placements(&self, _strands: &[StrandId]) -> Result<BTreeMap<(StrandId, u64), Placement>> {
+        Ok(BTreeMap::new())
+    }
     /// The first seq of the first segment that starts at `seq` or later.
     fn next_segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>>;
     /// Visits the strand and first seq of every segment, in order, and the place of a packed one.
@@ -75,8 +85,8 @@ pub(crate) trait Read {
     fn scratch(&self, strand: StrandId, number: u64) -> Result<Option<Vec<u8>>>;
     /// The strand's one saved state, if that is of at most `end` events and is sound.
     fn checkpoint(&self, strand: StrandId, end: u64) -> Result<Option<Vec<u8>>>;
-    /// That of the strand's session, if one is stored and is sound.
-    fn tally(&self, strand: StrandId) -> Result<Option<Vec<u8>>>;
+    /// That of each strand's session, if one is stored and is sound.
+    fn tallies(&self, strands: &[StrandId]) -> Result<Vec<Option<Vec<u8>>>>;
 
     fn pack(&self, id: PackId) -> Result<Option<Vec<u8>>>;
     /// Every pack in order of id, with its info unless that is damaged.
@@ -92,8 +102,8 @@ pub(crate) trait Read {
     fn ledger_of(&self, user: Option<&str>, days: RangeInclusive<u64>) -> Result<Vec<LedgerRow>>;
 
     fn has_tombstone(&self, fingerprint: u128) -> Result<bool>;
-    /// What a file was like when it was last synced, unless that is damaged.
-    fn stamp(&self, file: u64) -> Result<Option<u64>>;
+    /// What each file was like when it was last synced, unless that is damaged.
+    fn stamps(&self, files: &[u64]) -> Result<Vec<Option<u64>>>;
 
     fn grant(&self, key: &GrantKey) -> Result<Option<Vec<u8>>>;
 

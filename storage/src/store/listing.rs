@@ -82,8 +82,8 @@ impl Store {
             |info: &SessionInfo| after.is_none_or(|it| (info.updated_at, &info.id[..]) < it);
         let mut sessions = self.backend.read(|txn| {
             let mut found = Vec::new();
-            for id in &ids {
-                match txn.session(id) {
+            for stored in txn.sessions(&Vec::from_iter(ids.iter().map(String::as_str)))? {
+                match stored {
                     Ok(stored) => found.push(stored.info),
                     // Its labels cannot be read, so it is nobody's.
                     Err(StoreError::NotFound(_) | StoreError::Damaged { .. }) => {}

@@ -13,6 +13,9 @@ use crate::codec::Streams;
 use crate::log::{EventType, Header};
 use crate::view::{Attempt, Entry, Journal, State};
 
+/// A scan of the store looks up this many at a time.
+pub(super) const SESSIONS_PER_SNAPSHOT: usize = 256;
+
 /// A session as it was when looked up. Later events are not part of it.
 #[derive(Clone)]
 pub struct Session<'s> {
@@ -27,8 +30,12 @@ impl Store {
     pub fn session(&self, id: &str) -> Result<Session<'_>> {
         let stored =
             self.backend.read(|txn| txn.session(id)).map_err(|error| error.at(id, None))?;
+        Ok(self.session_from(stored))
+    }
+
+    pub(super) fn session_from(&self, stored: StoredSession) -> Session<'_> {
         let (backend, open_packs) = (&*self.backend, &self.open_packs);
-        Ok(Session { backend, open_packs, stored, parts: Arc::default() })
+        Session { backend, open_packs, stored, parts: Arc::default() }
     }
 }
 

@@ -25,13 +25,11 @@ impl Store {
 
     /// The files whose stamps are not those that were last noted.
     pub fn changed_files(&self, stamps: &Stamps) -> Result<Vec<String>> {
-        self.backend.read(|txn| {
-            let mut changed = Vec::new();
-            for (name, stamp) in stamps {
-                changed.extend((txn.stamp(hash(name))? != Some(hash(stamp))).then(|| name.clone()));
-            }
-            Ok(changed)
-        })
+        let files = Vec::from_iter(stamps.keys().map(|name| hash(name)));
+        let noted = self.backend.read(|txn| txn.stamps(&files))?;
+        let changed =
+            stamps.iter().zip(noted).filter(|((_, now), noted)| *noted != Some(hash(now)));
+        Ok(changed.map(|((name, _), _)| name.clone()).collect())
     }
 
     pub fn note_stamps(&self, stamps: &Stamps) -> Commit<()> {

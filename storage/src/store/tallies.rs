@@ -6,8 +6,9 @@ use std::ops::Range;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::session::SESSIONS_PER_SNAPSHOT;
 use super::{Commit, Result, Session, Store, StoreError, strands};
-use crate::backend::{Part, StrandId};
+use crate::backend::{Part, StoredSession, StrandId};
 use crate::codec::Streams;
 use crate::log::{EventType, ModelConfig};
 use crate::view::{Inherited, Stats, Tallier, Tally};
@@ -20,13 +21,14 @@ type InheritedBytes = Mutex<HashMap<Part, u64>>;
 
 impl Session<'_> {
     fn stored_tally(&self, strand: StrandId) -> Result<Option<Tally>> {
-        Ok(self.read(None, |txn| txn.tally(strand))?.and_then(|bytes| Tally::from_bytes(&bytes)))
+        let bytes = self.read(None, |txn| txn.tallies(&[strand]))?.pop().flatten();
+        Ok(bytes.and_then(|bytes| Tally::from_bytes(&bytes)))
     }
 
     /// Also says whether it is the stored one.
-    fn tally(&self, known: &InheritedBytes) -> Result<(Tally, bool)> {
+    fn tally(&self, stored: Option<Tally>, known: &InheritedBytes) -> Result<(Tally, bool)> {
         let (events, start) = (self.info().events, self.strand_start());
-        let tally = match self.stored_tally(self.stored.strand)? {
+        let tally = match stored {
             Some(stored) if stored.events == events => return Ok((stored, true)),
             Some(stored) if stored.events < events => self.continued(stored)?,
             _ if self.was_forked_between_steps()? => {
@@ -134,12 +136,9 @@ impl Store {
         mut visit: impl FnMut(&Session<'_>, &Tally),
     ) -> Result<u64> {
         let (known, mut damaged) = (InheritedBytes::default(), 0);
-        let read = |id: &String| {
-            let session = self.session(id)?;
-            session.tally(&known).map(|(tally, _)| (session, tally))
-        };
         for ids in ids.chunks(SESSIONS_PER_ROUND) {
-            for outcome in ids.par_iter().map(read).collect::<Vec<_>>() {
+            let groups = ids.par_chunks(SESSIONS_PER_SNAPSHOT).map(|ids| self.tallies(ids, &known));
+            for outcome in groups.collect::<Result<Vec<_>>>()?.into_iter().flatten() {
                 match outcome {
                     Ok((session, tally)) => visit(&session, &tally),
                     Err(StoreError::Damaged { .. }) => damaged += 1,
@@ -151,6 +150,26 @@ impl Store {
         Ok(damaged)
     }
 
+    fn tallies(
+        &self,
+        ids: &[String],
+        known: &InheritedBytes,
+    ) -> Result<Vec<Result<(Session<'_>, Tally)>>> {
+        let ids = Vec::from_iter(ids.iter().map(String::as_str));
+        let (sessions, tallies) = self.backend.read(|txn| {
+            let sessions = txn.sessions(&ids)?;
+            let strands = Vec::from_iter(sessions.iter().flatten().map(|it| it.strand));
+            let tallies = txn.tallies(&strands)?;
+            Ok((sessions, HashMap::<_, _>::from_iter(strands.into_iter().zip(tallies))))
+        })?;
+        let with_tally = |stored: Result<StoredSession>| {
+            let session = self.session_from(stored?);
+            let stored = tallies[&session.stored.strand].as_deref().and_then(Tally::from_bytes);
+            session.tally(stored, known).map(|(tally, _)| (session, tally))
+        };
+        Ok(sessions.into_par_iter().map(with_tally).collect())
+    }
+
     /// Stores the tallies of these strands' sessions, where they are behind. One that cannot be made or
     /// stored costs only time later.
     pub(super) fn refresh_tallies(&self, strands: &[StrandId]) {
@@ -158,7 +177,9 @@ impl Store {
         let refresh = |strand: StrandId| {
             let id = self.backend.read(|txn| txn.strand(strand)).ok()??.session?;
             let session = self.session(&id).ok().filter(|it| it.stored.strand == strand)?;
-            let (tally, _) = session.tally(&known).ok().filter(|(_, is_stored)| !is_stored)?;
+            let stored = session.stored_tally(strand).ok()?;
+            let (tally, _) =
+                session.tally(stored, &known).ok().filter(|(_, is_stored)| !is_stored)?;
             let bytes = tally.to_bytes();
             Some(self.backend.submit(Box::new(move |txn| {
                 txn.lock_strand(strand)?;

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::segments::{Loaded, segment_at};
 use super::{Result, Session, Store};
-use crate::backend::StrandId;
+use crate::backend::{PackId, StrandId};
 use crate::codec::Sizes;
 use crate::view::{Pace, Samples, Stats, Totals};
 
@@ -103,7 +103,10 @@ impl Store {
         })?;
         segments.sort_unstable();
         // A segment that is damaged, or has just been deleted, counts as overhead.
-        let sizes_of = |&(_, strand, seq): &(_, StrandId, u64)| {
+        let sizes_of = |&(pack, strand, seq): &(Option<PackId>, StrandId, u64)| {
+            if let Some(pack) = pack.and_then(|id| self.open_packs.get(id)) {
+                return pack.sizes(strand, seq).ok();
+            }
             self.backend
                 .read(|txn| Loaded::at(txn, &self.open_packs, strand, seq))
                 .ok()?

@@ -1,5 +1,6 @@
 //! [`Read`] on the tables of `schema.sql`.
 
+use std::collections::BTreeMap;
 use std::ops::{Bound, ControlFlow, RangeBounds, RangeInclusive};
 
 use serde::de::DeserializeOwned;
@@ -75,6 +76,11 @@ fn scan(
     }
 }
 
+fn session_in(value: Option<&[u8]>, id: &str) -> Result<StoredSession> {
+    let row = decoded::<SessionRow>(value.ok_or_else(|| StoreError::NotFound(id.to_owned()))?);
+    Ok(row.map_err(|error| error.at(id, None))?.into_session(id.to_owned()))
+}
+
 fn ledger_rows(rows: &[Row]) -> Result<Vec<LedgerRow>> {
     rows.iter().map(|row| decoded(row.get(0))).collect()
 }
@@ -82,8 +88,13 @@ fn ledger_rows(rows: &[Row]) -> Result<Vec<LedgerRow>> {
 impl Read for Txn<'_> {
     fn session(&self, id: &str) -> Result<StoredSession> {
         let value = self.bytes("SELECT value FROM dsh_sessions WHERE id = $1", &[&id])?;
-        let row = decoded::<SessionRow>(&value.ok_or_else(|| StoreError::NotFound(id.to_owned()))?);
-        Ok(row.map_err(|error| error.at(id, None))?.into_session(id.to_owned()))
+        session_in(value.as_deref(), id)
+    }
+
+    fn sessions(&self, ids: &[&str]) -> Result<Vec<Result<StoredSession>>> {
+        let sql = "SELECT (SELECT value FROM dsh_sessions WHERE id = wanted) FROM unnest($1) WITH ORDINALITY AS list (wanted, place) ORDER BY place";
+        let rows = self.rows(sql, &[&ids])?;
+        Ok(rows.iter().zip(ids).map(|(row, id)| session_in(row.get(0), id)).collect())
     }
 
     fn session_count(&self) -> Result<u64> {
@@ -213,6 +224,12 @@ impl Read for Txn<'_> {
         Ok(rows.iter().map(|row| (number(row, 4), segment_in(row))).collect())
     }
 
+    fn placements(&self, strands: &[StrandId]) -> Result<BTreeMap<(StrandId, u64), Placement>> {
+        let sql = "SELECT pack, end_seq, plain_len, strand, first_seq FROM dsh_segments WHERE strand = ANY ($1) AND pack IS NOT NULL";
+        let entry = |row: &Row| Some(((number(row, 3), number(row, 4)), placement_in(row)?));
+        Ok(self.rows(sql, &[&strands])?.iter().filter_map(entry).collect())
+    }
+
     fn next_segment_start(&self, strand: StrandId, seq: u64) -> Result<Option<u64>> {
         self.number("SELECT first_seq FROM dsh_segments WHERE strand = $1 AND first_seq >= $2 ORDER BY 1 LIMIT 1", &[&strand, &seq])
     }
@@ -247,8 +264,9 @@ impl Read for Txn<'_> {
         )
     }
 
-    fn tally(&self, strand: StrandId) -> Result<Option<Vec<u8>>> {
-        self.bytes("SELECT bytes FROM dsh_tallies WHERE strand = $1", &[&strand])
+    fn tallies(&self, strands: &[StrandId]) -> Result<Vec<Option<Vec<u8>>>> {
+        let sql = "SELECT (SELECT bytes FROM dsh_tallies WHERE strand = wanted) FROM unnest($1) WITH ORDINALITY AS list (wanted, place) ORDER BY place";
+        Ok(self.rows(sql, &[&strands])?.iter().map(|row| row.get(0)).collect())
     }
 
     fn pack(&self, id: PackId) -> Result<Option<Vec<u8>>> {
@@ -291,10 +309,10 @@ impl Read for Txn<'_> {
         self.has("SELECT 1 FROM dsh_tombstones WHERE fingerprint = $1", &[&fingerprint])
     }
 
-    fn stamp(&self, file: u64) -> Result<Option<u64>> {
-        let row =
-            self.row("SELECT stamp FROM dsh_stamps WHERE file = $1", &[&file.cast_signed()])?;
-        Ok(row.map(|row| row.get::<_, i64>(0).cast_unsigned()))
+    fn stamps(&self, files: &[u64]) -> Result<Vec<Option<u64>>> {
+        let sql = "SELECT (SELECT stamp FROM dsh_stamps WHERE file = wanted) FROM unnest($1) WITH ORDINALITY AS list (wanted, place) ORDER BY place";
+        let rows = self.rows(sql, &[&Vec::from_iter(files.iter().map(|it| it.cast_signed()))])?;
+        Ok(rows.iter().map(|row| row.get::<_, Option<i64>>(0).map(i64::cast_unsigned)).collect())
     }
 
     fn grant(&self, key: &GrantKey) -> Result<Option<Vec<u8>>> {

@@ -26,7 +26,8 @@ fn version(txn: &Txn<'_>) -> Result<usize> {
 pub(super) fn prepare(pools: &Pools) -> Result<i64> {
     let txn = Txn::begin(
         pools,
-        Use::Writing,
+        // The connection then serves the first read, and a command that only reads opens no other.
+        Use::Reading,
         "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'",
     )?;
     if version(&txn)? < MIGRATIONS.len() {

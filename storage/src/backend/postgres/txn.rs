@@ -49,6 +49,9 @@ params! {
     &[u8] => BYTEA, |it| it.to_vec(), it.len();
     Vec<u8> => BYTEA, |it| it.clone(), it.len();
     crate::ContentId => BYTEA, |it| it.as_bytes().to_vec();
+    Vec<i64> => INT8_ARRAY, |it| it.clone(), 12 * it.len();
+    &[u64] => INT8_ARRAY, |it| Vec::from_iter(it.iter().copied().map(signed)), 12 * it.len();
+    &[&str] => BYTEA_ARRAY, |it| Vec::from_iter(it.iter().map(|it| it.as_bytes().to_vec())), it.iter().map(|it| it.len()).sum::<usize>();
     Duration => FLOAT8, |it| it.as_secs_f64();
 }
 

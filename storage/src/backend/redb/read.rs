@@ -206,8 +206,8 @@ impl<T: TableSet> Read for T {
         unless_damaged(get_pieces(self, &names::checkpoints(strand).number(events)))
     }
 
-    fn tally(&self, strand: StrandId) -> Result<Option<Vec<u8>>> {
-        unless_damaged(get_pieces(self, &names::tally(strand)))
+    fn tallies(&self, strands: &[StrandId]) -> Result<Vec<Option<Vec<u8>>>> {
+        strands.iter().map(|&it| unless_damaged(get_pieces(self, &names::tally(it)))).collect()
     }
 
     fn pack(&self, id: PackId) -> Result<Option<Vec<u8>>> {
@@ -261,8 +261,8 @@ impl<T: TableSet> Read for T {
         self.has(&names::tombstone(fingerprint))
     }
 
-    fn stamp(&self, file: u64) -> Result<Option<u64>> {
-        unless_damaged(self.value(&names::stamp(file)))
+    fn stamps(&self, files: &[u64]) -> Result<Vec<Option<u64>>> {
+        files.iter().map(|&file| unless_damaged(self.value(&names::stamp(file)))).collect()
     }
 
     fn grant(&self, key: &GrantKey) -> Result<Option<Vec<u8>>> {

@@ -19,6 +19,7 @@ pub use rows::{Match, Place};
 use share::share_of;
 
 use super::segments::{Found, Loaded, segment_at};
+use super::session::SESSIONS_PER_SNAPSHOT;
 use super::{Result, SessionInfo, Store, StoreError, Wanted};
 use crate::backend::{PackId, Read, StrandId};
 use crate::codec::{Pack, Segment, Sieve};
@@ -26,7 +27,6 @@ use crate::codec::{Pack, Segment, Sieve};
 /// Sessions are taken in rounds. Each opens its packs once, so the rounds grow fast.
 const FIRST_ROUND: usize = 8;
 const GROWTH: usize = 8;
-const SESSIONS_PER_SNAPSHOT: usize = 256;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -210,10 +210,16 @@ impl Search<'_> {
     }
 
     fn plan<'s>(&self, txn: &dyn Read, sessions: &'s [SessionInfo]) -> Result<Vec<Stretch<'s>>> {
+        let found = txn.sessions(&Vec::from_iter(sessions.iter().map(|it| &it.id[..])))?;
+        let placed = txn.placements(&Vec::from_iter(found.iter().flatten().map(|it| it.strand)))?;
+        let segment_at = |strand, seq| match placed.get(&(strand, seq)) {
+            Some(&place) if place.end > seq => Ok(Found::Packed { first_seq: seq, place }),
+            _ => segment_at(txn, strand, seq),
+        };
         let mut stretches = Vec::new();
-        for session in sessions {
-            let mut plan_session = || {
-                let stored = txn.session(&session.id)?;
+        for (session, stored) in sessions.iter().zip(found) {
+            let plan_session = || {
+                let stored = stored?;
                 // Its id may have passed to another's session since it was listed.
                 if (stored.info.created_at, &stored.info.labels.user)
                     != (session.created_at, &session.labels.user)
@@ -225,7 +231,7 @@ impl Search<'_> {
                 for (strand, seqs) in share_of(txn, self.wanted, &stored)? {
                     let (mut start, end) = (seqs.start, seqs.end.min(last));
                     while start < end {
-                        let found = segment_at(txn, strand, start)?;
+                        let found = segment_at(strand, start)?;
                         let pack = if let Found::Packed { place, .. } = found {
                             Some(place.pack)
                         } else {
