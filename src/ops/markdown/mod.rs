@@ -99,12 +99,26 @@ pub fn render_all(
             .map(|text| render(text, partial, &mut room, &mut budget))
             .collect::<Result<_, _>>()
     };
-    let documents = std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(formulas::STACK_BYTES);
-        thread.spawn_scoped(scope, render_each).ok()?.join().ok()
-    });
-    let documents = documents.ok_or_else(|| ErrorCode::Internal.because("the renderer failed"))?;
+    let documents = on_large_stack(render_each)
+        .ok_or_else(|| ErrorCode::Internal.because("the renderer failed"))?;
     documents.map_err(|fmt::Error| too_large("give HTML of", limits::HTML_BYTES))
+}
+
+/// Each whole text with its HTML, as if it had a call to itself. One that cannot be rendered is left out.
+pub fn with_html(texts: Vec<String>) -> Vec<(String, String)> {
+    let rendered = |text: String| {
+        let (mut room, mut budget) = (limits::HTML_BYTES, HIGHLIGHTED_BYTES);
+        let html = render(&text, false, &mut room, &mut budget).ok()?.html;
+        Some((text, html))
+    };
+    on_large_stack(|| texts.into_iter().filter_map(rendered).collect()).unwrap_or_default()
+}
+
+fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> Option<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(formulas::STACK_BYTES);
+        thread.spawn_scoped(scope, work).ok()?.join().ok()
+    })
 }
 
 fn render(

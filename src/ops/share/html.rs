@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::ShareError;
-use crate::ops::markdown::render_all;
+use crate::ops::markdown::with_html;
 use crate::ops::{Brief, BriefPage, HistoryItem, SessionFigures};
 use crate::web_files::{INDEX, WebFiles};
 
@@ -58,15 +58,12 @@ impl Saved {
             .iter()
             .map(|event| HistoryItem::new(session, event))
             .collect::<Result<_, _>>()?;
+        let mut answers = Vec::new();
         for (role, block) in
             messages.iter().flat_map(|it| it.content.iter().map(|block| (it.role, block)))
         {
             match block {
-                Block::Text { text } if role == Role::Assistant => {
-                    let rendered =
-                        render_all(std::slice::from_ref(text), false, true).unwrap_or_default();
-                    saved.markdown.extend(rendered.into_iter().map(|it| (text.clone(), it.html)));
-                }
+                Block::Text { text } if role == Role::Assistant => answers.push(text.clone()),
                 Block::Image { attachment, .. } | Block::File { attachment } => {
                     let id = &attachment.attachment_id;
                     let bytes =
@@ -78,6 +75,7 @@ impl Saved {
                 _ => {}
             }
         }
+        saved.markdown = with_html(answers);
         Ok(saved)
     }
 }
