@@ -16,6 +16,7 @@ use crate::content::ContentPart;
 pub struct Asked {
     pub model: String,
     pub is_streamed: bool,
+    pub has_several_answers: bool,
     /// What stands before the history.
     pub system: String,
     /// The system messages within it.
@@ -102,6 +103,7 @@ impl Asked {
                 .map(str::to_owned),
             model: string(&body["model"]),
             is_streamed: body["stream"] == true,
+            has_several_answers: body["n"].as_u64() > Some(1),
             parent_session: body["dsh_session_log"]["session"]["parentSession"]
                 .as_str()
                 .map(str::to_owned),

@@ -1,11 +1,13 @@
 //! A recorded stream, as the body that its provider would have given whole.
 
+use std::collections::BTreeMap;
+
 use dsh_storage::model::Message;
 use serde_json::{Value, json};
 
 use super::Timed;
 use super::whole::chat_calls;
-use crate::wire::Protocol;
+use crate::wire::{Details, Protocol};
 
 /// `None` unless the stream came to an end.
 pub fn folded(protocol: Protocol, events: &[Timed], answer: Option<&Message>) -> Option<Value> {
@@ -27,7 +29,7 @@ pub fn folded(protocol: Protocol, events: &[Timed], answer: Option<&Message>) ->
 
 /// Texts are joined, lists are merged by their items' indexes, and other values take the old ones' place.
 fn add(whole: &mut Value, part: &Value) {
-    const NAMES: [&str; 6] = ["role", "type", "id", "name", "finish_reason", "format"];
+    const NAMES: [&str; 6] = ["role", "type", "id", "name", "channel", "format"];
     match (whole, part) {
         (_, Value::Null) => {}
         (Value::String(whole), Value::String(part)) => *whole += part,
@@ -56,32 +58,62 @@ fn add(whole: &mut Value, part: &Value) {
 /// Some servers give every item of a list the index 0, and others give each piece of a call a new id.
 fn is_another(item: &Value, part: &Value) -> bool {
     let is_given = |value: &Value| value.as_str().is_some_and(|text| !text.is_empty());
-    let differs_in = |name: &str| is_given(&part[name]) && item[name] != part[name];
-    match item.get("function") {
-        Some(_) => differs_in("id") && is_given(&part["function"]["name"]),
-        None => differs_in("id") || differs_in("type"),
+    let may_start = item.get("function").is_none() || is_given(&part["function"]["name"]);
+    may_start && is_given(&part["id"]) && item["id"] != part["id"]
+}
+
+/// Unless it is null, a member takes the place of the earlier one.
+fn replace(whole: &mut Value, part: Value) {
+    let Value::Object(members) = part else { return };
+    for (name, value) in members {
+        if let Some(whole) =
+            whole.as_object_mut().filter(|it| !value.is_null() || !it.contains_key(&name))
+        {
+            whole.insert(name, value);
+        }
     }
 }
 
-fn chat(chunks: impl Iterator<Item = Value>) -> Option<Value> {
-    let mut whole = json!({"choices": []});
-    for chunk in chunks {
-        for (name, value) in chunk.as_object()?.iter().filter(|(_, value)| !value.is_null()) {
-            if name == "choices" {
-                add(&mut whole[name], value)
-            } else {
-                whole[name] = value.clone()
-            }
+fn take(object: &mut Value, name: &str) -> Value {
+    object.as_object_mut().and_then(|members| members.shift_remove(name)).unwrap_or_default()
+}
+
+fn items(list: Value) -> Vec<Value> {
+    if let Value::Array(items) = list { items } else { Vec::new() }
+}
+
+fn choice(parts: Vec<Value>) -> Value {
+    let mut whole = json!({"message": {"role": "assistant", "content": null}, "logprobs": null});
+    let mut details = Details::default();
+    for mut part in parts {
+        // A gateway that only pretends to stream sends the message.
+        let (delta, message) = (take(&mut part, "delta"), take(&mut part, "message"));
+        let mut delta =
+            if delta.as_object().is_some_and(|it| !it.is_empty()) { delta } else { message };
+        items(take(&mut delta, "reasoning_details")).into_iter().for_each(|it| details.push(it));
+        if delta.is_object() {
+            add(&mut whole["message"], &delta);
         }
+        add(&mut whole["logprobs"], &take(&mut part, "logprobs"));
+        replace(&mut whole, part);
+    }
+    if !details.0.is_empty() {
+        whole["message"]["reasoning_details"] = details.0.into();
+    }
+    whole
+}
+
+fn chat(chunks: impl Iterator<Item = Value>) -> Option<Value> {
+    let (mut whole, mut choices) = (json!({}), BTreeMap::<_, Vec<_>>::new());
+    for mut chunk in chunks {
+        for part in items(take(&mut chunk, "choices")) {
+            choices.entry(part["index"].as_u64().unwrap_or(0)).or_default().push(part);
+        }
+        replace(&mut whole, chunk);
     }
     whole["object"] = "chat.completion".into();
-    whole.pointer("/choices/0/finish_reason")?.as_str()?;
-    for choice in whole["choices"].as_array_mut()? {
-        let mut message = json!({"role": "assistant", "content": null});
-        add(&mut message, &choice.as_object_mut()?.shift_remove("delta")?);
-        choice["message"] = message;
-    }
-    Some(whole)
+    whole["choices"] = choices.into_values().map(choice).collect();
+    whole["choices"][0]["finish_reason"].is_string().then_some(whole)
 }
 
 /// Servers number the fragments of calls in many ways, which only the decoder knows.
@@ -116,7 +148,7 @@ fn messages(mut events: impl Iterator<Item = Value>) -> Option<Value> {
             }
             Some("message_delta") => {
                 whole.extend(delta.as_object()?.clone());
-                add(whole.entry("usage").or_insert(Value::Null), &event["usage"]);
+                replace(whole.entry("usage").or_insert(json!({})), event["usage"].take());
             }
             _ => {}
         }
@@ -169,6 +201,21 @@ mod tests {
         let parts = [summary("a"), summary("b"), signed("A"), signed("B"), summary("c")];
         let whole = json!([summary("ab"), signed("A"), signed("B"), summary("c")]);
         assert_eq!(fold_list("reasoning_details", &parts), whole);
+        let unnamed =
+            ["A", "B"].map(|data| json!({"index": 0, "type": "reasoning.encrypted", "data": data}));
+        assert_eq!(fold_list("reasoning_details", &unnamed), json!(unnamed));
+    }
+
+    #[test]
+    fn labels_that_each_chunk_repeats_are_not_joined() {
+        let part = json!({"delta": {"content": "a", "channel": "final"}, "filter": {"severity": "safe"}, "finish_reason": "stop"});
+        let chunk = json!({"choices": [part]});
+        let whole = &fold(Protocol::Chat, &[chunk.clone(), chunk])["choices"][0];
+        assert_eq!(
+            whole["message"],
+            json!({"role": "assistant", "content": "aa", "channel": "final"})
+        );
+        assert_eq!(whole["filter"]["severity"], "safe");
     }
 
     #[test]

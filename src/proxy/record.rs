@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::Proxy;
 use super::access::Sender;
 use super::pump::{Kept, Relay};
-use super::relay::Call;
+use super::relay::{Call, Expected};
 use super::runs::Run;
 use super::seat::Seat;
 use super::thread::Thread;
@@ -46,7 +46,7 @@ struct Exchange {
     thread: Arc<Thread>,
     protocol: Protocol,
     provider: String,
-    model: String,
+    expected: Expected,
 }
 
 impl Proxy {
@@ -76,14 +76,18 @@ impl Proxy {
             url,
             ..RequestSent::default()
         };
-        let (provider, model, is_streamed) =
-            (call.outgoing.provider.name.clone(), model_of(&asked).to_owned(), asked.is_streamed);
+        let expected = Expected {
+            model: model_of(&asked).to_owned(),
+            is_streamed: asked.is_streamed,
+            has_several_answers: asked.has_several_answers,
+        };
+        let provider = call.outgoing.provider.name.clone();
         let (name, run) = (provider.clone(), sender.run.clone());
         let write = apart_if_large(body.len(), move || {
             Self::write_request(seat, run.as_deref(), &asked, &name, sent, &body)
         });
         let (mut seat, pieces) = write.await?;
-        let exchange = Exchange { sender, thread, protocol: call.protocol, provider, model };
+        let exchange = Exchange { sender, thread, protocol: call.protocol, provider, expected };
 
         let (proxy, owner) = (self.clone(), exchange.thread.owner);
         let on_ending = Box::new(move || proxy.endings.add(owner, &stored));
@@ -93,7 +97,7 @@ impl Proxy {
             ended: Default::default(),
             on_ending,
         });
-        let stream = self.attempt(&mut seat, &exchange, &relay, call, is_streamed).await?;
+        let stream = self.attempt(&mut seat, &exchange, &relay, call).await?;
         let (proxy, kept) = (self.clone(), std::mem::take(&mut *relay.kept.lock()));
         let write = apart(move || {
             proxy.write_response(&mut seat.recorder, exchange, &stream, kept);
@@ -140,7 +144,6 @@ impl Proxy {
         exchange: &Exchange,
         relay: &Arc<Relay>,
         call: Call,
-        is_streamed: bool,
     ) -> Result<Vec<Record>, ApiError> {
         let sender = exchange.sender.clone();
         let mask = move |mut chunk: Chunk| {
@@ -149,7 +152,7 @@ impl Proxy {
             }
             chunk
         };
-        let opening = relay.clone().open(call, exchange.model.clone(), is_streamed, self.allowed);
+        let opening = relay.clone().open(call, exchange.expected.clone(), self.allowed);
         let opening = opening.map(|chunks| chunks.map(mask).boxed());
         let relaying = async {
             recorder.set_relaying(true);
@@ -198,7 +201,7 @@ impl Proxy {
             Message::assistant(
                 assembler.blocks(),
                 &exchange.provider,
-                &exchange.model,
+                &exchange.expected.model,
                 assembler.replay_state(),
             )
         });

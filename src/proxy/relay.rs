@@ -23,7 +23,7 @@ use crate::playback::refusal;
 use crate::provider::middleware::failed;
 use crate::provider::{Provider, transport};
 use crate::threads::FedFrom;
-use crate::wire::{ChunkStream, Protocol, decode, failure};
+use crate::wire::{ChunkStream, Protocol, decode, decode_first_answer, failure};
 
 const HOP_BY_HOP: [&str; 8] = [
     "connection",
@@ -49,6 +49,14 @@ pub(super) struct Call {
     pub outgoing: Outgoing,
     pub protocol: Protocol,
     pub to_client: oneshot::Sender<Response>,
+}
+
+/// What a request says of its answer.
+#[derive(Clone)]
+pub(super) struct Expected {
+    pub model: String,
+    pub is_streamed: bool,
+    pub has_several_answers: bool,
 }
 
 /// The headers that are meant for the far end, without those that `goes`.
@@ -99,8 +107,7 @@ impl Relay {
     pub async fn open(
         self: Arc<Self>,
         call: Call,
-        model: String,
-        is_streamed: bool,
+        Expected { model, is_streamed, has_several_answers }: Expected,
         allowed: Duration,
     ) -> ChunkStream {
         let Call { outgoing, protocol, mut to_client } = call;
@@ -144,7 +151,12 @@ impl Relay {
         });
         let copy = stream::poll_fn(move |context| undecoded.poll_recv(context));
         if is_stream {
-            return decode(protocol, &model, copy, allowed, annotate).map(note_request_id).boxed();
+            let chunks = if has_several_answers && protocol == Protocol::Chat {
+                decode_first_answer(&model, copy, allowed, annotate)
+            } else {
+                decode(protocol, &model, copy, allowed, annotate)
+            };
+            return chunks.map(note_request_id).boxed();
         }
         let mut failure = match whole(copy).await {
             Ok(body) if status.is_success() => {

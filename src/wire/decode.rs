@@ -49,11 +49,30 @@ pub fn decode(
     idle: Duration,
     annotate: impl Fn(&mut Failure) + Send + 'static,
 ) -> ChunkStream {
-    let mut decoder: Box<dyn Decoder> = match protocol {
+    let decoder: Box<dyn Decoder> = match protocol {
         Protocol::Messages => Box::new(SplitOpening::new(messages::Decoder::new(model))),
         Protocol::Chat => Box::new(chat::Decoder::new(model)),
         Protocol::Responses => Box::new(SplitOpening::new(responses::Decoder::new(model))),
     };
+    decode_with(decoder, body, idle, annotate)
+}
+
+/// The same for a Chat Completions request that asked for several answers, of which it takes the first.
+pub fn decode_first_answer(
+    model: &str,
+    body: impl Stream<Item = Result<Bytes, Failure>> + Send + 'static,
+    idle: Duration,
+    annotate: impl Fn(&mut Failure) + Send + 'static,
+) -> ChunkStream {
+    decode_with(Box::new(chat::Decoder::of_first_answer(model)), body, idle, annotate)
+}
+
+fn decode_with(
+    mut decoder: Box<dyn Decoder>,
+    body: impl Stream<Item = Result<Bytes, Failure>> + Send + 'static,
+    idle: Duration,
+    annotate: impl Fn(&mut Failure) + Send + 'static,
+) -> ChunkStream {
     let mut events = Some(Guard::new(Box::pin(body), idle).eventsource());
     let (mut out, mut unseen_bytes) = (Out::new(), 0);
     let mut named_model = NamedModel::default();

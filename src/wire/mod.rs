@@ -32,7 +32,8 @@ use utoipa::ToSchema;
 
 pub use asks::{ResponseFormat, ToolChoice, ToolMode};
 pub(crate) use call_ids::{LoggedIds, given_id};
-pub use decode::decode;
+pub use chat::Details;
+pub use decode::{decode, decode_first_answer};
 pub(crate) use ending::unknown_word;
 pub(crate) use facts::Facts;
 pub(crate) use guard::silent_for;

@@ -98,6 +98,26 @@ async fn requests_that_differ_only_in_an_element_or_a_parameter_get_their_own_an
 }
 
 #[tokio::test]
+async fn the_first_of_several_answers_is_logged_and_all_are_played_back() {
+    let dsh = Dsh::new(Chat, "").await;
+    let event = |(index, text, reason): (u8, &str, Option<&str>)| {
+        let choice = json!({"index": index, "delta": {"content": text}, "finish_reason": reason});
+        format!("data: {}\n\n", json!({"choices": [choice]}))
+    };
+    let pieces =
+        [(1, "Tai", None), (0, "Hea", None), (0, "ds", Some("stop")), (1, "ls", Some("length"))];
+    dsh.mock.script([Reply::raw(200, pieces.map(event).concat() + "data: [DONE]\n\n")]);
+    let mut asking = history(&["Toss."]);
+    asking["n"] = 2.into();
+    post(&dsh, &["record", "-o", "run.jsonl"], &[&asking]).await;
+    assert!(std::fs::read_to_string(dsh.path("run.jsonl")).unwrap().contains(r#""text":"Heads""#));
+    asking["stream"] = false.into();
+    let whole = post(&dsh, &["playback", "run.jsonl"], &[&asking]).await.stdout;
+    let whole: serde_json::Value = serde_json::from_str(&whole).unwrap();
+    assert_eq!([0, 1].map(|at| &whole["choices"][at]["message"]["content"]), ["Heads", "Tails"]);
+}
+
+#[tokio::test]
 async fn the_program_keeps_its_status_and_silence_is_a_failure() {
     let dsh = Dsh::new(Chat, "").await;
     post(&dsh, &["record", "-o", "run.jsonl"], &[&history(&["Hi."])]).await;

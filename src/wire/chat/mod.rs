@@ -6,6 +6,7 @@ mod details;
 mod request;
 mod response;
 
+pub use details::Details;
 pub(super) use request::body;
 pub(super) use response::Decoder;
 

@@ -30,6 +30,7 @@ struct Event<'a> {
 
 #[derive(Deserialize)]
 struct Choice<'a> {
+    index: Option<&'a RawValue>,
     #[serde(borrow)]
     delta: Option<Delta<'a>>,
     /// In place of deltas, from a gateway that only pretends to stream.
@@ -99,6 +100,8 @@ impl Lanes {
 #[derive(Default)]
 pub struct Decoder {
     model: String,
+    /// Otherwise a choice's index means nothing, since some gateways count an answer's blocks in it.
+    has_several_answers: bool,
     lanes: Lanes,
     inline: InlineReasoning,
     /// The member that the reasoning came in, which is where the server takes it back.
@@ -120,6 +123,10 @@ fn parts(list: Option<&RawValue>) -> serde_json::Result<Vec<ContentPart<'_>>> {
 impl Decoder {
     pub fn new(model: &str) -> Self {
         Self { model: model.to_owned(), ..Self::default() }
+    }
+
+    pub fn of_first_answer(model: &str) -> Self {
+        Self { has_several_answers: true, ..Self::new(model) }
     }
 
     fn think(&mut self, text: Option<&RawValue>, out: &mut Out) -> Result<(), Failure> {
@@ -272,8 +279,10 @@ impl decode::Decoder for Decoder {
             Err(_) if name != "message" => return Ok(None),
             Err(error) => return Err(malformed(error)),
         };
-        // Only one answer is ever asked for.
-        let choice = event.choices.into_iter().flatten().next();
+        let is_followed = |choice: &Choice<'_>| {
+            !self.has_several_answers || choice.index.is_none_or(|index| index.get() == "0")
+        };
+        let choice = event.choices.into_iter().flatten().find(is_followed);
         let in_choice = choice.as_ref().and_then(|choice| choice.usage);
         if event
             .usage
