@@ -85,15 +85,21 @@ fn is_display(line_before: &str, latex: &str) -> bool {
 pub(super) fn find<'a>(before: &str, rest: &'a str) -> (Found<'a>, usize) {
     let line = before.rsplit('\n').next().unwrap_or_default();
     let word = line.rsplit(|letter: char| !letter.is_ascii_graphic()).next().unwrap_or_default();
+    let (may_be_label, may_be_path) = match word.trim_start_matches(['(', '"', '*']).as_bytes() {
+        [b'A'..=b'Z', b':'] => (true, true),
+        [b'A'..=b'Z', b':', b'\\', ..] => (word.contains(r"\)") || word.contains(r"\]"), true),
+        _ => (false, false),
+    };
     let found = if word.contains("://") { (Found::Other, 1) } else { formula_at(line, rest) };
-    let is_in_path = matches!(
-        word.trim_start_matches(['(', '"', '*']).as_bytes(),
-        [b'A'..=b'Z', b':'] | [b'A'..=b'Z', b':', b'\\', ..]
+    let is_escape = matches!(
+        rest.as_bytes(),
+        [b'\\', b'.' | b'_' | b'$' | b'*' | b'(' | b')' | b'[' | b']', ..]
     );
-    let is_escape = matches!(rest.as_bytes(), [b'\\', b'.' | b'_' | b'$' | b'*' | b'(' | b'[', ..]);
     match found {
-        (Found::Other, _) if is_in_path && is_escape => (Found::Verbatim, 1),
-        found => found,
+        // As in `A:\(x\)`, which only starts like a path.
+        (Found::Formula(..), _) if may_be_label => found,
+        _ if may_be_path && is_escape => (Found::Verbatim, 1),
+        _ => found,
     }
 }
 

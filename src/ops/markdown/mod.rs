@@ -306,6 +306,7 @@ mod tests {
             "PATH=$PATH:$(pwd) ${a}${b} $(a)$(b)",
             "$5 or 6$",
             r"C:\*.txt D:\a\(b)\[c]",
+            r"Move C:\app\(auth)\[id] (to D:\b\).",
             r"C:\Users\me\.config\_x",
         ] {
             assert_eq!(seen(text), text);
