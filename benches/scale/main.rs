@@ -8,6 +8,7 @@ mod methods;
 mod place;
 #[path = "../shared/mod.rs"]
 mod shared;
+mod turns;
 
 use std::path::Path;
 
@@ -16,6 +17,7 @@ use commands::{beside_upstreams_files, commands};
 use methods::{compaction, methods};
 use place::Place;
 use serde_json::json;
+use shared::mock::{self, Mock};
 use shared::postgres::Postgres;
 use shared::rounded;
 use shared::workload::Workload;
@@ -30,6 +32,9 @@ struct Args {
     /// Keep the stores in Postgres
     #[arg(long)]
     postgres: bool,
+    /// Be the mock provider
+    #[arg(long, hide = true)]
+    mock: bool,
     /// Passed by `cargo bench`
     #[arg(long, hide = true)]
     bench: bool,
@@ -43,6 +48,10 @@ const LOGS_PER_PROJECT: usize = 2000;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
     let (args, mut columns) = (Args::parse(), Vec::new());
+    if args.mock {
+        return mock::serve(None).await;
+    }
+    let mock = Mock::start(None).await?;
     for (name, sessions) in [("small", SMALL_SESSIONS), ("large", args.sessions)] {
         let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("scale").join(name);
         std::fs::remove_dir_all(&dir).ok();
@@ -66,6 +75,7 @@ async fn main() -> anyhow::Result<()> {
         methods(place, &mut figures).await?;
         commands(place, &mut workload, &mut figures).await?;
         beside_upstreams_files(place, &home, &mut figures).await?;
+        turns::with_provider(place, &mock, &mut figures).await?;
         compaction(place, &mut figures).await?;
         columns.push(figures);
     }
