@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use crate::{ApiError, ErrorCode, files, images, limits};
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "lowercase", deny_unknown_fields)]
 pub enum ContentPart {
     Text {

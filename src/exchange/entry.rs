@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::content::ContentPart;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Entry {
     User(String),
     /// An image or a file, with the id that it has as an attachment.

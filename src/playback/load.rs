@@ -1,6 +1,6 @@
 //! Reads recordings from anything that can be imported.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,17 +9,18 @@ use dsh_storage::Store;
 use dsh_storage::codec::Streams;
 use dsh_storage::interchange::{ImportOptions, Importer, discover};
 use dsh_storage::log::{Event, Part};
-use dsh_storage::model::Record;
+use dsh_storage::model::{Message, Record};
 use dsh_storage::view::{Entry, State};
 
-use super::{Original, Question, Recording, Recordings};
-use crate::exchange::{Asked, SentRequests};
+use super::question::{History, Lines, Question};
+use super::{Original, Recording, Recordings};
+use crate::exchange::{self, Asked, SentRequests};
 use crate::wire::Protocol;
 
 #[derive(Default)]
 struct Loader {
     all: Vec<Recording>,
-    lines: HashSet<Arc<str>>,
+    lines: Lines,
     models: Vec<String>,
 }
 
@@ -32,6 +33,37 @@ struct Log {
     sent: Option<(Asked, i64)>,
     /// Its protocol and whether it was streamed, until its response has come.
     form: Option<(Protocol, bool)>,
+    proxied: LastHistory<exchange::Entry>,
+    own: LastHistory<Arc<Message>>,
+}
+
+/// Each item of the last request, with the history up to it. The next request mostly starts with them.
+struct LastHistory<Item>(Vec<(Item, History)>);
+
+impl<Item> Default for LastHistory<Item> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<Item> LastHistory<Item> {
+    fn replace(
+        &mut self,
+        items: impl IntoIterator<Item = Item>,
+        is_same: fn(&Item, &Item) -> bool,
+        mut extended: impl FnMut(History, &Item) -> History,
+    ) -> History {
+        let mut history = History::default();
+        for (position, item) in items.into_iter().enumerate() {
+            if !self.0.get(position).is_some_and(|(known, _)| is_same(known, &item)) {
+                self.0.truncate(position);
+                let longer = extended(history, &item);
+                self.0.push((item, longer));
+            }
+            history = self.0[position].1;
+        }
+        history
+    }
 }
 
 impl Recordings {
@@ -62,22 +94,17 @@ impl Recordings {
         loader
             .all
             .dedup_by(|a, b| (a.asked_at, a.seq) == (b.asked_at, b.seq) && a.attempt == b.attempt);
-        let mut by_key = HashMap::<_, Vec<_>>::new();
-        loader
-            .all
-            .into_iter()
-            .for_each(|it| by_key.entry(it.question.key()).or_default().push(Arc::new(it)));
-        Ok(Self { by_key, models: loader.models, choosing: Default::default() })
+        let mut by_gist = HashMap::<_, Vec<_>>::new();
+        for recording in loader.all {
+            by_gist.entry(recording.question.gist).or_default().push(Arc::new(recording));
+        }
+        Ok(Self {
+            by_gist,
+            lines: loader.lines,
+            models: loader.models,
+            choosing: Default::default(),
+        })
     }
-}
-
-fn asked_by(state: &State) -> Asked {
-    let setup = state.request_header.as_ref().map(|it| it.header.clone()).unwrap_or_default();
-    let mut asked =
-        Asked::of_messages(&setup.config.model, state.surface().iter().map(|(_, it)| it));
-    asked.system = state.system_prompt();
-    asked.add_tools(&setup.tools.into());
-    asked
 }
 
 impl Loader {
@@ -92,12 +119,13 @@ impl Loader {
             Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) => {
                 let first_time = || attempt.stream.first().and_then(Record::first_time);
                 let is_own_answer = attempt.message.is_some() && !attempt.stream.is_empty();
-                let own = || {
-                    is_own_answer
-                        .then(|| (asked_by(&log.state), first_time().unwrap_or(entry.time)))
+                let asked = match log.sent.take() {
+                    Some((asked, time)) => Some((self.proxied_question(log, asked), time)),
+                    None => is_own_answer
+                        .then(|| (self.own_question(log), first_time().unwrap_or(entry.time))),
                 };
-                if let Some((asked, asked_at)) = log.sent.take().or_else(own) {
-                    let (question, session_id) = (self.question(&asked), session_id.to_owned());
+                if let Some((question, asked_at)) = asked {
+                    let session_id = session_id.to_owned();
                     let (seq, attempt) = (entry.seq, attempt.clone());
                     self.all.push(Recording {
                         question,
@@ -134,16 +162,30 @@ impl Loader {
         log.state.apply(entry);
     }
 
-    fn question(&mut self, asked: &Asked) -> Question {
+    fn proxied_question(&mut self, log: &mut Log, mut asked: Asked) -> Question {
+        let history =
+            log.proxied.replace(asked.entries.drain(..), PartialEq::eq, |history, entry| {
+                history.with(std::slice::from_ref(entry), &mut self.lines)
+            });
+        self.question(&asked, history)
+    }
+
+    fn own_question(&mut self, Log { state, own, .. }: &mut Log) -> Question {
+        let messages = state.surface().iter().map(|(_, message)| message.clone());
+        let history = own.replace(messages, Arc::ptr_eq, |history, message| {
+            history.with(&exchange::Entry::of_message(message), &mut self.lines)
+        });
+        let setup = state.request_header.as_ref().map(|it| it.header.clone()).unwrap_or_default();
+        let mut asked =
+            Asked { model: setup.config.model, system: state.system_prompt(), ..Asked::default() };
+        asked.add_tools(&setup.tools.into());
+        self.question(&asked, history)
+    }
+
+    fn question(&mut self, asked: &Asked, history: History) -> Question {
         if !self.models.contains(&asked.model) {
             self.models.push(asked.model.clone());
         }
-        Question::of(asked, |line| {
-            self.lines.get(&line[..]).cloned().unwrap_or_else(|| {
-                let line = Arc::<str>::from(line);
-                self.lines.insert(line.clone());
-                line
-            })
-        })
+        Question::of(asked, history, &mut self.lines)
     }
 }

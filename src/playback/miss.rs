@@ -1,29 +1,19 @@
 //! Says how a request differs from the recording that is nearest to it.
 
-use std::sync::Arc;
+use std::cmp::Reverse;
 
-use super::{Question, Recording};
+use super::{Recording, Recordings};
 
 const SHOWN_BEFORE: usize = 40;
 const SHOWN: usize = 160;
 
-fn lines(question: &Question) -> impl Iterator<Item = &str> {
-    question
-        .gist
-        .iter()
-        .map(|line| &line[..])
-        .chain([""])
-        .chain(question.details.iter().map(|line| &line[..]))
-        .chain([""])
-}
-
 /// How many lines two requests share from their start, how many characters of the next, and those lines.
 fn first_difference<'a>(
-    asked: &'a Question,
-    recorded: &'a Question,
+    asked: &[&'a str],
+    recorded: &[&'a str],
 ) -> Option<(usize, usize, [&'a str; 2])> {
     let (line, (left, right)) =
-        lines(asked).zip(lines(recorded)).enumerate().find(|(_, (a, b))| a != b)?;
+        asked.iter().zip(recorded).enumerate().find(|(_, (a, b))| a != b)?;
     Some((line, left.chars().zip(right.chars()).take_while(|(a, b)| a == b).count(), [left, right]))
 }
 
@@ -37,19 +27,17 @@ fn excerpt(line: &str, differs_at: usize) -> String {
     }
 }
 
-pub(super) fn explain<'a>(
-    asked: &'a Question,
-    all: impl Iterator<Item = &'a Arc<Recording>>,
-) -> String {
-    let differences = all.filter_map(|it| Some((first_difference(asked, &it.question)?, it)));
-    // Counting every equal line finds the right one even if only the model differs.
-    let shared =
-        |it: &Recording| asked.gist.iter().zip(&it.question.gist).filter(|(a, b)| a == b).count();
-    let nearest = differences.max_by_key(|((line, character, _), it)| {
-        (shared(it), *line, *character, std::cmp::Reverse(it.asked_at))
+pub(super) fn explain(asked: &[&str], recordings: &Recordings) -> String {
+    let differences = recordings.by_gist.values().flatten().filter_map(|recording| {
+        let recorded = recording.question.spelled(&recordings.lines);
+        let (line, character, both) = first_difference(asked, &recorded)?;
+        // Counting every equal line of the gist finds the right one even if only the model differs.
+        let gists = asked.iter().zip(&recorded).take_while(|(a, b)| !a.is_empty() && !b.is_empty());
+        let shared = gists.filter(|(a, b)| a == b).count();
+        Some(((shared, line, character, Reverse(recording.asked_at)), both, &**recording))
     });
-    let Some(((_, character, [here, there]), Recording { session_id, seq, .. })) =
-        nearest.map(|(found, it)| (found, &**it))
+    let Some(((_, _, character, _), [here, there], Recording { session_id, seq, .. })) =
+        differences.max_by_key(|(nearness, ..)| *nearness)
     else {
         return "no recording answers this request".to_owned();
     };
