@@ -9,9 +9,9 @@ use tokio::task::JoinHandle;
 
 use crate::peers::Peer;
 use crate::server::Server;
-use crate::shared::http_client;
 use crate::shared::process::Running;
 use crate::shared::script::{self, EVEN_GAP, Pace};
+use crate::shared::{http_client, median_of};
 use crate::viewer::{Watched, watch_apart, watch_body};
 use crate::{report, report_delays};
 
@@ -25,16 +25,25 @@ async fn measure(
     process: &Running,
     watchers: Vec<JoinHandle<anyhow::Result<Watched>>>,
     send: impl Future<Output = anyhow::Result<()>>,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<f64> {
     tokio::time::sleep(Duration::from_millis(500)).await;
     let (name, before) = (format!("{VIEWERS} viewers, {name}"), process.cpu_seconds()?);
     tokio::try_join!(send, report_delays(&name, watchers, DELTAS))?;
-    let cpu = (process.cpu_seconds()? - before) * 1e6 / (VIEWERS * DELTAS) as f64;
-    report(&format!("{name}: CPU a delivery"), cpu, "µs");
+    Ok((process.cpu_seconds()? - before) * 1e6 / (VIEWERS * DELTAS) as f64)
+}
+
+/// `once` is one of the functions below, each of which gives the CPU of a delivery.
+pub async fn report_median(
+    name: &str,
+    runs: usize,
+    once: impl AsyncFnMut() -> anyhow::Result<f64>,
+) -> anyhow::Result<()> {
+    let cpu = median_of(runs, once).await?;
+    report(&format!("{VIEWERS} viewers, {name}: CPU a delivery"), cpu, "µs");
     Ok(())
 }
 
-pub async fn on_sockets(server: &Server) -> anyhow::Result<()> {
+pub async fn on_sockets(server: &Server) -> anyhow::Result<f64> {
     let (id, mut watchers) = (server.create().await?, Vec::new());
     for _ in 0..VIEWERS {
         watchers.push(watch_apart(server.follow(&id, false).await?));
@@ -53,7 +62,7 @@ async fn event_readers(url: &str) -> anyhow::Result<Vec<JoinHandle<anyhow::Resul
     Ok(watchers)
 }
 
-pub async fn on_events(server: &Server) -> anyhow::Result<()> {
+pub async fn on_events(server: &Server) -> anyhow::Result<f64> {
     let (id, process) = (server.create().await?, &server.process);
     let query = format!("sessionId={id}&token={}", process.token()?);
     let watchers =
@@ -63,7 +72,7 @@ pub async fn on_events(server: &Server) -> anyhow::Result<()> {
 }
 
 /// Each append is on disk before it is delivered, and those that wait are delivered together.
-pub async fn on_durable_streams() -> anyhow::Result<()> {
+pub async fn on_durable_streams() -> anyhow::Result<f64> {
     let (dir, http) = (TempDir::new()?, http_client()?);
     let process = Peer::DurableStreams.start(dir.path(), "").await?;
     let url = process.url.join("stream").context("no URL")?;
@@ -77,6 +86,6 @@ pub async fn on_durable_streams() -> anyhow::Result<()> {
         send(http.post(url.clone()).body(script::stamp() + &"x".repeat(ENVELOPE_BYTES))).await
     };
     let appends = async { try_join_all((0..DELTAS as u32).map(append)).await.map(drop) };
-    measure("SSE", &process, watchers, appends).await?;
-    process.kill().await
+    let cpu = measure("SSE", &process, watchers, appends).await?;
+    process.kill().await.map(|()| cpu)
 }

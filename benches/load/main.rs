@@ -111,7 +111,7 @@ async fn main() -> anyhow::Result<()> {
     }
     if wants(Scenario::Viewers) && args.peers.contains(&Peer::DurableStreams) {
         println!("\ndurable-streams");
-        crowd::on_durable_streams().await?;
+        crowd::report_median("SSE", args.runs, crowd::on_durable_streams).await?;
     }
     if args.only.contains(&Scenario::Cluster) {
         println!("\nredb and Postgres");
@@ -133,9 +133,11 @@ async fn main() -> anyhow::Result<()> {
                 Scenario::Fast => bench.fast_stream().await?,
                 Scenario::Streams => bench.many_streams(&args.streams).await?,
                 Scenario::Viewers => {
-                    bench.warm(crowd::on_sockets).await?;
+                    let on_sockets = async || bench.warm(crowd::on_sockets).await;
+                    crowd::report_median("WebSocket", args.runs, on_sockets).await?;
                     if is_ours {
-                        bench.warm(crowd::on_events).await?;
+                        let on_events = async || bench.warm(crowd::on_events).await;
+                        crowd::report_median("SSE", args.runs, on_events).await?;
                     }
                 }
                 Scenario::Bytes => bench.socket_bytes().await?,
