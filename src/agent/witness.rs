@@ -6,12 +6,13 @@ use std::sync::Arc;
 use dsh_storage::json;
 use dsh_storage::log::{OwnRequest, RequestSent};
 use dsh_storage::model::Message;
+use memchr::memmem;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::runner::Runner;
-use crate::exchange::{PieceIds, Quotes, describe_request};
+use crate::exchange::{PieceIds, Quotes, describe_masked_request};
 use crate::lane::apart;
 use crate::limits;
 use crate::provider::{ATTACHMENT_MARK, Sent};
@@ -37,7 +38,7 @@ fn describe(
     history: &[(u64, Arc<Message>)],
     redactor: &Redactor,
 ) -> (String, PieceIds) {
-    let body = redactor.output(str::from_utf8(&sent.json).expect("it was encoded as text"));
+    let body = str::from_utf8(&sent.json).expect("it was encoded as text");
     let mut own = OwnRequest {
         sent: RequestSent {
             protocol: sent.protocol.name().to_owned(),
@@ -45,10 +46,11 @@ fn describe(
             ..RequestSent::default()
         },
         after: last.as_ref().map(|last| last.seq),
-        mark: body.contains(&*ATTACHMENT_MARK).then(|| ATTACHMENT_MARK.clone()),
+        mark: memmem::find(&sent.json, ATTACHMENT_MARK.as_bytes()).map(|_| ATTACHMENT_MARK.clone()),
     };
     let previous = last.map(|last| last.pieces).unwrap_or_default();
-    let pieces = describe_request(&mut own.sent, body.as_bytes(), &previous, &Quotes::of(history));
+    let (quotes, mask) = (Quotes::of(history), |piece: &str| redactor.output(piece));
+    let pieces = describe_masked_request(&mut own.sent, body, &previous, &quotes, mask);
     (json::to_string(&own), pieces)
 }
 

@@ -15,7 +15,7 @@ pub use asked::Asked;
 pub use entry::Entry;
 pub(crate) use entry::{chained, is_context};
 pub(crate) use folded::folded;
-pub(crate) use requests::{PieceIds, SentRequests, describe_request};
+pub(crate) use requests::{PieceIds, SentRequests, describe_masked_request, describe_request};
 pub(crate) use responses::{Timed, describe_response, events_of};
 pub(crate) use stencil::Quotes;
 pub(crate) use streamed::as_stream;

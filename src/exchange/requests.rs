@@ -9,6 +9,7 @@ use dsh_storage::ContentId;
 use dsh_storage::log::{Event, Pieces, RequestSent};
 use dsh_storage::model::Message;
 use dsh_storage::view::Entry;
+use rustc_hash::FxHashMap;
 use serde_json::value::RawValue;
 
 use super::spelling::escaping_of;
@@ -46,7 +47,18 @@ pub fn describe_request(
         sent.base64 = Some(BASE64_STANDARD.encode(body));
         return Vec::new();
     };
-    let places: HashMap<_, _> = previous.iter().copied().zip(0..).collect();
+    describe_masked_request(sent, body, previous, quotes, str::to_owned)
+}
+
+/// The same, with each piece as `mask` gives it. Only the new pieces are shown to that.
+pub fn describe_masked_request(
+    sent: &mut RequestSent,
+    body: &str,
+    previous: &[u128],
+    quotes: &Quotes<'_>,
+    mask: impl Fn(&str) -> String,
+) -> PieceIds {
+    let places: FxHashMap<_, _> = previous.iter().copied().zip(0..).collect();
     let mut ids = Vec::new();
     sent.escaping = escaping_of(body);
     for piece in pieces_of(body) {
@@ -60,6 +72,7 @@ pub fn describe_request(
             }
             (_, Some(place)) => sent.body.push(Pieces::Repeated(*place, 1)),
             (_, None) => {
+                let piece = &mask(piece);
                 sent.body.push(Pieces::New { new: cut(piece, quotes.holes(piece, sent.escaping)) });
             }
         }

@@ -91,3 +91,13 @@ async fn a_tools_result_keeps_its_data_and_no_secret() {
     );
     assert_nothing_kept(&dsh).await;
 }
+
+#[tokio::test]
+async fn a_request_is_kept_without_a_key_that_its_history_holds() {
+    let (dsh, _) = start_with("", &[("OPENAI_API_KEY", "hush-of-another")]).await;
+    for prompt in ["Is hush-of-another mine?", "Or is hush-of-another not?"] {
+        dsh.ask("s", prompt).await;
+    }
+    let sent = dsh.mock.last_body().to_string();
+    assert_eq!(dsh.stdout(&["request", "s"]).await, sent.replace("hush-of-another", "[key]"));
+}
