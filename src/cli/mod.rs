@@ -77,8 +77,12 @@ async fn run(global: &Global, command: Command) -> anyhow::Result<()> {
         Command::Compact { archive } => manage::compact(global, archive, out).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Args::command(), "dsh", &mut script);
-            Ok(out.text(&String::from_utf8(script)?)?)
+            // Beside upstream's command, ours has another name.
+            let invoked = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+            let name = invoked.file_name().and_then(|name| name.to_str()).unwrap_or("dsh");
+            // The library's script for bash does not work if it is given a name with a hyphen.
+            clap_complete::generate(shell, &mut Args::command(), "dshname", &mut script);
+            Ok(out.text(&String::from_utf8(script)?.replace("dshname", name))?)
         }
     };
     let flushed = terminal.flush();

@@ -108,7 +108,22 @@ async fn failures_exit_with_1_wrong_usage_with_2_and_both_name_the_fix() {
         );
     }
     assert!(dsh.stdout(&["list"]).await.contains("ab1"));
-    assert!(dsh.stdout(&["completions", "bash"]).await.contains("--salvage"));
+}
+
+#[tokio::test]
+async fn completions_work_under_the_name_that_the_command_has() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = r#"
+        eval "$("$0" completions bash)"
+        COMP_WORDS=("${0##*/}" import --sal) COMP_CWORD=2
+        "$(complete -p "${0##*/}" | sed 's/.*-F \([^ ]*\).*/\1/')" "${0##*/}" --sal import
+        echo "${COMPREPLY[@]}""#;
+    for name in ["dsh", "dsh-sessions"] {
+        let link = folder.path().join(name);
+        std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_dsh"), &link).unwrap();
+        let output = std::process::Command::new("bash").args(["-c", script]).arg(link).output();
+        assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), "--salvage\n", "{name}");
+    }
 }
 
 #[tokio::test]
