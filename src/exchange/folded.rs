@@ -10,14 +10,21 @@ use super::whole::chat_calls;
 use crate::wire::{Details, Protocol};
 
 /// `None` unless the stream came to an end.
-pub fn folded(protocol: Protocol, events: &[Timed], answer: Option<&Message>) -> Option<Value> {
+pub fn folded(
+    protocol: Protocol,
+    has_several_answers: bool,
+    events: &[Timed],
+    answer: Option<&Message>,
+) -> Option<Value> {
     let lines =
         events.iter().filter_map(|event| str::from_utf8(&event.bytes).ok()).flat_map(str::lines);
     let data = lines
         .filter_map(|line| dsh_storage::json::parse::<Value>(line.strip_prefix("data:")?).ok());
     let mut data = data.filter(Value::is_object);
     match protocol {
-        Protocol::Chat => chat(data).map(|whole| with_logged_calls(whole, answer)),
+        Protocol::Chat => {
+            chat(data, has_several_answers).map(|whole| with_logged_calls(whole, answer))
+        }
         Protocol::Messages => messages(data),
         Protocol::Responses => {
             let mut last = data.rfind(|event| event["response"].is_object())?;
@@ -62,14 +69,15 @@ fn is_another(item: &Value, part: &Value) -> bool {
     may_start && is_given(&part["id"]) && item["id"] != part["id"]
 }
 
-/// Unless it is null, a member takes the place of the earlier one.
+/// Each member takes the place of the earlier one, unless it says nothing.
 fn replace(whole: &mut Value, part: Value) {
     let Value::Object(members) = part else { return };
+    if !whole.is_object() {
+        *whole = json!({});
+    }
     for (name, value) in members {
-        if let Some(whole) =
-            whole.as_object_mut().filter(|it| !value.is_null() || !it.contains_key(&name))
-        {
-            whole.insert(name, value);
+        if whole[&name].is_null() || !(value.is_null() || value == "") {
+            whole[name] = value;
         }
     }
 }
@@ -82,37 +90,50 @@ fn items(list: Value) -> Vec<Value> {
     if let Value::Array(items) = list { items } else { Vec::new() }
 }
 
-fn choice(parts: Vec<Value>) -> Value {
+fn says_anything(delta: &Value) -> bool {
+    let mut members = delta.as_object().into_iter().flatten();
+    members.any(|(name, value)| name != "role" && !value.is_null() && value != "")
+}
+
+fn choice((index, parts): (u64, Vec<Value>)) -> Value {
     let mut whole = json!({"message": {"role": "assistant", "content": null}, "logprobs": null});
-    let mut details = Details::default();
+    let (mut details, mut has_spoken) = (Details::default(), false);
     for mut part in parts {
-        // A gateway that only pretends to stream sends the message.
+        // A gateway that only pretends to stream sends the message, and some repeat it at the end.
         let (delta, message) = (take(&mut part, "delta"), take(&mut part, "message"));
-        let mut delta =
-            if delta.as_object().is_some_and(|it| !it.is_empty()) { delta } else { message };
+        has_spoken |= says_anything(&delta);
+        let mut delta = if has_spoken || message.is_null() { delta } else { message };
+        has_spoken |= says_anything(&delta);
         items(take(&mut delta, "reasoning_details")).into_iter().for_each(|it| details.push(it));
         if delta.is_object() {
             add(&mut whole["message"], &delta);
         }
-        add(&mut whole["logprobs"], &take(&mut part, "logprobs"));
+        // Each has something for each token, as `token_ids` does.
+        for (name, value) in part.as_object_mut().into_iter().flatten() {
+            if value.is_array() || name == "logprobs" {
+                add(&mut whole[name], &value.take());
+            }
+        }
         replace(&mut whole, part);
     }
+    whole["index"] = index.into();
     if !details.0.is_empty() {
         whole["message"]["reasoning_details"] = details.0.into();
     }
     whole
 }
 
-fn chat(chunks: impl Iterator<Item = Value>) -> Option<Value> {
+fn chat(chunks: impl Iterator<Item = Value>, has_several_answers: bool) -> Option<Value> {
     let (mut whole, mut choices) = (json!({}), BTreeMap::<_, Vec<_>>::new());
     for mut chunk in chunks {
         for part in items(take(&mut chunk, "choices")) {
-            choices.entry(part["index"].as_u64().unwrap_or(0)).or_default().push(part);
+            let index = part["index"].as_u64().filter(|_| has_several_answers).unwrap_or(0);
+            choices.entry(index).or_default().push(part);
         }
         replace(&mut whole, chunk);
     }
     whole["object"] = "chat.completion".into();
-    whole["choices"] = choices.into_values().map(choice).collect();
+    whole["choices"] = choices.into_iter().map(choice).collect();
     whole["choices"][0]["finish_reason"].is_string().then_some(whole)
 }
 
@@ -148,7 +169,7 @@ fn messages(mut events: impl Iterator<Item = Value>) -> Option<Value> {
             }
             Some("message_delta") => {
                 whole.extend(delta.as_object()?.clone());
-                replace(whole.entry("usage").or_insert(json!({})), event["usage"].take());
+                replace(whole.entry("usage").or_insert(Value::Null), event["usage"].take());
             }
             _ => {}
         }
@@ -169,7 +190,7 @@ mod tests {
 
     fn fold(protocol: Protocol, events: &[Value]) -> Value {
         let timed = |data| Timed { time: None, bytes: format!("data: {data}\n\n").into() };
-        folded(protocol, &Vec::from_iter(events.iter().map(timed)), None).unwrap()
+        folded(protocol, false, &Vec::from_iter(events.iter().map(timed)), None).unwrap()
     }
 
     /// A list of the message, when each of these comes in a chunk of its own.
@@ -216,6 +237,35 @@ mod tests {
             json!({"role": "assistant", "content": "aa", "channel": "final"})
         );
         assert_eq!(whole["filter"]["severity"], "safe");
+    }
+
+    #[test]
+    fn one_answer_is_whole_and_said_once_however_a_gateway_sends_it() {
+        let streamed = [
+            json!({"index": 0, "delta": {"content": "a"}, "token_ids": [1]}),
+            json!({"index": 1, "delta": {"content": "b"}, "token_ids": [2]}),
+            json!({"index": 0, "delta": {}, "message": {"content": "ab"}, "finish_reason": "length"}),
+            json!({"index": 0, "finish_reason": ""}),
+        ];
+        let pretended = [
+            json!({"delta": {"role": "assistant", "content": ""}}),
+            json!({"message": {"content": "ab"}, "token_ids": [1, 2], "finish_reason": "length"}),
+        ];
+        let message = json!({"role": "assistant", "content": "ab"});
+        let whole = json!({"index": 0, "message": message, "logprobs": null, "token_ids": [1, 2], "finish_reason": "length"});
+        for parts in [&streamed[..], &pretended] {
+            let chunks = Vec::from_iter(parts.iter().map(|part| json!({"choices": [part]})));
+            assert_eq!(fold(Protocol::Chat, &chunks)["choices"], json!([whole]));
+        }
+    }
+
+    #[test]
+    fn usage_may_come_only_at_the_end() {
+        let events = [
+            json!({"type": "message_start", "message": {"usage": null}}),
+            json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 2}}),
+        ];
+        assert_eq!(fold(Protocol::Messages, &events)["usage"]["output_tokens"], 2);
     }
 
     #[test]

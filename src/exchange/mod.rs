@@ -30,7 +30,7 @@ pub fn check_any_bytes(body: &[u8]) {
     let whole = serde_json::from_slice(body).unwrap_or_default();
     crate::wire::Protocol::ALL.into_iter().for_each(|it| drop(as_stream(it, &whole, &[])));
     let events = [Timed { time: None, bytes: body.to_vec() }];
-    crate::wire::Protocol::ALL.into_iter().for_each(|it| drop(folded(it, &events, None)));
+    crate::wire::Protocol::ALL.into_iter().for_each(|it| drop(folded(it, true, &events, None)));
     let (mut log, mut previous, quotes) = (SentRequests::default(), Vec::new(), Quotes::of([]));
     describe_response(&mut Default::default(), body, &[], &quotes, 0);
     for _ in 0..2 {

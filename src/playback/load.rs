@@ -31,8 +31,8 @@ struct Log {
     requests: SentRequests,
     /// The proxied request that has yet to get its attempt, with its time.
     sent: Option<(Asked, i64)>,
-    /// Its protocol and whether it was streamed, until its response has come.
-    form: Option<(Protocol, bool)>,
+    /// What it says of its response, until that has come.
+    awaited: Option<Original>,
     proxied: LastHistory<exchange::Entry>,
     own: LastHistory<Arc<Message>>,
 }
@@ -114,7 +114,14 @@ impl Loader {
             Event::RequestSent(sent) => {
                 let protocol = Protocol::ALL.into_iter().find(|it| it.name() == sent.protocol);
                 log.sent = log.requests.latest_body().map(|body| (Asked::read(&body), entry.time));
-                log.form = protocol.zip(log.sent.as_ref().map(|(asked, _)| asked.is_streamed));
+                log.awaited =
+                    protocol.zip(log.sent.as_ref()).map(|(protocol, (asked, _))| Original {
+                        protocol,
+                        is_streamed: asked.is_streamed,
+                        has_several_answers: asked.has_several_answers,
+                        response: Default::default(),
+                        messages: HashMap::new(),
+                    });
             }
             Event::AssistantMessage(attempt) | Event::AssistantAttempt(attempt) => {
                 let first_time = || attempt.stream.first().and_then(Record::first_time);
@@ -140,9 +147,7 @@ impl Loader {
             }
             Event::ResponseReceived(response) => {
                 let answered = self.all.last_mut().filter(|it| it.seq + 1 == entry.seq);
-                if let (Some(recording), Some((protocol, is_streamed))) =
-                    (answered, log.form.take())
-                {
+                if let (Some(recording), Some(awaited)) = (answered, log.awaited.take()) {
                     let quoted =
                         response.events.iter().flat_map(|(stencil, _)| stencil).filter_map(
                             |part| match part {
@@ -153,8 +158,7 @@ impl Loader {
                             },
                         );
                     let (messages, response) = (quoted.collect(), response.clone());
-                    recording.original =
-                        Some(Original { protocol, is_streamed, response, messages });
+                    recording.original = Some(Original { response, messages, ..awaited });
                 }
             }
             _ => {}

@@ -34,6 +34,7 @@ pub struct Recording {
 struct Original {
     protocol: Protocol,
     is_streamed: bool,
+    has_several_answers: bool,
     response: ResponseReceived,
     /// What the response quotes.
     messages: HashMap<u64, Arc<Message>>,

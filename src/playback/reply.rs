@@ -96,7 +96,12 @@ impl Recording {
         let original = self.original.as_ref().filter(|it| it.protocol == protocol)?;
         let events = events_of(&original.response, &self.attempt, &original.messages)?;
         if original.is_streamed {
-            return folded(protocol, &events, self.attempt.message.as_deref());
+            return folded(
+                protocol,
+                original.has_several_answers,
+                &events,
+                self.attempt.message.as_deref(),
+            );
         }
         serde_json::from_slice(&Vec::from_iter(events.into_iter().flat_map(|it| it.bytes))).ok()
     }
