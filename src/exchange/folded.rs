@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Timed;
 use super::whole::chat_calls;
-use crate::wire::{Details, Protocol};
+use crate::wire::{Details, Protocol, overrules};
 
 /// `None` unless the stream came to an end.
 pub fn folded(
@@ -90,9 +90,35 @@ fn items(list: Value) -> Vec<Value> {
     if let Value::Array(items) = list { items } else { Vec::new() }
 }
 
+fn is_empty(value: &Value) -> bool {
+    value.is_null() || value == "" || *value == json!([]) || *value == json!({})
+}
+
 fn says_anything(delta: &Value) -> bool {
-    let mut members = delta.as_object().into_iter().flatten();
-    members.any(|(name, value)| name != "role" && !value.is_null() && value != "")
+    delta.as_object().into_iter().flatten().any(|(name, value)| name != "role" && !is_empty(value))
+}
+
+/// Content is a text or a list of parts, and Mistral sends both in one answer.
+fn add_content(whole: &mut Value, more: Value) {
+    if more == json!([]) {
+        return;
+    }
+    if !whole.is_array() && !more.is_array() {
+        return add(whole, &more);
+    }
+    let as_parts = |content: Value| match content {
+        Value::String(text) if !text.is_empty() => vec![json!({"type": "text", "text": text})],
+        other => items(other),
+    };
+    let mut parts = as_parts(whole.take());
+    for part in as_parts(more) {
+        let is_prose = matches!(part["type"].as_str(), Some("text" | "thinking"));
+        match parts.last_mut().filter(|last| is_prose && last["type"] == part["type"]) {
+            Some(last) => add(last, &part),
+            None => parts.push(part),
+        }
+    }
+    *whole = parts.into();
 }
 
 fn choice((index, parts): (u64, Vec<Value>)) -> Value {
@@ -105,6 +131,11 @@ fn choice((index, parts): (u64, Vec<Value>)) -> Value {
         let mut delta = if has_spoken || message.is_null() { delta } else { message };
         has_spoken |= says_anything(&delta);
         items(take(&mut delta, "reasoning_details")).into_iter().for_each(|it| details.push(it));
+        add_content(&mut whole["message"]["content"], take(&mut delta, "content"));
+        let reason = take(&mut part, "finish_reason");
+        if reason.as_str().is_some_and(|new| overrules(new, whole["finish_reason"].as_str())) {
+            whole["finish_reason"] = reason;
+        }
         if delta.is_object() {
             add(&mut whole["message"], &delta);
         }
@@ -245,10 +276,11 @@ mod tests {
             json!({"index": 0, "delta": {"content": "a"}, "token_ids": [1]}),
             json!({"index": 1, "delta": {"content": "b"}, "token_ids": [2]}),
             json!({"index": 0, "delta": {}, "message": {"content": "ab"}, "finish_reason": "length"}),
-            json!({"index": 0, "finish_reason": ""}),
+            json!({"index": 0, "delta": {"content": []}, "finish_reason": ""}),
+            json!({"index": 0, "finish_reason": "stop"}),
         ];
         let pretended = [
-            json!({"delta": {"role": "assistant", "content": ""}}),
+            json!({"delta": {"role": "assistant", "content": "", "reasoning_details": []}}),
             json!({"message": {"content": "ab"}, "token_ids": [1, 2], "finish_reason": "length"}),
         ];
         let message = json!({"role": "assistant", "content": "ab"});
@@ -257,6 +289,22 @@ mod tests {
             let chunks = Vec::from_iter(parts.iter().map(|part| json!({"choices": [part]})));
             assert_eq!(fold(Protocol::Chat, &chunks)["choices"], json!([whole]));
         }
+    }
+
+    #[test]
+    fn content_that_is_now_a_list_and_now_a_text_is_all_kept() {
+        let text = |text| json!({"type": "text", "text": text});
+        let thinking = |parts: &[Value]| json!({"type": "thinking", "thinking": parts});
+        let pieces = [
+            json!(""),
+            json!([thinking(&[text("a")])]),
+            json!([thinking(&[text("b")])]),
+            json!("c"),
+            json!("d"),
+        ];
+        let chunk = |content| json!({"choices": [{"delta": {"content": content}, "finish_reason": "stop"}]});
+        let content = &fold(Protocol::Chat, &pieces.map(chunk))["choices"][0]["message"]["content"];
+        assert_eq!(*content, json!([thinking(&[text("a"), text("b")]), text("cd")]));
     }
 
     #[test]

@@ -32,7 +32,7 @@ use utoipa::ToSchema;
 
 pub use asks::{ResponseFormat, ToolChoice, ToolMode};
 pub(crate) use call_ids::{LoggedIds, given_id};
-pub use chat::Details;
+pub use chat::{Details, overrules};
 pub use decode::{decode, decode_first_answer};
 pub(crate) use ending::unknown_word;
 pub(crate) use facts::Facts;

@@ -9,6 +9,7 @@ mod response;
 pub use details::Details;
 pub(super) use request::body;
 pub(super) use response::Decoder;
+pub use response::overrules;
 
 /// Marks this adapter's replay state.
 pub(super) const REPLAY_KIND: &str = "chat-completions";

@@ -249,13 +249,16 @@ impl Decoder {
             _ => {}
         }
         let new = word(choice.finish_reason);
-        // A later `stop` must not pass a cut-off answer as whole.
-        let is_open = |earlier: &str| Ending::of(earlier) == Ending::Whole;
-        if !matches!(&new[..], "" | "null") && self.finish_word.as_deref().is_none_or(is_open) {
+        if overrules(&new, self.finish_word.as_deref()) {
             self.finish_word = Some(new);
         }
         Ok(())
     }
+}
+
+/// Whether a finish word takes the place of an earlier one. A later `stop` must not pass a cut-off answer as whole.
+pub fn overrules(new: &str, earlier: Option<&str>) -> bool {
+    !matches!(new, "" | "null") && earlier.is_none_or(|word| Ending::of(word) == Ending::Whole)
 }
 
 /// Some servers put an empty `error` in every chunk.
