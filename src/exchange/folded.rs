@@ -113,7 +113,9 @@ fn add_content(whole: &mut Value, more: Value) {
     let mut parts = as_parts(whole.take());
     for part in as_parts(more) {
         let is_prose = matches!(part["type"].as_str(), Some("text" | "thinking"));
-        match parts.last_mut().filter(|last| is_prose && last["type"] == part["type"]) {
+        // A signature vouches for the text before it, which must not grow.
+        let is_open = |last: &Value| last["type"] == part["type"] && is_empty(&last["signature"]);
+        match parts.last_mut().filter(|last| is_prose && is_open(last)) {
             Some(last) => add(last, &part),
             None => parts.push(part),
         }
@@ -305,6 +307,15 @@ mod tests {
         let chunk = |content| json!({"choices": [{"delta": {"content": content}, "finish_reason": "stop"}]});
         let content = &fold(Protocol::Chat, &pieces.map(chunk))["choices"][0]["message"]["content"];
         assert_eq!(*content, json!([thinking(&[text("a"), text("b")]), text("cd")]));
+    }
+
+    #[test]
+    fn signed_parts_of_content_stay_apart() {
+        let parts = ["1", "2"].map(|n| json!({"type": "thinking", "thinking": n, "signature": n}));
+        let chunk =
+            |part| json!({"choices": [{"delta": {"content": [part]}, "finish_reason": "stop"}]});
+        let whole = fold(Protocol::Chat, &parts.clone().map(chunk));
+        assert_eq!(whole["choices"][0]["message"]["content"], json!(parts));
     }
 
     #[test]
