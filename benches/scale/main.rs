@@ -52,8 +52,10 @@ async fn main() -> anyhow::Result<()> {
         return mock::serve(None).await;
     }
     let mock = Mock::start(None).await?;
+    // A run on Postgres must leave the files that `page.js` reads.
+    let folder = if args.postgres { "scale-postgres" } else { "scale" };
     for (name, sessions) in [("small", SMALL_SESSIONS), ("large", args.sessions)] {
-        let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("scale").join(name);
+        let dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join(folder).join(name);
         std::fs::remove_dir_all(&dir).ok();
         eprintln!("building the {name} store");
         let mut workload = Workload::new(args.seed);
